@@ -1,0 +1,39 @@
+"""Fast, exact logistic regression on multicore CPUs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastlogit import special
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
+from fastlogit.optimize.records import Iteration, Status
+from fastlogit.solving.objective import Objective
+from fastlogit.solving.solve import Solution, solve
+
+if TYPE_CHECKING:
+    from fastlogit.estimators.logistic import LogisticRegression
+
+__version__ = "0.1.0"
+__all__ = [
+    "ConvergenceWarning",
+    "Iteration",
+    "LogisticRegression",
+    "Objective",
+    "SeparationWarning",
+    "Solution",
+    "Status",
+    "solve",
+    "special",
+]
+
+# These need scikit-learn or pandas, which a library that only calls `solve` should not have to load.
+_LAZY = {"LogisticRegression": "estimators.logistic"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fastlogit.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

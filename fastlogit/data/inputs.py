@@ -1,0 +1,38 @@
+"""Turn whatever a user passes as X into a `Design`."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastlogit.data.dense import dense_part
+from fastlogit.data.design import Design
+from fastlogit.data.schema import Schema
+from fastlogit.data.sparse import sparse_part
+from fastlogit.data.vectors import as_numbers
+
+
+def as_design(
+    X: Any, n_threads: int, fitted: Schema | None = None, open_columns: Collection[int] = ()
+) -> tuple[Design, Schema | None]:
+    """The design, and for a table its schema. The last two arguments are those of `table_design`."""
+    if isinstance(X, Design):
+        return X, fitted
+    is_sparse = scipy.sparse.issparse(X)
+    if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
+        from fastlogit.data.table import as_frame, table_design  # loads narwhals
+
+        if (frame := as_frame(X)) is not None:
+            return table_design(frame, n_threads, fitted, open_columns)
+    if fitted is not None and fitted.levels:
+        raise ValueError("The model was fitted on a table with categorical columns, so X must be such a table.")
+    matrix = X if is_sparse else as_numbers(X, "X")
+    if matrix.ndim != 2:
+        raise ValueError(
+            f"Expected 2D array, got {matrix.ndim}D array instead, of shape {matrix.shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is a single feature, or X.reshape(1, -1) if it is a single sample."
+        )
+    if not matrix.shape[1]:
+        return Design([], matrix.shape[0]), None
+    return Design([sparse_part(matrix, n_threads) if is_sparse else dense_part(matrix)], matrix.shape[0]), None

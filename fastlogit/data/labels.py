@@ -1,0 +1,90 @@
+"""Class labels of any type, as codes from 0. Sorting millions of labels would cost more than the fit."""
+
+from typing import Any
+
+import numpy as np
+
+from fastlogit.data.vectors import describe_finite, find_codes, readable, recode
+
+_WIDEST_INTEGER_SPAN = 2**20
+_FEW_CLASSES = 8
+
+
+def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's place among them. `y` is a one-dimensional array or series."""
+    if not isinstance(y, np.ndarray):
+        return _encode_series(y, n_threads)
+    if y.dtype.kind in "biuf":
+        return _encode_numbers(y, n_threads)
+    if y.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold class labels.")
+    return _encode_objects(y) if y.dtype == object else _encode_by_search(y)
+
+
+def _code_type(n_classes: int) -> type[np.generic]:
+    return np.uint8 if n_classes <= 256 else np.int64
+
+
+def _missing() -> ValueError:
+    return ValueError("Input y contains NaN or another missing value. Drop those rows.")
+
+
+def _encode_numbers(y: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    values = readable(y)
+    summary = describe_finite(values, "y", n_threads)
+    if summary.has_fractions:
+        raise ValueError(
+            "Unknown label type: continuous. y must hold class labels; to fit proportions, use fastlogit.solve "
+            "or fastlogit.regress."
+        )
+    lowest, highest = int(summary.lowest), int(summary.highest)
+    if highest - lowest > _WIDEST_INTEGER_SPAN or max(highest, -lowest) >= 2**53:
+        return _encode_by_search(y)
+    if (lowest, highest) == (0, 1):
+        return np.array([0, 1], y.dtype), values
+    present, _ = find_codes(values, lowest, highest, n_threads)
+    table = np.zeros(highest - lowest + 1, _code_type(len(present)))
+    table[present] = np.arange(len(present))
+    return (present + lowest).astype(y.dtype), recode(values, lowest, table, n_threads)
+
+
+def _encode_by_search(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Take the classes from a sample, and look again only at rows that match none of them."""
+    classes = np.unique(y[:: len(y) // 1000 + 1])
+    if len(classes) <= _FEW_CLASSES:
+        codes = np.zeros(len(y), np.uint8)
+        for code, label in enumerate(classes, start=1):
+            codes += (y == label).view(np.uint8) * np.uint8(code)
+        if codes.all():
+            return classes, codes - np.uint8(1)
+    classes = np.union1d(classes, y[classes[np.searchsorted(classes[:-1], y)] != y])
+    if (classes != classes).any():
+        raise _missing()
+    return classes, np.searchsorted(classes, y)
+
+
+def _sorted_classes(labels: list[Any]) -> list[Any]:
+    if any(label is None or (label != label) is not False for label in labels):
+        raise _missing()
+    if not all(isinstance(label, str) for label in labels):
+        kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
+        raise ValueError(f"Unknown label type: y is an array of objects ({kinds}). Make it all text or all numbers.")
+    return sorted(labels)
+
+
+def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    labels = y.tolist()
+    classes = _sorted_classes([label.item() if isinstance(label, np.generic) else label for label in set(labels)])
+    numbers = {label: code for code, label in enumerate(classes)}
+    return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), _code_type(len(classes)), len(y))
+
+
+def _encode_series(series: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    from fastlogit.data.categorical import encode  # loads narwhals
+
+    coded = encode(series, n_threads)
+    if coded is None:
+        raise _missing()
+    text = any(isinstance(value, str) for value in coded.values)
+    classes, numbers = encode_labels(np.array(coded.values, object if text else None), n_threads)
+    return classes, recode(coded.codes, 0, coded.table(numbers, _code_type(len(classes))), n_threads)

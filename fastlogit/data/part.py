@@ -1,0 +1,55 @@
+"""What a storage kind must supply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.kernels.program import Program, Slot
+
+
+class Ranges(NamedTuple):
+    """Bounds on each column's values."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+
+
+class Part(ABC):
+    """Some columns of X that are stored alike.
+
+    With several predictors a row, `coef`, `sums`, `eta` and `slope` have rows of `k_stride` values.
+    """
+
+    n_columns: int
+    row_cost: float  # rough nanoseconds a row, for one pass
+    block_rows: int
+    single_precision = False
+
+    @abstractmethod
+    def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
+        """eta += X coef."""
+
+    @abstractmethod
+    def accumulate(self, program: Program, slope: Slot, sums: Slot, k_stride: int) -> None:
+        """sums += X' slope."""
+
+    @abstractmethod
+    def moments(
+        self,
+        program: Program,
+        centre: np.ndarray,
+        scale: np.ndarray,
+        weights: Slot,
+        k_stride: int,
+    ) -> Callable[[], np.ndarray]:
+        """The weighted sums of z = (x - centre) * scale and of its square: shape (2, columns, k_stride)."""
+
+    @abstractmethod
+    def ranges(self, program: Program) -> Callable[[], Ranges]:
+        """Add the stages that bound the columns. Call the result after the run."""
+
+    @abstractmethod
+    def take(self, rows: np.ndarray, n_threads: int) -> "Part":
+        """A copy of some rows."""

@@ -1,0 +1,108 @@
+"""Inputs with one value a row: the response, weights and offsets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit.data.dense import is_plain
+from fastlogit.kernels import vectors
+from fastlogit.kernels.program import START, Program, Slot, by_row
+
+_LONG_BLOCK = 4096  # for stages that need no scratch
+
+
+class Summary(NamedTuple):
+    highest: float
+    lowest: float
+    least_positive: float
+    has_fractions: bool
+    finite: bool
+
+
+def as_numbers(values: Any, name: str) -> np.ndarray:
+    """An array of real numbers, copied only if it does not hold them already."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"Input {name} contains NaN or masked values. Drop or fill them first.")
+    array = np.asarray(values)
+    if array.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} holds dates or durations. Convert them to numbers in the unit you mean.")
+    if array.dtype.kind in "biuf" and array.itemsize <= 8:
+        return array
+    try:
+        return array.astype(np.float64)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{name} must hold numbers: {error}") from None
+
+
+def readable(values: np.ndarray) -> np.ndarray:
+    """A vector in a form that kernels read."""
+    if values.dtype == bool:
+        values = values.view(np.uint8)
+    return np.ascontiguousarray(values, None if is_plain(values.dtype) else np.float64)
+
+
+def check_length(values: np.ndarray, name: str, n_rows: int) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "
+            f"and {name} has {len(values)}."
+        )
+
+
+def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
+    """One number for each row. A single number stands for all of them."""
+    array = as_numbers(values, name)
+    if array.ndim == 0:
+        return np.full(n_rows, array, dtype=np.float64)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional; got shape {array.shape}.")
+    check_length(array, name, n_rows)
+    return readable(array)
+
+
+def read(program: Program, values: np.ndarray) -> Slot:
+    """The block's values, as float64."""
+    if values.dtype == np.float64:
+        return by_row(values)
+    out = program.scratch()
+    program.add(vectors.to_float, by_row(values), out)
+    return out
+
+
+def describe(values: np.ndarray, n_threads: int) -> Summary:
+    program = Program(len(values), 0.3, _LONG_BLOCK)
+    maxima = program.maxima(5)
+    program.add(vectors.describe, by_row(values), maxima)
+    program.run(n_threads)
+    highest, negated_lowest, negated_least, fractions, nonfinite = program[maxima].tolist()
+    return Summary(highest, -negated_lowest, -negated_least, fractions > 0, nonfinite <= 0)
+
+
+def describe_finite(values: np.ndarray, name: str, n_threads: int) -> Summary:
+    summary = describe(values, n_threads)
+    if not summary.finite:
+        row = int(np.argmin(np.isfinite(values)))
+        raise ValueError(f"Input {name} contains {'NaN' if np.isnan(values[row]) else 'infinity'}, at row {row}.")
+    return summary
+
+
+def find_codes(codes: np.ndarray, lowest: int, highest: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+    """The whole numbers that occur in `codes`, less `lowest`, and a row in which each does."""
+    program = Program(len(codes), 0.5, _LONG_BLOCK)
+    last_row = program.maxima(highest - lowest + 1)
+    program.add(vectors.find_codes, START, by_row(codes), lowest, last_row)
+    program.run(n_threads)
+    present = np.flatnonzero(program[last_row] >= 0)
+    return present, program[last_row][present].astype(np.int64)
+
+
+def recode(codes: np.ndarray, lowest: int, table: np.ndarray, n_threads: int) -> np.ndarray:
+    """`table[codes - lowest]`, for codes that are known to be in range."""
+    out = np.empty(len(codes), table.dtype)
+    program = Program(len(codes), 0.5, _LONG_BLOCK)
+    program.add(vectors.recode, by_row(codes), lowest, table, by_row(out), 1)
+    program.run(n_threads)
+    return out

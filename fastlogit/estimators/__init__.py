@@ -1,0 +1,1 @@
+"""scikit-learn estimators: check the input, call the engine, name the results."""

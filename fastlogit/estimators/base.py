@@ -1,0 +1,134 @@
+"""What the estimators share: reading the training data, the fitted attributes, and prediction."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastlogit.data.inputs import as_design
+from fastlogit.data.schema import Schema
+from fastlogit.estimators.inputs import check_not_empty, check_several_classes, read_labels, weighted_response
+from fastlogit.kernels.threads import count_threads
+from fastlogit.objective.family import Family
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.predictor import Prediction
+from fastlogit.objective.problem import Problem
+from fastlogit.objective.response import check_classes, make_family
+from fastlogit.objective.rows import Rows
+from fastlogit.solving.setup import check_size, penalised_columns
+
+
+class Training(NamedTuple):
+    rows: Rows
+    schema: Schema | None
+    classes: np.ndarray
+    dtype: type[np.floating]
+
+
+def family_for(n_classes: int) -> Family:
+    return make_family("binomial" if n_classes == 2 else "multinomial", "logit", n_classes)
+
+
+class LogisticModel(ClassifierMixin, BaseEstimator):
+    class_weight: Any
+    fit_intercept: bool
+    n_jobs: int | None
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        n_threads = count_threads(self.n_jobs)
+        design, schema = as_design(X, n_threads)
+        check_not_empty(design, design.n_columns)
+        classes, codes = read_labels(y, design.n_rows, n_threads)
+        check_several_classes(classes)
+        family = family_for(len(classes))
+        check_size(design.n_columns, family)
+        response = weighted_response(family, classes, codes, sample_weight, self.class_weight, n_threads)
+        check_classes(family, response.summary.class_totals, self.fit_intercept)
+        return Training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
+
+    def _store(self, X: Any, training: Training, problem: Problem, coef: np.ndarray, intercept: Any) -> None:
+        """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
+        schema = training.schema
+        if schema is None:
+            vars(self).pop("feature_names_in_", None)
+        else:
+            validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = training.rows.n_columns if schema is None else len(schema.names)
+        self.classes_ = training.classes
+        self.coef_ = np.array(coef, training.dtype, ndmin=2)
+        self.intercept_ = np.array(intercept, training.dtype, ndmin=1)
+        self._schema = schema
+        self._open_columns = set() if schema is None else penalised_columns(problem, schema)
+
+    @property
+    def coef_names_(self) -> np.ndarray:
+        """The name of each column of `coef_`. A categorical column has one for each level: `name[level]`."""
+        schema = self._schema
+        names = [f"x{j}" for j in range(self.n_features_in_)] if schema is None else schema.design_names()
+        return np.array(names, dtype=object)
+
+    def _dense_coef(self) -> np.ndarray:
+        return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
+
+    def _theta(self) -> np.ndarray:
+        coef = self._dense_coef()
+        theta = np.empty(coef.size + len(coef))
+        theta[: coef.size], theta[coef.size :] = coef.T.ravel(), self.intercept_
+        return theta
+
+    def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
+        if "coef_" not in vars(self):
+            check_is_fitted(self, "coef_")
+        n_threads, coef = count_threads(self.n_jobs), self._dense_coef()
+        # Coefficients may have been set by hand, with no fit.
+        schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
+        if hasattr(self, "feature_names_in_") or not isinstance(X, np.ndarray):
+            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+        design, found = as_design(X, n_threads, schema, open_columns)
+        if schema is None and found is not None and found.levels:
+            raise ValueError(f"Column {found.names[min(found.levels)]!r} holds labels, but the model was fitted on numbers.")
+        if design.n_columns != coef.shape[1]:
+            raise ValueError(
+                f"X has {design.n_columns} features, but {type(self).__name__} is expecting {coef.shape[1]} features as input."
+            )
+        check_not_empty(design, design.n_columns)
+        dtype = design.result_type if coef.dtype == np.float32 else np.float64
+        return Prediction(design, family_for(max(2, len(coef))), self._theta(), n_threads), dtype
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log-odds of the second class; with more than two classes, a score for each."""
+        prediction, dtype = self._prediction(X)
+        return prediction.linear(dtype)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable class of each row."""
+        return self._prediction(X)[0].labels(np.asarray(self.classes_))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each class, in the order of `classes_`."""
+        prediction, dtype = self._prediction(X)
+        return prediction.probabilities(dtype=dtype)
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1."""
+        prediction, dtype = self._prediction(X)
+        return prediction.probabilities(log=True, dtype=dtype)
+
+    def sparsify(self) -> "LogisticModel":
+        """Store `coef_` as a sparse matrix."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = scipy.sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> "LogisticModel":
+        """Store `coef_` as an array."""
+        check_is_fitted(self, "coef_")
+        self.coef_ = self._dense_coef()
+        return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,125 @@
+"""`LogisticRegression`."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from fastlogit.estimators.base import LogisticModel, Training
+from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
+from fastlogit.objective.penalty import make_penalty, per_column
+from fastlogit.objective.problem import Problem
+from fastlogit.optimize.records import Settings
+from fastlogit.solving.progress import iteration_display
+from fastlogit.solving.solve import solve_problem, warn_unless_converged
+
+
+class LogisticRegression(LogisticModel):
+    """Logistic regression, binary or multinomial, with scikit-learn's objective and interface.
+
+    It minimises `C * sum(weight * log_loss) + l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|^2`. Columns need
+    no scaling, and the intercept is never penalised.
+
+    Parameters
+    ----------
+    penalty : "l1", "l2", "elasticnet" or None, optional
+        If given, it wins over `l1_ratio`; None also wins over `C`.
+    C : float
+        The inverse of the penalty's strength; `np.inf` is no penalty.
+    l1_ratio : float
+        From 0 (ridge) to 1 (lasso).
+    tol : float
+        Stop when the Newton step d has `sqrt(d' H d / objective) <= tol` and moves no row's log-odds by over 0.1.
+    fit_intercept : bool
+    class_weight : dict or "balanced", optional
+    solver : "auto", "trust-region" or "lbfgs"
+        All reach the same optimum. scikit-learn's other names mean "auto".
+    max_iter : int
+    verbose : int
+        1 shows a progress bar, and 2 a line for each iteration.
+    warm_start : bool
+        Start from the last fit, if its classes and columns were the same.
+    n_jobs : int, optional
+        The number of threads; None takes every core that the process may use. It changes no bit of the result.
+    penalty_factor : array, optional
+        Multiplies the penalty of each column of `coef_`.
+    bounds : (lower, upper), optional
+        Limits on the coefficients. Each is None, a number, or one value for each column of `coef_`.
+    dual, intercept_scaling, random_state
+        Accepted for scikit-learn's sake. They do nothing.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+    coef_names_ : array of str
+    history_ : tuple of Iteration
+    status_ : Status
+    n_passes_ : float
+        The number of rows read, over the number of rows.
+    """
+
+    def __init__(
+        self,
+        penalty: str | None = UNSET,
+        *,
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "auto",
+        max_iter: int = 100,
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
+        self.solver = solver
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to an array, a sparse matrix or a table, and labels of any type."""
+        check_parameters(self)
+        l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
+        training = self._read_training(X, y, sample_weight)
+        rows, factor = training.rows, 1.0 if self.penalty_factor is None else self.penalty_factor
+        strength = per_column(factor, "penalty_factor", rows.n_columns) / (np.inf if self.penalty is None else self.C)
+        penalty = make_penalty(rows.family, rows.n_columns, (1 - l1_ratio) * strength, l1_ratio * strength, self.bounds)
+        problem = Problem(rows, penalty, self.fit_intercept)
+        with iteration_display(self.verbose) as display:
+            settings = Settings(engine_solver(self.solver), self.tol, self.max_iter, display)
+            solution = solve_problem(problem, settings, self._start(training), training.schema)
+        self._store(X, training, problem, solution.coef, solution.intercept)
+        self.n_iter_ = np.array([solution.n_iter], dtype=np.int32)
+        self.history_, self.status_, self.n_passes_ = solution.history, solution.status, solution.n_passes
+        warn_unless_converged(solution.status)
+        return self
+
+    def _start(self, training: Training) -> np.ndarray | None:
+        if not (self.warm_start and hasattr(self, "coef_")):
+            return None
+        family = training.rows.family
+        same_classes = np.array_equal(getattr(self, "classes_", training.classes), training.classes)
+        if not same_classes or self._dense_coef().shape != (family.k, training.rows.n_columns):
+            return None
+        theta = self._theta()
+        family.split(theta)[1][:] *= self.fit_intercept
+        return theta

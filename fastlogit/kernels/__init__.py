@@ -1,0 +1,1 @@
+"""Compiled code. A *stage* works on one block of rows; a `Program` runs a list of stages over all the rows."""

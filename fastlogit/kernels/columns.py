@@ -1,0 +1,166 @@
+"""Block products for contiguous columns of one number type, wherever each lies in memory.
+
+`addresses` holds where each column starts, and `like` points to their number type.
+"""
+
+from fastlogit.kernels.compiler import Pointer, Stage, inline
+from fastlogit.kernels.pointers import address_of, advance, pointer_at, prefetch
+from fastlogit.kernels.simd import LANES, add_to, four_totals, load, maximum, store, transpose, zeros
+
+
+@inline
+def _four_columns(start: int, addresses: Pointer, like: Pointer, j: int, p: int) -> tuple[Pointer, ...]:
+    """Columns j to j + 3 from row `start`. Past the end, the last one repeats."""
+    return (
+        advance(pointer_at(addresses[j], like), start),
+        advance(pointer_at(addresses[min(j + 1, p - 1)], like), start),
+        advance(pointer_at(addresses[min(j + 2, p - 1)], like), start),
+        advance(pointer_at(addresses[min(j + 3, p - 1)], like), start),
+    )
+
+
+@Stage
+def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer) -> None:
+    """eta += X coef."""
+    zero = zeros(eta, 1)
+    for group in range((p + 3) // 4):
+        j = 4 * group
+        x0, x1, x2, x3 = _four_columns(start, addresses, like, j, p)
+        c0, c1 = coef[j], coef[j + 1] if j + 1 < p else 0.0
+        c2, c3 = coef[j + 2] if j + 2 < p else 0.0, coef[j + 3] if j + 3 < p else 0.0
+        for step in range(n // LANES):
+            i = step * LANES
+            first = load(zero, x0, i, None) * c0 + load(zero, x1, i, None) * c1
+            add_to(eta, i, first + load(zero, x2, i, None) * c2 + load(zero, x3, i, None) * c3)
+            prefetch(advance(x0, i + n), 0)
+            prefetch(advance(x1, i + n), 0)
+        i, rest = n // LANES * LANES, n % LANES
+        if rest:
+            first = load(zero, x0, i, rest) * c0 + load(zero, x1, i, rest) * c1
+            add_to(eta, i, first + load(zero, x2, i, rest) * c2 + load(zero, x3, i, rest) * c3)
+
+
+@Stage
+def accumulate(
+    n: int, start: int, addresses: Pointer, like: Pointer, p: int, slope: Pointer, sums: Pointer, spare: Pointer
+) -> None:
+    """sums += X' slope. `spare` has room for four numbers."""
+    zero = zeros(sums, 1)
+    whole, rest = n // LANES * LANES, n % LANES
+    for group in range((p + 3) // 4):
+        j = 4 * group
+        x0, x1, x2, x3 = _four_columns(start, addresses, like, j, p)
+        r = load(zero, slope, whole, rest)
+        s0, s1 = load(zero, x0, whole, rest) * r, load(zero, x1, whole, rest) * r
+        s2, s3 = load(zero, x2, whole, rest) * r, load(zero, x3, whole, rest) * r
+        for step in range(n // LANES):
+            i = step * LANES
+            r = load(zero, slope, i, None)
+            s0 += load(zero, x0, i, None) * r
+            s1 += load(zero, x1, i, None) * r
+            s2 += load(zero, x2, i, None) * r
+            s3 += load(zero, x3, i, None) * r
+            prefetch(advance(x2, i + n), 0)
+            prefetch(advance(x3, i + n), 0)
+        store(spare, 0, four_totals(s0, s1, s2, s3))
+        for member in range(min(4, p - j)):
+            sums[j + member] += spare[member]
+
+
+@Stage
+def extremes(
+    n: int,
+    start: int,
+    addresses: Pointer,
+    like: Pointer,
+    p: int,
+    highest: Pointer,
+    negated_lowest: Pointer,
+    spare: Pointer,
+) -> None:
+    """Raise each column's maximum, and the maximum of its negative. `spare` has room for two vectors."""
+    zero = zeros(highest, 1)
+    for j in range(p):
+        x = advance(pointer_at(addresses[j], like), start)
+        top, bottom = highest[j], negated_lowest[j]
+        high, low = zero + top, zero + bottom
+        for step in range(n // (2 * LANES)):
+            a, b = load(zero, x, 2 * step * LANES, None), load(zero, x, (2 * step + 1) * LANES, None)
+            high = maximum(high, maximum(a, b))
+            low = maximum(low, maximum(zero - a, zero - b))
+        store(spare, 0, high)
+        store(spare, LANES, low)
+        for lane in range(LANES):
+            top, bottom = max(top, spare[lane]), max(bottom, spare[LANES + lane])
+        for i in range(n - n % (2 * LANES), n):
+            top, bottom = max(top, 1.0 * x[i]), max(bottom, -1.0 * x[i])
+        highest[j], negated_lowest[j] = top, bottom
+
+
+@Stage
+def pack(
+    n: int,
+    start: int,
+    addresses: Pointer,
+    like: Pointer,
+    p: int,
+    square: Pointer,
+    centre: Pointer,
+    scale: Pointer,
+    factor: Pointer,
+    tile: Pointer,
+    tile_stride: int,
+) -> None:
+    """As `row_major.pack`, by way of a `square` of scratch. Up to a vector of rows spills past row n."""
+    zero = zeros(centre, 1)
+    for group in range((p + LANES - 1) // LANES):
+        j, width = group * LANES, min(LANES, p - group * LANES)
+        shift, stretch = load(zero, centre, j, width), load(zero, scale, j, width)
+        for step in range((n + LANES - 1) // LANES):
+            i = step * LANES
+            for lane in range(LANES):
+                x = advance(pointer_at(addresses[min(j + lane, p - 1)], like), start + i)
+                store(square, lane * LANES, load(zero, x, 0, n - i))
+                prefetch(advance(x, n), 0)
+            transpose(square)
+            for lane in range(LANES):
+                centred = load(zero, square, lane * LANES, None) - shift
+                store(tile, (i + lane) * tile_stride + j, centred * stretch * factor[min(i + lane, n - 1)])
+
+
+@Stage
+def gather(n: int, rows: Pointer, addresses: Pointer, p: int, out: Pointer, out_stride: int) -> None:
+    """out = X[rows], with its columns `out_stride` apart."""
+    for j in range(p):
+        source, target = pointer_at(addresses[j], out), advance(out, j * out_stride)
+        for i in range(n):
+            target[i] = source[rows[i]]
+
+
+@Stage
+def locate(
+    n: int,
+    start: int,
+    bounds: Pointer,
+    pieces: Pointer,
+    n_pieces: int,
+    item_bytes: int,
+    stitched: Pointer,
+    column_address: Pointer,
+) -> None:
+    """For a column stored in pieces, find an address at which the block's rows lie as if it were contiguous.
+
+    Piece k holds the rows from `bounds[k]` to `bounds[k + 1]`. A block that spans pieces is copied to `stitched`.
+    """
+    piece, last = 0, n_pieces - 1
+    while piece < last:
+        middle = (piece + last + 1) // 2
+        piece, last = (middle, last) if bounds[middle] <= start else (piece, middle - 1)
+    if start + n <= bounds[piece + 1]:
+        column_address[0] = pieces[piece] - bounds[piece] * item_bytes
+    else:
+        for i in range(n):
+            while start + i >= bounds[piece + 1]:
+                piece += 1
+            stitched[i] = pointer_at(pieces[piece], stitched)[start + i - bounds[piece]]
+        column_address[0] = address_of(stitched) - start * item_bytes

@@ -1,0 +1,92 @@
+"""The one parallel loop: threads claim chunks of rows, and run every stage on each block of a chunk."""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+
+from fastlogit.kernels.compiler import Pointer, Stage, compile_cached
+from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_stage, pointer_at, take_ticket
+
+# A plan is an int64 array: these fields, then one record per stage.
+(
+    NEXT_CHUNK,
+    FIRST_CHUNK,
+    END_CHUNK,
+    N_ROWS,
+    CHUNK_ROWS,
+    BLOCK_ROWS,
+    N_STAGES,
+    SCRATCH,
+    SCRATCH_BYTES,
+    PARTIALS,
+    N_SUMS,
+    N_RESULTS,
+    HEADER,
+) = range(13)
+# A record is the stage's address, its number of arguments, and (base, offset, step) for each. An argument's
+# value is the address of its base, plus its offset, plus its step times the block's first row.
+ABSOLUTE, IN_SCRATCH, IN_SUMS, IN_MAXIMA = range(4)
+# A thread's scratch starts with the four bases and the arguments of the stage being called.
+RESERVED_BYTES = 256
+_MINUS_INFINITY_BITS = int(np.array(-np.inf).view(np.int64))
+
+
+def _work(plan: Pointer, worker: int) -> None:
+    scratch = plan[SCRATCH] + worker * plan[SCRATCH_BYTES]
+    bases = pointer_at(scratch, plan)
+    words = advance(bases, RESERVED_BYTES // 8 - MAX_ARGUMENTS)
+    chunk = take_ticket(plan)
+    while chunk < plan[END_CHUNK]:
+        n_sums, n_results = plan[N_SUMS], plan[N_RESULTS]
+        sums = plan[PARTIALS] + (chunk - plan[FIRST_CHUNK]) * n_results * 8
+        bases[ABSOLUTE], bases[IN_SCRATCH], bases[IN_SUMS], bases[IN_MAXIMA] = 0, scratch, sums, sums + n_sums * 8
+        results = pointer_at(sums, plan)
+        for j in range(n_results):
+            results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS
+        start = chunk * plan[CHUNK_ROWS]
+        stop = min(start + plan[CHUNK_ROWS], plan[N_ROWS])
+        while start < stop:
+            n = min(plan[BLOCK_ROWS], stop - start)
+            record = advance(plan, HEADER)
+            for _ in range(plan[N_STAGES]):
+                address, count = record[0], record[1]
+                for j in range(count):
+                    words[j] = bases[record[2 + 3 * j]] + record[3 + 3 * j] + record[4 + 3 * j] * start
+                call_stage(address, n, words)
+                record = advance(record, 2 + 3 * count)
+            start += n
+        chunk = take_ticket(plan)
+
+
+def _work_in_parallel(work: int, plan: int, n_workers: int) -> None:
+    for worker in numba.prange(n_workers):
+        call_pair(work, plan, worker)
+
+
+@functools.cache
+def serial_kernel() -> Any:
+    """A C function of (plan address, worker number). Calls through its `ctypes` release the GIL."""
+    return compile_cached(_work, numba.cfunc, numba.void(numba.types.CPointer(numba.int64), numba.int64))
+
+
+@functools.cache
+def parallel_kernel() -> Any:
+    """A function of (serial kernel's address, plan address, number of workers)."""
+    signature = numba.void(numba.int64, numba.int64, numba.int64)
+    return compile_cached(_work_in_parallel, numba.njit, signature, parallel=True, nogil=True)
+
+
+@Stage
+def merge_partials(
+    n: int, start: int, partials: Pointer, n_partials: Pointer, n_sums: int, n_results: int, totals: Pointer
+) -> None:
+    """Fold the chunks' results into the totals in chunk order, so that no sum depends on the threads."""
+    n_added = max(0, min(n, n_sums - start))
+    for chunk in range(n_partials[0]):
+        partial = advance(partials, chunk * n_results)
+        for j in range(n_added):
+            totals[j] += partial[j]
+        for j in range(n_added, n):
+            totals[j] = partial[j] if partial[j] > totals[j] else totals[j]

@@ -1,0 +1,181 @@
+"""A program: stages that run in turn on each block of rows, while the block is in cache."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastlogit.kernels import driver
+from fastlogit.kernels.compiler import ArgumentKind, Stage
+from fastlogit.kernels.pointers import CACHE_LINE
+from fastlogit.kernels.simd import padded
+from fastlogit.kernels.threads import run_plan
+
+MAX_BLOCK_ROWS = 512
+# Costs are rough nanoseconds on one core. They decide only how work is cut up.
+_LEAST_CHUNK_COST = 5e4
+_COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back
+_WAVE_COST = 2e8  # control returns to Python this often, so that Ctrl-C works
+_CHUNKS = 512
+_CACHED_PARTIALS = 2**18
+_MOST_PARTIALS = 2**27
+
+
+class Slot(NamedTuple):
+    """A stage's argument that the driver works out for each block."""
+
+    kind: ArgumentKind
+    base: int
+    offset: int
+    step: int = 0
+    owner: Any = None  # keeps the memory alive
+    size: int = 0
+
+    def skip(self, count: int) -> "Slot":
+        """The same slot, `count` elements further on."""
+        if not count:
+            return self
+        kind, base, offset, step, owner, size = self
+        return Slot(kind, base, offset + count * np.dtype(kind).itemsize, step, owner, size - count)
+
+
+START = Slot(int, driver.ABSOLUTE, 0, 1)  # the number of the block's first row
+
+
+def address(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def whole(array: np.ndarray) -> Slot:
+    """The start of an array, for every block. A bare array as an argument means the same."""
+    return Slot(array.dtype.type, driver.ABSOLUTE, address(array), 0, array, array.size)
+
+
+def by_row(array: np.ndarray) -> Slot:
+    """The block's first row in an array that has one row per row of the data."""
+    return Slot(array.dtype.type, driver.ABSOLUTE, address(array), array.strides[0], array)
+
+
+ONES = whole(np.ones(MAX_BLOCK_ROWS))
+
+
+def aligned_empty(size: int) -> np.ndarray:
+    """Uninitialised float64 values that start on a cache line."""
+    memory = np.empty(size + CACHE_LINE // 8)
+    start = -address(memory) % CACHE_LINE // 8
+    return memory[start : start + size]
+
+
+class Program:
+    """Add stages, then `run` as often as needed, changing input arrays in place between runs.
+
+    Chunks depend on the data alone and their results are merged in order, so the number of threads changes no
+    bit. One thread at a time may run a program.
+    """
+
+    def __init__(self, n_rows: int, row_cost: float, block_rows: int = MAX_BLOCK_ROWS) -> None:
+        self.n_rows, self.row_cost, self.block_rows = n_rows, row_cost, block_rows
+        self.shared: dict[Any, Any] = {}  # what earlier stages left in scratch for later ones to reuse
+        self._records: list[int] = []
+        self._arguments: list[Any] = []
+        self._n_stages = self._n_sums = self._n_maxima = 0
+        self._scratch_bytes = driver.RESERVED_BYTES
+        self.n_threads = 0
+
+    def scratch(self, per_row: int = 1, dtype: type[np.generic] = np.float64, extra: int = 0) -> Slot:
+        """A thread's own memory for `per_row` values a row, and `extra` more. It starts as zeros."""
+        slot = Slot(dtype, driver.IN_SCRATCH, self._scratch_bytes)
+        size = per_row * padded(min(self.block_rows, self.n_rows), 8) + extra
+        self._scratch_bytes += padded(size * np.dtype(dtype).itemsize, CACHE_LINE) + CACHE_LINE
+        return slot
+
+    def sums(self, size: int = 1) -> Slot:
+        """Values that stages add to. A vector may spill past the end: there is a cache line to spare."""
+        slot = Slot(np.float64, driver.IN_SUMS, 8 * self._n_sums, size=size)
+        self._n_sums += padded(size, 8) + 8
+        return slot
+
+    def maxima(self, size: int = 1) -> Slot:
+        """Values that stages raise, from minus infinity."""
+        slot = Slot(np.float64, driver.IN_MAXIMA, 8 * self._n_maxima, size=size)
+        self._n_maxima += padded(size, 8) + 8
+        return slot
+
+    def add(self, stage: Stage, *arguments: Slot | np.ndarray | int | None) -> None:
+        kinds: list[ArgumentKind] = []
+        record: list[int] = []
+        for argument in arguments:
+            if isinstance(argument, np.ndarray):
+                argument = whole(argument)
+            if isinstance(argument, Slot):
+                kinds.append(argument.kind)
+                record += argument[1:4]
+            else:
+                kinds.append(None if argument is None else int)
+                record += (driver.ABSOLUTE, argument or 0, 0)
+        self._records += (stage.address(tuple(kinds)), len(kinds), *record)
+        self._arguments.append(arguments)
+        self._n_stages += 1
+
+    @contextlib.contextmanager
+    def temporary_stages(self) -> Iterator[None]:
+        """Stages added inside this block run only inside it."""
+        n_stages, self.n_threads = self._n_stages, 0
+        try:
+            yield
+        finally:
+            self._n_stages = n_stages
+            if self.n_threads:
+                self._plan[driver.N_STAGES] = n_stages
+
+    def run(self, n_threads: int) -> None:
+        if n_threads != self.n_threads:
+            self._prepare(n_threads)
+        plan = self._plan
+        if self._merge is not None:
+            self._totals[: self._n_sums] = 0
+            self._totals[self._n_sums :] = -np.inf
+        for first in range(0, self._n_chunks, self._wave):
+            count = min(self._wave, self._n_chunks - first)
+            plan[driver.NEXT_CHUNK] = plan[driver.FIRST_CHUNK] = first
+            plan[driver.END_CHUNK] = first + count
+            run_plan(self._plan_address, min(count, n_threads))
+            if self._merge is not None:
+                self._n_partials[0] = count
+                self._merge.run(n_threads)
+
+    def __getitem__(self, slot: Slot) -> np.ndarray:
+        """A view of a result, good until the next run."""
+        start = slot.offset // 8 + (self._n_sums if slot.base == driver.IN_MAXIMA else 0)
+        return self._totals[start : start + slot.size]
+
+    def _chunk_rows(self, n_results: int) -> int:
+        cost = self.n_rows * self.row_cost
+        most = cost / max(_LEAST_CHUNK_COST, _COST_PER_RESULT * n_results)
+        wanted = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
+        n_chunks = 1 << (wanted.bit_length() - 1)  # a power of two shares out evenly on most machines
+        return padded(max(1, -(-self.n_rows // n_chunks)), self.block_rows)
+
+    def _prepare(self, n_threads: int) -> None:
+        n_results = self._n_sums + self._n_maxima
+        chunk_rows = self._chunk_rows(n_results)
+        self._n_chunks = max(1, -(-self.n_rows // chunk_rows))
+        per_thread = min(_CACHED_PARTIALS / (n_results + 1), _WAVE_COST / (chunk_rows * self.row_cost))
+        wave = min(n_threads * max(1, int(per_thread)), max(1, _MOST_PARTIALS // (n_results + 1)))
+        self._wave = min(wave, self._n_chunks)
+        scratch_size = min(n_threads, self._wave) * self._scratch_bytes // 8
+        self._memory = aligned_empty(scratch_size + self._wave * n_results)
+        self._memory[:scratch_size] = 0
+        partials, memory = self._memory[scratch_size:], address(self._memory)
+        header = [0, 0, 0, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
+        header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
+        self._plan = np.array(header + self._records, dtype=np.int64)
+        self._plan_address = address(self._plan)
+        self._totals, self._merge = partials, None
+        if self._n_chunks > 1 and n_results:
+            self._totals, self._n_partials = aligned_empty(n_results), np.zeros(1, np.int64)
+            self._merge = Program(n_results, 0.5 * self._wave)
+            sources = by_row(partials), self._n_partials, self._n_sums, n_results
+            self._merge.add(driver.merge_partials, START, *sources, by_row(self._totals))
+        self.n_threads = n_threads

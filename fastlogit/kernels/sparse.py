@@ -1,0 +1,168 @@
+"""Block products for compressed rows. `values` is None where every entry is 1, as for categorical codes.
+
+`check` must have passed the structure before any other stage reads it.
+"""
+
+from fastlogit.kernels.compiler import Pointer, Stage, inline
+from fastlogit.kernels.pointers import advance
+from fastlogit.kernels.simd import LANES, add_to, load, zeros
+
+
+@inline
+def _entry(values: Pointer | None, place: int) -> float:
+    return 1.0 if values is None else 1.0 * values[place]
+
+
+@Stage
+def check(
+    n: int, starts: Pointer, indices: Pointer, n_entries: int, p: int, broken: Pointer, unsorted: Pointer
+) -> None:
+    """Count rows that point outside the arrays or the columns, and rows whose indices do not rise."""
+    for i in range(n):
+        first, end = starts[i], starts[i + 1]
+        if first < 0 or first > end or end > n_entries:
+            broken[0] += 1
+        elif first < end:
+            row, falls = advance(indices, first), 0
+            smallest = largest = row[0]
+            for e in range(1, end - first):
+                smallest, largest = min(smallest, row[e]), max(largest, row[e])
+                falls += row[e] <= row[e - 1]
+            broken[0] += smallest < 0 or largest >= p
+            unsorted[0] += falls > 0
+
+
+@Stage
+def count_repeats(n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer) -> None:
+    """Count entries whose column came earlier in their row. `seen` remembers the last row of each column."""
+    for i in range(n):
+        for e in range(starts[i], starts[i + 1]):
+            if seen[indices[e]] == start + i + 1:
+                repeats[0] += 1
+            seen[indices[e]] = start + i + 1
+
+
+@Stage
+def multiply(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: Pointer, eta: Pointer) -> None:
+    """eta += X coef."""
+    for i in range(n):
+        e, end = starts[i] + 0, starts[i + 1]
+        even = odd = 0.0
+        while e + 1 < end:
+            even += _entry(values, e) * coef[indices[e]]
+            odd += _entry(values, e + 1) * coef[indices[e + 1]]
+            e += 2
+        if e < end:
+            even += _entry(values, e) * coef[indices[e]]
+        eta[i] += even + odd
+
+
+@Stage
+def accumulate(
+    n: int, starts: Pointer, indices: Pointer, values: Pointer, squared: int | None, slope: Pointer, sums: Pointer
+) -> None:
+    """sums += X' slope, with the entries of X squared unless `squared` is None."""
+    for i in range(n):
+        r = slope[i]
+        for e in range(starts[i], starts[i + 1]):
+            x = _entry(values, e)
+            sums[indices[e]] += r * (x if squared is None else x * x)
+
+
+@Stage
+def multiply_many(
+    n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: Pointer, eta: Pointer, k_stride: int
+) -> None:
+    """`multiply` for several predictors a row."""
+    zero = zeros(eta, 1)
+    for i in range(n):
+        for step in range(k_stride // LANES):
+            result = zero
+            for e in range(starts[i], starts[i + 1]):
+                result += load(zero, coef, int(indices[e]) * k_stride + step * LANES, None) * _entry(values, e)
+            add_to(eta, i * k_stride + step * LANES, result)
+
+
+@Stage
+def accumulate_many(
+    n: int,
+    starts: Pointer,
+    indices: Pointer,
+    values: Pointer,
+    squared: int | None,
+    slope: Pointer,
+    sums: Pointer,
+    k_stride: int,
+) -> None:
+    """`accumulate` for several predictors a row."""
+    zero = zeros(sums, 1)
+    for i in range(n):
+        for step in range(k_stride // LANES):
+            r = load(zero, slope, i * k_stride + step * LANES, None)
+            for e in range(starts[i], starts[i + 1]):
+                x = _entry(values, e)
+                add_to(sums, int(indices[e]) * k_stride + step * LANES, r * (x if squared is None else x * x))
+
+
+@Stage
+def extremes(
+    n: int, starts: Pointer, indices: Pointer, values: Pointer, highest: Pointer, negated_lowest: Pointer
+) -> None:
+    """Raise each column's maximum, and the maximum of its negative, over the stored entries."""
+    for e in range(starts[0], starts[n]):
+        j, x = indices[e], _entry(values, e)
+        highest[j], negated_lowest[j] = max(highest[j], x), max(negated_lowest[j], -x)
+
+
+@Stage
+def gram(
+    n: int,
+    starts: Pointer,
+    indices: Pointer,
+    values: Pointer,
+    centre: Pointer,
+    scale: Pointer,
+    factor: Pointer,
+    k: int | None,
+    k_stride: int,
+    tile: Pointer,
+    tile_stride: int,
+    n_dense: int,
+    G: Pointer,
+    g_stride: int,
+    spare: Pointer,
+) -> None:
+    """Add the rows of a Gram matrix that belong to the sparse columns; its first `n_dense` belong to the tile.
+
+    A pair of sparse columns lands on either side of the diagonal, so the caller adds the two triangles. `k` is
+    None for one predictor a row. `spare` has room for a row's entries.
+    """
+    width = 1 if k is None else k
+    zero = zeros(G, 1)
+    for i in range(n):
+        row, count = advance(indices, starts[i]), starts[i + 1] - starts[i]
+        f = advance(factor, i * k_stride)
+        for a in range(count):
+            spare[a] = (_entry(values, starts[i] + a) - centre[row[a]]) * scale[row[a]]
+        for a in range(count):
+            for c in range(width):
+                z = spare[a] * f[c]
+                out = advance(G, (n_dense + int(row[a]) * width + c) * g_stride)
+                for step in range((n_dense + LANES - 1) // LANES):
+                    j = step * LANES
+                    add_to(out, j, load(zero, tile, i * tile_stride + j, n_dense - j) * z)
+                for d in range(width):
+                    cells, zf = advance(out, n_dense + d), z * f[d]
+                    for b in range(a + 1 if d <= c else a):
+                        cells[int(row[b]) * width] += zf * spare[b]
+
+
+@Stage
+def gather(
+    n: int, rows: Pointer, starts: Pointer, source: Pointer, new_starts: Pointer, target: Pointer
+) -> None:
+    """Copy the indices or the values of `rows`."""
+    for i in range(n):
+        old, new = advance(source, starts[rows[i]]), advance(target, new_starts[i])
+        for e in range(new_starts[i + 1] - new_starts[i]):
+            new[e] = old[e]

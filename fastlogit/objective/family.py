@@ -1,0 +1,94 @@
+"""What a family of outcomes must supply."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.data.design import Basis, Design, predictor_stride
+from fastlogit.kernels import vectors
+from fastlogit.kernels.program import Program, Slot
+
+
+class Block(NamedTuple):
+    """The per-row inputs of a family's stages."""
+
+    program: Program
+    eta: Slot
+    intercept: np.ndarray
+    y: Slot
+    weights: Slot
+
+
+class Family(ABC):
+    """The parameters `theta` are a (columns, k) matrix of coefficients, flattened, and then the intercepts."""
+
+    name: str
+    link: str
+    n_classes: int
+    k: int  # linear predictors a row
+    n_intercepts: int
+    row_cost: float
+    # Intercepts are added to the predictors (1), or are thresholds from which they are subtracted (-1).
+    intercept_sign = 1
+
+    def split(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of the coefficients and the intercepts."""
+        return theta[: -self.n_intercepts].reshape(-1, self.k), theta[-self.n_intercepts :]
+
+    def common_slope(self, intercept_gradient: np.ndarray) -> np.ndarray:
+        """The gradient that a column of ones would have."""
+        return intercept_gradient if self.intercept_sign > 0 else -intercept_gradient.sum(keepdims=True)
+
+    @abstractmethod
+    def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
+        """The intercepts that reproduce the classes' shares."""
+
+    @abstractmethod
+    def terms(self, block: Block) -> "Terms":
+        """Add the stages that find each row's loss and slope."""
+
+    @abstractmethod
+    def probabilities(self, program: Program, eta: Slot, intercept: np.ndarray, log: bool, out: Slot) -> None:
+        """Write a column for each class."""
+
+
+class Terms(ABC):
+    """A block's row losses and slopes in eta, and the stages that give their second derivatives."""
+
+    loss: Slot
+    slope: Slot
+
+    def __init__(self, family: Family, block: Block) -> None:
+        self.family, self.block, self.program = family, block, block.program
+        self.k_stride = predictor_stride(family.k)
+
+    def column_sums(self, values: Slot) -> Slot:
+        sums = self.program.sums(self.family.k)
+        self.program.add(vectors.add_rows, values, self.k_stride, sums)
+        return sums
+
+    def intercept_gradient(self) -> Slot:
+        return self.column_sums(self.slope)
+
+    @abstractmethod
+    def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:
+        """How the rows' slopes, and the intercepts' gradient, respond to a change of eta."""
+
+    @abstractmethod
+    def diagonal(self) -> tuple[Slot, Slot]:
+        """Each row's curvature in each predictor, and the intercepts' own curvature."""
+
+    @abstractmethod
+    def hessian(self, design: Design, basis: Basis, precise: bool) -> Callable[[], np.ndarray]:
+        """The Hessian for the columns in `basis`. Call the result after each run."""
+
+    @abstractmethod
+    def moves(self, change: Slot, intercept_change: np.ndarray, out: Slot) -> None:
+        """Raise two maxima: the largest move of a row with curvature, and the largest that harms a row's fit."""
+
+    def _weighted_gram(self, design: Design, basis: Basis, weights: Slot, precise: bool) -> Callable[[], np.ndarray]:
+        factor = self.program.scratch()
+        self.program.add(vectors.square_root, weights, factor)
+        return design.gram(self.program, basis, factor, 1, precise)

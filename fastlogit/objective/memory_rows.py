@@ -1,0 +1,157 @@
+"""Rows held in memory. Each question about them is one program."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from fastlogit.data.design import Basis, Design
+from fastlogit.data.part import Ranges
+from fastlogit.data.vectors import read
+from fastlogit.kernels import sampling, vectors
+from fastlogit.kernels.program import ONES, START, Program, by_row
+from fastlogit.objective.family import Block, Family, Terms
+from fastlogit.objective.predictor import Predictor
+from fastlogit.objective.response import Response
+from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
+
+_RUNS_IN_A_GROUP = 256
+
+
+class MemoryRows(Rows):
+    """Programs are kept between calls, so one thread at a time may use an instance."""
+
+    def __init__(
+        self, design: Design, family: Family, response: Response, n_threads: int, meter: Meter | None = None
+    ) -> None:
+        self.design, self.family, self.response, self.n_threads = design, family, response, n_threads
+        self.n_rows, self.n_columns, self.is_dense = design.n_rows, design.n_columns, design.is_dense
+        self.weights, self.has_offset = response.summary, response.offset is not None
+        self.meter = meter or Meter()
+        self.pass_cost = self.n_rows * (design.pass_cost(family.k) + family.row_cost)
+        self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
+        self._predictor = Predictor(design, family)
+        self._ranges: Ranges | None = None
+        self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
+
+    def terms(self, for_gram: bool = False) -> Terms:
+        """Start a program that finds each row's loss and slope. Add stages to `terms.program`, then `run` it."""
+        start = self.design.gram_program if for_gram else self.design.program
+        program, response = start(self.family.k, self.family.row_cost), self.response
+        y = read(program, response.y)
+        weights = ONES if response.weights is None else read(program, response.weights)
+        eta = self._predictor.eta(program, response.offset)
+        return self.family.terms(Block(program, eta, self._predictor.intercept, y, weights))
+
+    def run(self, program: Program, theta: np.ndarray) -> None:
+        self._predictor.load(theta)
+        program.run(self.n_threads)
+        self.meter.rows_read += self.n_rows
+
+    @property
+    def ranges(self) -> Ranges:
+        if self._ranges is None:
+            program = self.design.program(1, 0)
+            ranges = self.design.ranges(program)
+            program.run(self.n_threads)
+            self.meter.rows_read += self.n_rows
+            self._ranges = ranges()
+        return self._ranges
+
+    @functools.cached_property
+    def _evaluation(self) -> tuple[Program, Callable[[], tuple[float, np.ndarray]]]:
+        terms = self.terms()
+        program, loss = terms.program, terms.program.sums()
+        program.add(vectors.add_rows, terms.loss, 1, loss)
+        intercepts = terms.intercept_gradient()
+        columns = self.design.accumulate(program, terms.slope, self.family.k)
+        return program, lambda: (float(program[loss][0]), _joined(columns(), program[intercepts]))
+
+    def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        program, results = self._evaluation
+        if self._ranges is not None:
+            self.run(program, theta)
+            return results()
+        with program.temporary_stages():
+            ranges = self.design.ranges(program)
+            self.run(program, theta)
+            loss, gradient = results()
+            if not np.isfinite(gradient).all():
+                self.design.check_finite(self.n_threads)
+            self._ranges = ranges()
+        return loss, gradient
+
+    @functools.cached_property
+    def _direction(self) -> Predictor:
+        return Predictor(self.design, self.family)
+
+    @functools.cached_property
+    def _product(self) -> tuple[Program, Callable[[], np.ndarray]]:
+        terms = self.terms()
+        program = terms.program
+        slopes, intercepts = terms.curve(self._direction.eta(program), self._direction.intercept)
+        columns = self.design.accumulate(program, slopes, self.family.k)
+        return program, lambda: _joined(columns(), program[intercepts])
+
+    def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        program, result = self._product
+        self._direction.load(direction)
+        self.run(program, theta)
+        return result()
+
+    def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
+        if self._last_hessian is None or self._last_hessian[0] is not basis or self._last_hessian[1] != precise:
+            terms = self.terms(for_gram=True)
+            self._last_hessian = basis, precise, terms.program, terms.hessian(self.design, basis, precise)
+        program, result = self._last_hessian[2:]
+        self.run(program, theta)
+        return result()
+
+    def diagonal(self, theta: np.ndarray, basis: Basis) -> Diagonal:
+        terms = self.terms()
+        curvature, intercepts = terms.diagonal()
+        program, total = terms.program, terms.column_sums(curvature)
+        moments = self.design.moments(program, basis, curvature, self.family.k)
+        self.run(program, theta)
+        return Diagonal(program[total].copy(), *moments(), program[intercepts].copy())
+
+    def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
+        terms = self.terms()
+        program, out = terms.program, terms.program.maxima(2)
+        self._direction.load(step)
+        terms.moves(self._direction.eta(program), self._direction.intercept, out)
+        self.run(program, theta)
+        return Moves(*np.maximum(program[out], 0).tolist())
+
+    def sample(self, size: int) -> "MemoryRows":
+        """Each class gets an equal share of the sample, and within a class rows are drawn by weight."""
+        totals = self.weights.class_totals
+        rates = np.divide(size / len(totals), totals, out=np.zeros_like(totals), where=totals > 0)
+        rows, y, weights = self._draw(rates)
+        offset = None if self.response.offset is None else self.response.offset[rows]
+        response = Response.unchecked(self.family, y, weights, offset, self.n_threads)
+        design = self.design.take(rows, self.n_threads)
+        self.meter.rows_read += len(rows)
+        sample = MemoryRows(design, self.family, response, self.n_threads, self.meter)
+        sample.inflation = max(1.0, self.n_rows / size * len(totals) * totals.max() / totals.sum())
+        return sample
+
+    def _draw(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        run = max(1, int(1 / (rates.max() * self.weights.largest)))
+        group_rows = run * _RUNS_IN_A_GROUP
+        counts = np.zeros(-(-self.n_rows // group_rows), np.int64)
+
+        def scan(places: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            rows, weights, y = np.empty(size, np.int64), np.empty(size), np.empty(size)
+            program = Program(len(counts), 3 * _RUNS_IN_A_GROUP, 8)
+            inputs = self.n_rows, group_rows, run, self.response.y, self.response.weights, rates
+            program.add(sampling.draw, START, *inputs, by_row(places), size, rows, weights, y)
+            program.run(self.n_threads)
+            return rows, y, weights
+
+        scan(counts, 0)
+        return scan(counts.cumsum() - counts, int(counts.sum()))
+
+
+def _joined(columns: np.ndarray, intercepts: np.ndarray) -> np.ndarray:
+    return np.concatenate([columns.ravel(), intercepts])

@@ -1,0 +1,78 @@
+"""What the optimizer may ask of the data. Every answer is a sum, or a maximum, over rows."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.data.design import Basis
+from fastlogit.data.part import Ranges
+from fastlogit.objective.family import Family
+
+
+class Weights(NamedTuple):
+    class_totals: np.ndarray
+    least: float  # the smallest weight above zero
+    largest: float
+
+
+class Moves(NamedTuple):
+    """What a step does to the rows' linear predictors."""
+
+    largest: float  # among rows with weight and curvature
+    harmful: float  # the largest that makes a row's own outcome less likely
+
+
+class Diagonal(NamedTuple):
+    """Sums of the rows' curvatures h: alone, and times each column z of a basis and its square."""
+
+    total: np.ndarray
+    linear: np.ndarray
+    squares: np.ndarray
+    intercepts: np.ndarray  # the intercepts' own diagonal
+
+
+@dataclass
+class Meter:
+    """Rows read so far, shared by a data set and its samples."""
+
+    rows_read: int = 0
+
+
+class Rows(ABC):
+    family: Family
+    n_rows: int
+    n_columns: int
+    weights: Weights
+    has_offset: bool
+    is_dense: np.ndarray  # the columns that can be centred even if they hold zeros
+    meter: Meter
+    pass_cost: float  # rough nanoseconds on one core
+    hessian_cost: float
+    inflation = 1.0  # for a sample: the most rows of average weight that one of its rows stands for
+
+    @property
+    @abstractmethod
+    def ranges(self) -> Ranges:
+        """Free after the first `evaluate`."""
+
+    @abstractmethod
+    def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """The loss and its gradient. The first call raises an error if X is not finite."""
+
+    @abstractmethod
+    def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray: ...
+
+    @abstractmethod
+    def diagonal(self, theta: np.ndarray, basis: Basis) -> Diagonal: ...
+
+    @abstractmethod
+    def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
+
+    @abstractmethod
+    def sample(self, size: int) -> "Rows":
+        """About `size` rows, in memory, reweighted so that their sums estimate those of all the rows."""

@@ -1,0 +1,1 @@
+"""Minimise a `Problem`. Nothing here knows how the rows are stored."""

@@ -1,0 +1,130 @@
+"""A model of the Hessian: it whitens the variables and gives the Newton step."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.objective.problem import Point, Problem
+
+_SECANTS = 8
+_WILD_MOVE = 3.0
+_LONGEST_MOVE = 20.0
+
+
+class Step(NamedTuple):
+    direction: np.ndarray
+    decrement: float  # d' H d
+    gain: float  # the fall in the objective that the model predicts
+    target: np.ndarray  # theta + direction, with zeros and bounds hit exactly
+
+
+class Curvature(ABC):
+    """Works in *scaled* variables: columns are centred on `centre`, and each parameter is divided by `stretch`."""
+
+    centre: np.ndarray  # shape (columns, 1 or k)
+    stretch: np.ndarray  # zero for a parameter that must not move
+    damped = False  # the model was stiffened to keep a step sane, so it cannot vouch for convergence
+
+    def __init__(self, problem: Problem, source: Problem, point: Point) -> None:
+        self.problem, self.source, self.point, self.family = problem, source, point, problem.family
+        self.secants: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_SECANTS)
+
+    def centred(self, gradient: np.ndarray) -> np.ndarray:
+        result = gradient.copy()
+        columns, intercepts = self.family.split(result)
+        columns -= self.centre * self.family.common_slope(intercepts)
+        return result
+
+    def uncentred(self, step: np.ndarray) -> np.ndarray:
+        """Turn a step for centred columns, in place, into one for the raw columns."""
+        columns, intercepts = self.family.split(step)
+        shift = self.centre[:, 0] @ columns if self.centre.shape[1] == 1 else np.einsum("jc,jc->c", self.centre, columns)
+        intercepts -= self.family.intercept_sign * shift
+        return step
+
+    def whiten(self, gradient: np.ndarray) -> np.ndarray:
+        """W' gradient, where W W' is the model's inverse."""
+        return self._whiten_scaled(self.centred(self.problem.project(gradient)) * self.stretch)
+
+    def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
+        """W whitened: a step in theta."""
+        return self.problem.project(self.uncentred(self._unwhiten_scaled(whitened) * self.stretch))
+
+    @abstractmethod
+    def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray: ...
+
+    @abstractmethod
+    def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray: ...
+
+    def learn(self, old: Point, new: Point) -> None:
+        """Take in the change of gradient over a step, which is exact curvature from all the rows."""
+        step, change = new.theta - old.theta, new.gradient - old.gradient
+        product = float(step @ change)
+        if product > 1e-22 * new.value:  # any less is rounding error
+            self.secants.append((step, change, product))
+
+    def _rescaling(self, change: np.ndarray, product: float) -> float:
+        whitened = self.whiten(change)
+        return product / (float(whitened @ whitened) or product)
+
+    def step(self, point: Point) -> Step:
+        """The Newton step, with the model corrected by the secants as in L-BFGS."""
+        gradient, weights = point.gradient, []
+        for step, change, product in reversed(self.secants):
+            weights.append(step @ gradient / product)
+            gradient = gradient - weights[-1] * change
+        whitened = self.whiten(gradient)
+        if not self.secants:
+            return newton_step(point, -self.unwhiten(whitened), float(whitened @ whitened))
+        uphill = self.unwhiten(whitened * self._rescaling(*self.secants[-1][1:]))
+        for step, change, product in self.secants:
+            uphill += (weights.pop() - change @ uphill / product) * step
+        return newton_step(point, -uphill, abs(float(point.gradient @ uphill)))
+
+    def gradient_noise(self) -> np.ndarray:
+        """The size of the rounding error in each element of the gradient."""
+        lowest, highest = self.problem.rows.ranges
+        noise = np.full(self.problem.size, 1e-14 * self.point.value)
+        self.family.split(noise)[0][...] *= np.maximum(highest, -lowest)[:, None]
+        return noise
+
+    def damping(self, scale: np.ndarray, mean: np.ndarray, variance: np.ndarray, own: np.ndarray) -> np.ndarray | None:
+        """Curvature to add to the diagonal, in the basis, where a Newton step would overshoot wildly.
+
+        The loss of a few badly fitted rows looks exponential. If Newton would move them by m, their minimum is
+        near log(1 + m). `mean` and `variance` describe each column, in raw units and weighted by curvature; `own`
+        is each parameter's curvature, and `scale` its unit.
+        """
+        gradient = np.abs(self.centred(self.problem.penalty.violation(self.point.theta, self.point.gradient)))
+        lowest, highest = (side[:, None] for side in self.problem.rows.ranges)
+        pull, width = gradient * scale, (highest - lowest) * self.family.split(scale)[0]
+        # How far from the mean the rows lie that hold a column's curvature: all its width for a rare flag, and a
+        # small part of it for a bell curve.
+        edge = np.minimum(mean - lowest, highest - mean) * self.family.split(scale)[0]
+        reach = np.where((variance > 0) & (variance < edge * width), variance / np.where(edge > 0, edge, 1), width)
+        self.family.split(pull)[0][...] *= reach
+        wild = pull > _WILD_MOVE * own
+        if not wild.any() or not (wild := wild & (gradient > self.gradient_noise())).any():
+            return None
+        self.damped, extra = True, np.zeros_like(own)
+        move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
+        extra[wild] = pull[wild] / np.log1p(move) - own[wild]
+        return extra
+
+
+def newton_step(point: Point, direction: np.ndarray, decrement: float) -> Step:
+    return Step(direction, decrement, 0.5 * decrement, point.theta + direction)
+
+
+def parameter_scale(problem: Problem, scale: np.ndarray) -> np.ndarray:
+    """A basis's scale, for each parameter."""
+    full = np.full(problem.size, 1.0 if problem.fit_intercept else 0.0)
+    problem.family.split(full)[0][...] = scale[:, None]
+    return full
+
+
+def inverse_root(values: np.ndarray) -> np.ndarray:
+    """1 / sqrt(values), and zero where there is nothing to invert."""
+    return (values > 1e-300) / np.sqrt(np.maximum(values, 1e-300))

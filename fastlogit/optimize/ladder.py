@@ -1,0 +1,99 @@
+"""Which curvature to pay for: the diagonal, a sample's matrix, or the exact one.
+
+Costs are rough nanoseconds on one core. They depend on the data's shape alone, so that a fit takes the same path
+on any number of threads.
+"""
+
+import math
+
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature import Curvature
+from fastlogit.optimize.diagonal import DiagonalCurvature
+from fastlogit.optimize.matrix import MatrixCurvature
+
+MAX_MATRIX_SIZE = 4096
+_ITERATION_OVERHEAD = 1.5e5
+_PASSES_WORTH_A_MATRIX = 25
+_NARROW = 16  # up to this size, single precision saves nothing
+
+
+def iteration_cost(problem: Problem) -> float:
+    return problem.rows.pass_cost + _ITERATION_OVERHEAD + 100 * problem.size
+
+
+def matrix_cost(source: Problem) -> float:
+    if source.size > MAX_MATRIX_SIZE:
+        return math.inf
+    return source.rows.hessian_cost + source.size**2 * (source.size / 100 + 10)
+
+
+class Ladder:
+    def __init__(self, problem: Problem, sample: Problem | None) -> None:
+        self.problem, self.sample = problem, sample
+        # So cheap that it is formed afresh at every step.
+        self.always_exact = matrix_cost(problem) < 2 * _ITERATION_OVERHEAD
+        self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()
+
+    def passes_for(self, source: Problem) -> float:
+        """The cost of a matrix from `source`, in iterations."""
+        return matrix_cost(source) / iteration_cost(self.problem)
+
+    def first(self, point: Point) -> Curvature:
+        source = self.sample or self.problem
+        if self.passes_for(source) > _PASSES_WORTH_A_MATRIX:
+            return self.diagonal(point)
+        return self.matrix(source, point)
+
+    def diagonal(self, point: Point) -> Curvature:
+        return DiagonalCurvature(self.problem, point)
+
+    def matrix(self, source: Problem, point: Point) -> Curvature:
+        curvature = MatrixCurvature(self.problem, source, point, self.precise)
+        self.precise = curvature.precise
+        if source is not self.problem:
+            self.problem.basis = self.problem.basis_about(source.basis.centre)
+        return curvature
+
+    def best(self, point: Point) -> Curvature:
+        """The exact matrix, if the problem is not too large for one."""
+        return self.diagonal(point) if self.problem.size > MAX_MATRIX_SIZE else self.matrix(self.problem, point)
+
+    def renewed(self, old: Curvature, point: Point, pace: "Pace") -> Curvature | None:
+        """A better model, if it would save more passes than it costs."""
+        if self.always_exact:
+            return self.best(point)
+        if isinstance(old, DiagonalCurvature):
+            source = self.sample or self.problem
+            if min(2 * pace.passes_spent, pace.passes_left(pace.rate) - 4) > self.passes_for(source):
+                return self.matrix(source, point)
+            return self.diagonal(point) if pace.diagonal_is_stale(old.damped) else None
+        # If the point has moved far, the fault may be the point's and not the sample's.
+        source = old.source if pace.travelled > min(pace.rate, 0.3) else self.problem
+        noise = 0.0 if source is self.problem else math.sqrt(2 * source.size / source.rows.n_rows)
+        saved = pace.passes_left(pace.rate) - pace.passes_left(max(noise, min(0.5 * pace.decrement, 0.5)))
+        if min(saved, 4 * pace.passes_spent) > self.passes_for(source):
+            return self.matrix(source, point)
+        return None
+
+
+class Pace:
+    """How fast the relative decrement has fallen since the curvature was last formed."""
+
+    def __init__(self, tol: float, decrement: float) -> None:
+        self.tol, self.decrement = tol, decrement
+        self.rate = self.travelled = self.passes_spent = 0.0
+
+    def record(self, decrement: float, passes: float) -> None:
+        self.rate = decrement / self.decrement if self.decrement else 1.0
+        self.travelled += self.decrement
+        self.passes_spent += passes
+        self.decrement = decrement
+
+    def passes_left(self, rate: float) -> float:
+        if self.decrement <= self.tol:
+            return 0.0
+        return math.ceil(math.log(self.tol / self.decrement) / math.log(min(max(rate, 1e-9), 0.95)))
+
+    def diagonal_is_stale(self, damped: bool) -> bool:
+        """Renewing the diagonal restarts L-BFGS, so it waits until progress is slow."""
+        return self.passes_spent >= (4 if damped else 12) and self.travelled > 0.2 and self.passes_left(self.rate) > 20

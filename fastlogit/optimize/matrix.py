@@ -1,0 +1,157 @@
+"""Curvature as a matrix, from a sample of the rows or from all of them."""
+
+import numpy as np
+import scipy.linalg
+from scipy.linalg import blas, lapack
+
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature import Curvature, inverse_root, parameter_scale
+
+_EPSILON = np.finfo(np.float64).eps
+# The least eigenvalue, with ones on the diagonal, at which a Cholesky factor is safe in each precision.
+_SAFE_EIGENVALUE = {False: 3e-6, True: 1e-11}
+_ALIASED_EIGENVALUE = 1e-14
+_ATTEMPTS = 5
+
+
+class MatrixCurvature(Curvature):
+    """`matrix` is the Hessian in the scaled variables, which give it ones on its diagonal."""
+
+    null_space: np.ndarray | None = None  # scaled directions that have no curvature, and are left alone
+
+    def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool) -> None:
+        """Start in single precision unless `precise`. If rounding would show, centre better, then use double."""
+        super().__init__(problem, source, point)
+        self.precise = precise
+        for _ in range(_ATTEMPTS):
+            usable = self._measure()
+            if usable and self._factor():
+                return
+            if not self._recentre():
+                if self.precise:
+                    break
+                self.precise = True
+        self._factor_singular()
+
+    def _measure(self) -> bool:
+        """Set the matrix and its scaling. Return False if single precision overflowed or underflowed."""
+        problem, basis = self.problem, self.source.basis
+        hessian = self.source.rows.hessian(self.point.theta, basis, self.precise)
+        diagonal, scale = hessian.reshape(-1)[:: len(hessian) + 1], parameter_scale(problem, basis.scale)
+        self.centre = basis.centre[:, None]
+        if not self.precise and not self._fits_single_precision(diagonal):
+            self._mean = None
+            return False
+        total, self._mean, self._variance = self._column_moments(hessian, diagonal)
+        # A column that varies only in its last bits, on the rows that count, is constant.
+        columns = self.family.split(diagonal)[0]
+        constant = np.flatnonzero(columns < total * (4 * _EPSILON * basis.centre * basis.scale)[:, None] ** 2)
+        if len(constant):
+            hessian[constant], hessian[:, constant] = 0, 0
+        ridge = problem.penalty.l2 * scale * scale
+        own = diagonal + ridge
+        if problem.fit_intercept:
+            self.family.split(own)[0][...] = self._variance * total + self.family.split(ridge)[0]
+        extra = self.damping(scale, self.centre + self._mean / basis.scale[:, None], self._variance, own)
+        self._add_ridge(hessian, diagonal, ridge if extra is None else ridge + extra)
+        equalise = inverse_root(diagonal) * (scale > 0)
+        self.stretch = scale * equalise
+        hessian *= equalise
+        hessian *= equalise[:, None]
+        diagonal[:] = 1
+        self.matrix = hessian
+        self._fix_gauge(equalise)
+        return True
+
+    def _fits_single_precision(self, diagonal: np.ndarray) -> bool:
+        lowest, highest = self.source.rows.ranges
+        tiny = self.family.split(diagonal)[0].min(axis=1) < 1e-25
+        return bool(np.isfinite(diagonal.sum())) and not (tiny & (lowest < highest)).any()
+
+    def _column_moments(self, hessian: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each predictor's total curvature, and the mean and variance of each column with those weights."""
+        n_intercepts, k = self.family.n_intercepts, self.family.k
+        mixed = hessian[:-n_intercepts, -n_intercepts:]
+        if self.family.intercept_sign > 0:
+            total, linear = diagonal[-k:], np.einsum("jcc->jc", mixed.reshape(-1, k, k))
+        else:
+            total, linear = hessian[-n_intercepts:, -n_intercepts:].sum(), -mixed.sum(axis=1, keepdims=True)
+        total = np.maximum(total, 1e-300)
+        mean = linear / total
+        return total, mean, np.maximum(self.family.split(diagonal)[0] / total - mean * mean, 0)
+
+    def _add_ridge(self, hessian: np.ndarray, diagonal: np.ndarray, ridge: np.ndarray) -> None:
+        diagonal += ridge
+        if self.problem.zero_sum:
+            # Steps sum to zero over the classes, so the ridge may be made blind to a common shift, as the loss is.
+            by_class = ridge.reshape(-1, self.family.k)
+            share = by_class / np.maximum(by_class.sum(axis=1, keepdims=True), 1e-300)
+            self._class_blocks(hessian)[...] -= by_class[:, :, None] * share[:, None, :]
+
+    def _class_blocks(self, matrix: np.ndarray) -> np.ndarray:
+        """A view of each column's own (k, k) block; the intercepts' is last."""
+        k = self.family.k
+        return np.einsum("jcjd->jcd", matrix.reshape(len(matrix) // k, k, -1, k))
+
+    def _fix_gauge(self, equalise: np.ndarray) -> None:
+        """Give curvature to the shifts common to all classes, which have none and no gradient either."""
+        if self.family.k > 1:
+            shift = np.divide(1, equalise, out=np.zeros_like(equalise), where=equalise > 0).reshape(-1, self.family.k)
+            shift *= inverse_root((shift * shift).sum(axis=1, keepdims=True)) * self.problem.shiftable[:, None]
+            self._class_blocks(self.matrix)[...] += shift[:, :, None] * shift[:, None, :]
+
+    def _factor(self) -> bool:
+        self._root, failed = lapack.dpotrf(self.matrix.T, lower=True, clean=False)
+        # With a norm of 1, LAPACK's reciprocal condition number is a lower bound on the least eigenvalue.
+        return not failed and lapack.dpocon(self._root, 1.0, uplo="L")[0] > _SAFE_EIGENVALUE[self.precise]
+
+    def _recentre(self) -> bool:
+        """Move the basis to the columns' weighted means, if some column lies far from its centre."""
+        if self._mean is None:
+            return False
+        basis, mean = self.source.basis, self._mean.mean(axis=1)
+        far = self.source.can_centre & (mean * mean > 4 * self._variance.mean(axis=1))
+        better = self.source.basis_about(basis.centre + far * mean / basis.scale)
+        if np.array_equal(better.centre, basis.centre):
+            return False
+        self.source.basis = better
+        return True
+
+    def _factor_singular(self) -> None:
+        """Leave aliased directions alone, which gives the shortest of the equally good steps."""
+        values, vectors = scipy.linalg.eigh(self.matrix, driver="evd")
+        floor = max(_ALIASED_EIGENVALUE, 10 * _EPSILON * values[-1])
+        pull = np.abs(self.centred(self.point.gradient) * self.stretch @ vectors)
+        # A real gradient along a flat direction means that the sample missed its rows, or that they are so badly
+        # fitted that their curvature is lost.
+        noise = self.gradient_noise() * self.stretch @ np.abs(vectors)
+        if self.source is self.problem:
+            noise += 10 * np.sqrt(floor * self.point.value)
+        flat, pulled = values < floor, pull > noise
+        self.damped |= bool((flat & pulled).any())
+        stiffness = np.where(flat, pull * pull / self.point.value + floor, values)
+        self._root, self._basis = None, (vectors / np.sqrt(stiffness))[:, ~flat | pulled]
+        self.null_space = vectors[:, flat & ~pulled]
+
+    def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
+        return gradient @ self._basis if self._root is None else blas.dtrsv(self._root, gradient, lower=True)
+
+    def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
+        return self._basis @ whitened if self._root is None else blas.dtrsv(self._root, whitened, lower=True, trans=1)
+
+    def _rescaling(self, change: np.ndarray, product: float) -> float:
+        # One direction that the sample missed must not shrink the step in all the others.
+        return max(1.0, super()._rescaling(change, product))
+
+    def flat_direction(self) -> np.ndarray | None:
+        """A mixture of all the directions in theta that have no curvature."""
+        scale = parameter_scale(self.problem, self.source.basis.scale)
+        step = scale * (self.stretch == 0)
+        if self.null_space is None and not step.any():
+            return None
+        mixture = np.cos(np.arange(len(step)))
+        step *= mixture
+        if self.null_space is not None and self.null_space.size:
+            aliased = self.null_space @ mixture[: self.null_space.shape[1]] * self.stretch
+            step += aliased / (np.abs(aliased / np.where(scale > 0, scale, 1)).max() or 1)
+        return self.uncentred(step)

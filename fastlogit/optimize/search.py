@@ -1,0 +1,214 @@
+"""One minimisation: the current point, the choice of method, and the stopping rule."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize import methods, separation
+from fastlogit.optimize.conjugate import conjugate_step
+from fastlogit.optimize.curvature import Curvature, Step, newton_step
+from fastlogit.optimize.diagonal import DiagonalCurvature
+from fastlogit.optimize.ladder import Ladder, Pace
+from fastlogit.optimize.matrix import MatrixCurvature
+from fastlogit.optimize.records import Iteration, Settings, Status
+
+LARGEST_MOVE = 0.1  # of any row's linear predictor, in the last step
+_FINEST_TOL = 1e-13
+_NEARLY_THERE = 1e-4  # a relative decrement below which a large move suggests separation
+_BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rounding error
+_STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
+_PATIENCE_WITH_LBFGS = 40
+_MOST_DRIFTS, _LEAP = 12, 8.0
+
+
+class Search:
+    """Stops when the Newton step d has sqrt(d' H d / objective) <= tol and moves no row much; then takes d."""
+
+    def __init__(self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float) -> None:
+        self.ladder, self.problem, self.settings, self.started = ladder, ladder.problem, settings, started
+        self.tol = max(settings.tol, _FINEST_TOL)
+        self.point = point
+        self.status: Status | None = None
+        self.history: list[Iteration] = []
+        self.own_step = False  # whether the next step must be `self.step` itself
+        self.n_drifts = self.n_setbacks = 0
+        self.passes_before = self.n_passes
+        self._adopt(curvature)
+
+    @property
+    def n_passes(self) -> float:
+        return self.problem.rows.meter.rows_read / self.problem.rows.n_rows
+
+    @property
+    def decrement(self) -> float:
+        """Relative to the objective, as `tol` is."""
+        return math.sqrt(self.step.decrement / max(self.point.value, 1e-300))
+
+    def run(self) -> None:
+        self._review()
+        while self.status is None:
+            before, method = self.point, self._method()
+            method(self)
+            if self.point is before and method is not methods.line_search:
+                methods.line_search(self)
+            if self.point is before:
+                self._recover()
+
+    def _method(self) -> Callable[["Search"], None]:
+        solver = self.settings.solver
+        if self.own_step or not self.problem.penalty.smooth or (solver == "auto" and self.ladder.always_exact):
+            return methods.line_search
+        return methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
+
+    def _lbfgs_is_too_slow(self) -> bool:
+        long = self.settings.solver == "auto" and len(self.history) >= _PATIENCE_WITH_LBFGS
+        return long and isinstance(self.curvature, DiagonalCurvature)
+
+    def advance(self, point: Point) -> bool:
+        """Move to a better point. Return whether the method that found it should carry on."""
+        curvature, method, before = self.curvature, self._method(), self.decrement
+        curvature.learn(self.point, point)
+        self.point = point
+        self._record(before)
+        if self.status is None and len(self.history) >= self.settings.max_iter:
+            self.status = Status.ITERATION_LIMIT
+        if self.status is None:
+            self._renew()
+            self.n_setbacks += before < _BELOW_ROUNDING and self.decrement > 0.9 * before
+            self._review()
+        return self.status is None and self.curvature is curvature and self._method() is method
+
+    def _record(self, decrement: float) -> None:
+        seconds = time.perf_counter() - self.started
+        self.history.append(Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds))
+        if self.settings.callback is not None:
+            try:
+                self.settings.callback(self.history[-1])
+            except StopIteration:
+                self.status = self.status or Status.STOPPED
+
+    def _adopt(self, curvature: Curvature) -> None:
+        self.curvature, self.step = curvature, curvature.step(self.point)
+        self.pace, self.passes_before = Pace(self.tol, self.decrement), self.n_passes
+
+    def _renew(self) -> None:
+        if self.ladder.always_exact or self.n_drifts:
+            return self._adopt(self.ladder.best(self.point))
+        self.step = self.curvature.step(self.point)
+        self.pace.record(self.decrement, self.n_passes - self.passes_before)
+        self.passes_before = self.n_passes
+        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace)) is not None:
+            self._adopt(renewed)
+
+    @property
+    def _has_best_curvature(self) -> bool:
+        return self.curvature.point is self.point and self.curvature.source is self.problem
+
+    def _recover(self) -> None:
+        """No step helped."""
+        if not self._has_best_curvature:
+            self._adopt(self.ladder.best(self.point))
+            self._review()
+        else:
+            self.status = Status.CONVERGED if self.decrement < _BELOW_ROUNDING else Status.STALLED
+
+    def _review(self) -> None:
+        """Apply the stopping rule."""
+        self.own_step = self.decrement < _BELOW_ROUNDING
+        if separation.is_complete(self.problem, self.point):
+            self.status = Status.SEPARATED
+        elif self.settings.rough:
+            if self.decrement <= self.tol:
+                self._finish()
+        elif self._worth_confirming() and self._confirm():
+            self._check_moves()
+
+    def _is_small(self, decrement: float) -> bool:
+        """The first half of the rule. It also holds once the decrement has stopped falling at rounding error."""
+        tol = _BELOW_ROUNDING if self.n_setbacks >= 3 else self.tol
+        return decrement <= max(tol, self.tol) ** 2 * self.point.value
+
+    def _worth_confirming(self) -> bool:
+        # Separation must be seen before rounding swallows its curvature, however fine the tolerance.
+        return self._is_small(self.step.decrement) or (self.problem.may_separate and self.decrement <= _NEARLY_THERE)
+
+    def _confirm(self) -> bool:
+        """Make sure that the step is not small merely because the model overstates the curvature."""
+        if isinstance(self.curvature, DiagonalCurvature):
+            return self._confirm_without_matrix()
+        if self.curvature.damped and not self._has_best_curvature:
+            self._adopt(self.ladder.best(self.point))
+        elif self._is_stale():
+            source = self.curvature.source
+            if source is self.problem or self.ladder.passes_for(source) < 1 or not self.problem.penalty.smooth:
+                self._adopt(self.ladder.matrix(source, self.point))
+            elif conjugate_step(self.curvature, source, self.point, 0.2).decrement > 4 * self.step.decrement:
+                self._adopt(self.ladder.matrix(source, self.point))
+        return not self.curvature.damped and self._worth_confirming() and self._sample_can_vouch()
+
+    def _largest_move(self, source: Problem, theta: np.ndarray, step: np.ndarray, enough: float) -> float:
+        """Reads the rows only if the free bound is above `enough`."""
+        bound = source.move_bound(step)
+        return bound if bound <= enough else source.rows.moves(theta, step).largest
+
+    def _is_stale(self) -> bool:
+        formed = self.curvature.point
+        if formed is self.point:
+            return False
+        travelled = self.point.theta - formed.theta
+        return self._largest_move(self.curvature.source, formed.theta, travelled, _STALE_MOVE) > _STALE_MOVE
+
+    def _sample_can_vouch(self) -> bool:
+        """A sample overstates curvature by at most its inflation, and only where few of its rows count.
+
+        Those rows then move visibly. A sample may also understate it, which only a step can show.
+        """
+        source = self.curvature.source
+        if source is self.problem:
+            return True
+        # What the step leaves undone must be a small part of a standard error, however many rows there are.
+        undone = self.pace.rate * math.sqrt(self.step.decrement / self.problem.mean_weight)
+        limit = LARGEST_MOVE / 4 / source.rows.inflation * max(1, self.tol / _NEARLY_THERE)
+        if self.history and undone <= 200 * max(self.tol, _NEARLY_THERE):
+            if self._largest_move(source, self.point.theta, self.step.direction, limit) <= limit:
+                return True
+        if self.pace.rate > 0.5 or self.decrement < _BELOW_ROUNDING:
+            self._adopt(self.ladder.best(self.point))
+            return not self.curvature.damped and self._worth_confirming()
+        return False
+
+    def _confirm_without_matrix(self) -> bool:
+        bound = self.curvature.decrement_bound(self.point)
+        if self._is_small(bound):
+            return True
+        if self._is_small(bound / 1e3) and not self.own_step and self.pace.rate < 0.8:
+            return False  # a few more iterations are cheaper than solving for the step
+        if self.curvature.damped or self.pace.travelled > 0.2:
+            self._adopt(self.ladder.diagonal(self.point))
+        self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, 1e-2), True
+        return self._worth_confirming()
+
+    def _check_moves(self) -> None:
+        """The second half of the rule. Steps that keep failing only this half are followed to where they lead."""
+        step = self.step
+        if self._largest_move(self.problem, self.point.theta, step.direction, LARGEST_MOVE) <= LARGEST_MOVE:
+            if self._is_small(step.decrement):
+                self._finish()
+        elif self.decrement <= _NEARLY_THERE:
+            self.n_drifts, self.own_step = self.n_drifts + 1, True
+            if not self.problem.may_separate:
+                return
+            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction):
+                self.status = Status.SEPARATED
+            elif self.n_drifts % 2 == 0 and self.problem.penalty.smooth:
+                self.step = newton_step(self.point, _LEAP * step.direction, step.decrement)
+
+    def _finish(self) -> None:
+        decrement, self.status = self.decrement, Status.CONVERGED
+        if not self.settings.rough and separation.is_hidden(self.problem, self.point, self.curvature):
+            self.status = Status.SEPARATED
+        self.point = Point(self.step.target, self.point.value - self.step.gain, self.point.gradient)
+        self._record(decrement)

@@ -1,0 +1,82 @@
+"""`Objective`: the engine's function and derivatives, for a caller's own optimizer."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from fastlogit.data.design import Basis
+from fastlogit.kernels.threads import count_threads
+from fastlogit.objective.penalty import make_penalty
+from fastlogit.objective.problem import Problem
+from fastlogit.objective.response import check_classes
+from fastlogit.solving.setup import check_flag, engine_context, make_rows, public_order, to_engine
+
+MAX_HESSIAN_SIZE = 16_384
+
+
+class Objective:
+    """`sum_i weights_i * loss_i + sum_j l2_j / 2 * coef_j**2`, ready for `scipy.optimize.minimize`.
+
+    The arguments are those of `solve`. `theta` has `size` elements: the coefficients (class by class, for a
+    multinomial model), then the intercepts or thresholds. The data are read in place, and must not change
+    while the objective is in use.
+    """
+
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        family: str = "binomial",
+        link: str = "logit",
+        weights: Any = None,
+        offset: Any = None,
+        l2: Any = 0.0,
+        fit_intercept: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._arguments = X, y, family, link, weights, offset, l2, fit_intercept, n_jobs
+        self._fit_intercept = check_flag(fit_intercept, "fit_intercept")
+        self._rows = rows = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs))[0]
+        check_classes(rows.family, rows.weights.class_totals, self._fit_intercept, fitting=False)
+        self._problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2), self._fit_intercept)
+        self._order = public_order(rows.family, rows.n_columns, self._fit_intercept)
+        self._lock = threading.Lock()
+        self.size = len(self._order)
+        self.value_and_gradient(self.start)  # finds bad values in X
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Objective, self._arguments
+
+    @property
+    def start(self) -> np.ndarray:
+        """A valid `theta` to begin from: zeros, but for ordinal thresholds, which must rise."""
+        family = self._rows.family
+        theta = np.zeros(self._problem.size)
+        if family.name == "ordinal":
+            family.split(theta)[1][:] = family.null_intercepts(np.ones(family.n_classes))
+        return theta[self._order]
+
+    def _read(self, values: Any, name: str) -> np.ndarray:
+        return to_engine(self._rows.family, self._rows.n_columns, self._fit_intercept, values, name)
+
+    def value_and_gradient(self, theta: Any) -> tuple[float, np.ndarray]:
+        """Both from one read of X. The value is infinite if ordinal thresholds are out of order."""
+        with self._lock, engine_context(self.size):
+            point = self._problem.evaluate(self._read(theta, "theta"))
+        gradient = point.gradient[self._order]
+        return point.value, gradient if np.isfinite(point.value) else np.zeros(self.size)
+
+    def hessp(self, theta: Any, v: Any) -> np.ndarray:
+        """The Hessian times `v`, from one read of X."""
+        with self._lock, engine_context(0):
+            return self._problem.hessp(self._read(theta, "theta"), self._read(v, "v"))[self._order]
+
+    def hessian(self, theta: Any) -> np.ndarray:
+        if self.size > MAX_HESSIAN_SIZE:
+            raise ValueError(f"The Hessian would have {self.size:,} rows, and the limit is {MAX_HESSIAN_SIZE:,}. Use hessp.")
+        raw = Basis(np.zeros(self._rows.n_columns), np.ones(self._rows.n_columns))
+        with self._lock, engine_context(self.size):
+            matrix = self._rows.hessian(self._read(theta, "theta"), raw, precise=True)
+        matrix[np.diag_indices_from(matrix)] += self._problem.penalty.l2
+        return matrix[np.ix_(self._order, self._order)]

@@ -1,0 +1,31 @@
+"""What `verbose` shows."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from fastlogit.optimize.records import Iteration
+
+
+@contextlib.contextmanager
+def iteration_display(verbose: int) -> Iterator[Callable[[Iteration], object] | None]:
+    """A callback that shows nothing (0), a progress bar (1), or a line for each iteration (2)."""
+    if verbose != 1:
+        yield _print_line if verbose else None
+        return
+    from tqdm.auto import tqdm
+
+    with tqdm(desc="fastlogit", unit=" iterations") as bar:
+
+        def update(record: Iteration) -> None:
+            bar.set_postfix_str(f"objective {record.objective:.9g}, decrement {record.decrement:.1e}", refresh=False)
+            bar.update()
+
+        yield update
+
+
+def _print_line(record: Iteration) -> None:
+    print(
+        f"iteration {record.iteration:3d}  objective {record.objective:.12g}  decrement {record.decrement:.2e}  "
+        f"passes {record.n_passes:.1f}  {record.seconds:.3f} s",
+        flush=True,
+    )

@@ -1,0 +1,104 @@
+"""From a caller's arguments to a `Problem`, and between the two layouts of the parameters."""
+
+import contextlib
+import numbers
+from typing import Any
+
+import numpy as np
+
+from fastlogit.data.inputs import as_design
+from fastlogit.data.schema import Schema
+from fastlogit.data.vectors import as_numbers
+from fastlogit.kernels.threads import single_threaded_blas
+from fastlogit.objective.family import Family
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.problem import Problem
+from fastlogit.objective.response import Response, make_family, read_offset, read_weights, read_y
+from fastlogit.objective.rows import Rows
+from fastlogit.optimize.records import Settings
+
+MAX_PARAMETERS = 100_000_000
+SOLVERS = ("auto", "trust-region", "lbfgs")
+_TOO_SMALL_FOR_BLAS_THREADS = 64
+
+
+def make_rows(
+    X: Any, y: Any, family: str, link: str, weights: Any, offset: Any, n_threads: int
+) -> tuple[Rows, Schema | None]:
+    design, schema = as_design(X, n_threads)
+    n_rows = design.n_rows
+    if not n_rows:
+        raise ValueError("X has no rows.")
+    y, n_classes = read_y(y, family, n_rows, n_threads)
+    outcome = make_family(family, link, n_classes)
+    check_size(design.n_columns, outcome)
+    weights, offset = read_weights(weights, "weights", n_rows, n_threads), read_offset(offset, outcome, n_rows, n_threads)
+    return MemoryRows(design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads), schema
+
+
+def check_size(n_columns: int, family: Family) -> None:
+    if n_columns * family.k > MAX_PARAMETERS:
+        raise ValueError(f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_PARAMETERS:,}.")
+
+
+def check_flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False; got {value!r}.")
+    return bool(value)
+
+
+def make_settings(solver: Any, tol: Any, max_iter: Any, callback: Any = None) -> Settings:
+    if not isinstance(solver, str) or solver not in SOLVERS:
+        raise ValueError(f"solver must be 'auto', 'trust-region' or 'lbfgs'; got {solver!r}.")
+    if not isinstance(tol, numbers.Real) or not 0 <= float(tol) < np.inf:
+        raise ValueError(f"tol must be a finite number that is not negative; got {tol!r}.")
+    if not isinstance(max_iter, numbers.Integral) or max_iter < 0:
+        raise ValueError(f"max_iter must be an integer that is not negative; got {max_iter!r}.")
+    if callback is not None and not callable(callback):
+        raise ValueError(f"callback must be a function; got {callback!r}.")
+    return Settings(solver, float(tol), int(max_iter), callback)
+
+
+@contextlib.contextmanager
+def engine_context(size: int) -> Any:
+    """BLAS at one thread, and no NumPy warnings: a trial step may overflow, and is then rejected."""
+    blas = contextlib.nullcontext() if size < _TOO_SMALL_FOR_BLAS_THREADS else single_threaded_blas()
+    with blas, np.errstate(all="ignore"):
+        yield
+
+
+def to_engine(family: Family, n_columns: int, fit_intercept: bool, public: Any, name: str) -> np.ndarray:
+    """Callers list each class's coefficients in turn, then any intercepts. The engine goes column by column."""
+    values, n_coef = as_numbers(public, name).astype(np.float64), n_columns * family.k
+    if values.shape != (size := n_coef + fit_intercept * family.n_intercepts,):
+        layout = "the coefficients, then the intercept" if fit_intercept else "the coefficients"
+        raise ValueError(f"{name} must be a vector of {size} numbers ({layout}); got shape {values.shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    theta = np.zeros(n_coef + family.n_intercepts)
+    theta[public_order(family, n_columns, fit_intercept)] = values
+    return theta
+
+
+def public_order(family: Family, n_columns: int, fit_intercept: bool) -> np.ndarray:
+    """For each of a caller's parameters, its place in the engine's."""
+    coef, intercepts = family.split(np.arange(n_columns * family.k + family.n_intercepts))
+    return np.append(coef.T, intercepts[: len(intercepts) * fit_intercept])
+
+
+def centre_levels(problem: Problem, schema: Schema | None, theta: np.ndarray) -> None:
+    """Without a penalty, a column's levels can trade any amount with the intercept. Make them sum to zero."""
+    if schema is None or not problem.fit_intercept:
+        return
+    coef, intercepts = problem.family.split(theta)
+    for position in set(schema.levels) - penalised_columns(problem, schema):
+        seen = schema.spans[position].start + np.fromiter(schema.level_numbers[position].values(), np.int64)
+        mean = coef[seen].mean(axis=0)
+        coef[seen] -= mean
+        intercepts += problem.family.intercept_sign * mean
+
+
+def penalised_columns(problem: Problem, schema: Schema) -> set[int]:
+    """The categorical columns whose levels are held by a penalty or a bound."""
+    held = problem.family.split(problem.penalty.resists(1.0) | problem.penalty.resists(-1.0))[0]
+    return {position for position in schema.levels if held[schema.spans[position].start : schema.spans[position].stop].any()}
