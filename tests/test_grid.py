@@ -52,7 +52,10 @@ def optimum(family, link):
 def test_derivatives_match_finite_differences(kind, family, link):
     frame, X, y, options = case(family, link)
     objective = fastlogit.Objective(storage.stored(kind, frame, X), y, **options)
-    theta, direction = objective.start + 0.1 * np.sin(np.arange(objective.size)), np.cos(np.arange(objective.size))
+    theta, direction = (
+        objective.start + 0.1 * np.sin(np.arange(objective.size)),
+        np.cos(np.arange(objective.size)),
+    )
     plain = functools.partial(oracle.objective, X=X, y=y, **options)
 
     value, gradient = objective.value_and_gradient(theta)

@@ -88,7 +88,9 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
         design, found = as_design(X, n_threads, schema, open_columns)
         if schema is None and found is not None and found.levels:
-            raise ValueError(f"Column {found.names[min(found.levels)]!r} holds labels, but the model was fitted on numbers.")
+            raise ValueError(
+                f"Column {found.names[min(found.levels)]!r} holds labels, but the model was fitted on numbers."
+            )
         if design.n_columns != coef.shape[1]:
             raise ValueError(
                 f"X has {design.n_columns} features, but {type(self).__name__} is expecting {coef.shape[1]} features as input."

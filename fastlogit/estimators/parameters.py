@@ -27,13 +27,22 @@ def _is_count(value: Any) -> bool:
 _FLAG = "True or False", lambda value: isinstance(value, bool | np.bool_)
 _RULES: dict[str, tuple[str, Callable[[Any], bool]]] = {
     "C": ("a number above 0, or inf", lambda value: _is_number(value) and value > 0),
-    "l1_ratio": ("a number from 0 to 1", lambda value: value is None or (_is_number(value) and 0 <= value <= 1)),
+    "l1_ratio": (
+        "a number from 0 to 1",
+        lambda value: value is None or (_is_number(value) and 0 <= value <= 1),
+    ),
     "penalty": ("'l1', 'l2', 'elasticnet' or None", _one_of("l1", "l2", "elasticnet", None, UNSET)),
-    "solver": ("'auto', 'trust-region', 'lbfgs' or one of scikit-learn's", _one_of(*SOLVERS, *_SCIKIT_LEARN_SOLVERS)),
+    "solver": (
+        "'auto', 'trust-region', 'lbfgs' or one of scikit-learn's",
+        _one_of(*SOLVERS, *_SCIKIT_LEARN_SOLVERS),
+    ),
     "tol": ("a finite number that is not negative", lambda value: _is_number(value) and 0 <= value < np.inf),
     "max_iter": ("an integer that is not negative", _is_count),
     "verbose": ("an integer that is not negative", _is_count),
-    "class_weight": ("a dict, 'balanced' or None", lambda value: isinstance(value, dict) or _one_of("balanced", None)(value)),
+    "class_weight": (
+        "a dict, 'balanced' or None",
+        lambda value: isinstance(value, dict) or _one_of("balanced", None)(value),
+    ),
     "intercept_scaling": ("a number above 0", lambda value: _is_number(value) and value > 0),
     **dict.fromkeys(("dual", "fit_intercept", "warm_start", "refit"), _FLAG),
 }

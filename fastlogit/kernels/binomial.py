@@ -77,7 +77,14 @@ def _side(link: int, z: float, event: bool) -> Terms:
 
 @Stage
 def link_terms(
-    n: int, link: int, eta: Pointer, y: Pointer, weights: Pointer, loss: Pointer, slope: Pointer, curvature: Pointer
+    n: int,
+    link: int,
+    eta: Pointer,
+    y: Pointer,
+    weights: Pointer,
+    loss: Pointer,
+    slope: Pointer,
+    curvature: Pointer,
 ) -> None:
     for i in range(n):
         loss[i] = slope[i] = curvature[i] = 0.0 * eta[i]
@@ -129,9 +136,7 @@ def sigmoids(n: int, log: int, x: Pointer, out: Pointer) -> None:
 
 
 @Stage
-def moves(
-    n: int, change: Pointer, y: Pointer, weights: Pointer, curvature: Pointer, out: Pointer
-) -> None:
+def moves(n: int, change: Pointer, y: Pointer, weights: Pointer, curvature: Pointer, out: Pointer) -> None:
     """Raise out[0] to the largest move of a row that counts, and out[1] to the largest that harms a row's fit."""
     largest, harmful = out[0], out[1]
     for i in range(n):

@@ -20,7 +20,9 @@ def _four_columns(start: int, addresses: Pointer, like: Pointer, j: int, p: int)
 
 
 @Stage
-def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer) -> None:
+def multiply(
+    n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer
+) -> None:
     """eta += X coef."""
     zero = zeros(eta, 1)
     for group in range((p + 3) // 4):
@@ -42,7 +44,14 @@ def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef
 
 @Stage
 def accumulate(
-    n: int, start: int, addresses: Pointer, like: Pointer, p: int, slope: Pointer, sums: Pointer, spare: Pointer
+    n: int,
+    start: int,
+    addresses: Pointer,
+    like: Pointer,
+    p: int,
+    slope: Pointer,
+    sums: Pointer,
+    spare: Pointer,
 ) -> None:
     """sums += X' slope. `spare` has room for four numbers."""
     zero = zeros(sums, 1)

@@ -41,7 +41,12 @@ def _work(plan: Pointer, worker: int) -> None:
     while chunk < plan[END_CHUNK]:
         n_sums, n_results = plan[N_SUMS], plan[N_RESULTS]
         sums = plan[PARTIALS] + (chunk - plan[FIRST_CHUNK]) * n_results * 8
-        bases[ABSOLUTE], bases[IN_SCRATCH], bases[IN_SUMS], bases[IN_MAXIMA] = 0, scratch, sums, sums + n_sums * 8
+        bases[ABSOLUTE], bases[IN_SCRATCH], bases[IN_SUMS], bases[IN_MAXIMA] = (
+            0,
+            scratch,
+            sums,
+            sums + n_sums * 8,
+        )
         results = pointer_at(sums, plan)
         for j in range(n_results):
             results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS

@@ -18,7 +18,14 @@ def _best(row: Pointer, k: int) -> int:
 
 @Stage
 def softmax(
-    n: int, k: int, k_stride: int, eta: Pointer, padding: Pointer, mean: Pointer, others: Pointer, best: Pointer
+    n: int,
+    k: int,
+    k_stride: int,
+    eta: Pointer,
+    padding: Pointer,
+    mean: Pointer,
+    others: Pointer,
+    best: Pointer,
 ) -> None:
     """Shift each row of `eta` so that its largest is zero, and fill `mean` with the probabilities.
 
@@ -89,7 +96,9 @@ def curve(
         shift = total(average)
         for step in range(k_stride // LANES):
             j = first + step * LANES
-            store(out, j, (load(zero, change, j, None) - pivot - shift) * load(zero, mean, j, None) * weights[i])
+            store(
+                out, j, (load(zero, change, j, None) - pivot - shift) * load(zero, mean, j, None) * weights[i]
+            )
 
 
 @Stage

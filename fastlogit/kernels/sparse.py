@@ -33,7 +33,9 @@ def check(
 
 
 @Stage
-def count_repeats(n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer) -> None:
+def count_repeats(
+    n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer
+) -> None:
     """Count entries whose column came earlier in their row. `seen` remembers the last row of each column."""
     for i in range(n):
         for e in range(starts[i], starts[i + 1]):
@@ -59,7 +61,13 @@ def multiply(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: P
 
 @Stage
 def accumulate(
-    n: int, starts: Pointer, indices: Pointer, values: Pointer, squared: int | None, slope: Pointer, sums: Pointer
+    n: int,
+    starts: Pointer,
+    indices: Pointer,
+    values: Pointer,
+    squared: int | None,
+    slope: Pointer,
+    sums: Pointer,
 ) -> None:
     """sums += X' slope, with the entries of X squared unless `squared` is None."""
     for i in range(n):
@@ -79,7 +87,9 @@ def multiply_many(
         for step in range(k_stride // LANES):
             result = zero
             for e in range(starts[i], starts[i + 1]):
-                result += load(zero, coef, int(indices[e]) * k_stride + step * LANES, None) * _entry(values, e)
+                result += load(zero, coef, int(indices[e]) * k_stride + step * LANES, None) * _entry(
+                    values, e
+                )
             add_to(eta, i * k_stride + step * LANES, result)
 
 

@@ -85,7 +85,15 @@ def set_column(n: int, values: Pointer, column: Pointer, stride: int) -> None:
 
 @Stage
 def spread(
-    n: int, tile: Pointer, stride: int, p: int, factor: Pointer, k: int, k_stride: int, out: Pointer, out_stride: int
+    n: int,
+    tile: Pointer,
+    stride: int,
+    p: int,
+    factor: Pointer,
+    k: int,
+    k_stride: int,
+    out: Pointer,
+    out_stride: int,
 ) -> None:
     """out[i, j * k + c] = tile[i, j] * factor[i, c]. Up to a vector spills past the end of each row."""
     zero = zeros(factor, 1)

@@ -1,7 +1,8 @@
 """Rows held in memory. Each question about them is one program."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -100,7 +101,11 @@ class MemoryRows(Rows):
         return result()
 
     def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
-        if self._last_hessian is None or self._last_hessian[0] is not basis or self._last_hessian[1] != precise:
+        if (
+            self._last_hessian is None
+            or self._last_hessian[0] is not basis
+            or self._last_hessian[1] != precise
+        ):
             terms = self.terms(for_gram=True)
             self._last_hessian = basis, precise, terms.program, terms.hessian(self.design, basis, precise)
         program, result = self._last_hessian[2:]
@@ -122,6 +127,9 @@ class MemoryRows(Rows):
         terms.moves(self._direction.eta(program), self._direction.intercept, out)
         self.run(program, theta)
         return Moves(*np.maximum(program[out], 0).tolist())
+
+    def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
+        return list(function(self))
 
     def sample(self, size: int) -> "MemoryRows":
         """Each class gets an equal share of the sample, and within a class rows are drawn by weight."""

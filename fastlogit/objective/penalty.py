@@ -33,7 +33,9 @@ class Penalty(NamedTuple):
             return gradient
         rightwards = gradient + np.where(theta < 0, -self.l1, self.l1)
         leftwards = gradient + np.where(theta > 0, self.l1, -self.l1)
-        return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (theta > self.lower)
+        return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (
+            theta > self.lower
+        )
 
     def clip(self, theta: np.ndarray) -> np.ndarray:
         return theta if self.l1 is None else np.clip(theta, self.lower, self.upper)
@@ -49,7 +51,9 @@ def per_column(values: Any, name: str, n_columns: int) -> np.ndarray:
     """A finite number that is not negative, or one for each column."""
     array = as_numbers(values, name)
     if array.shape not in ((), (n_columns,)):
-        raise ValueError(f"{name} must be a number, or one for each of the {n_columns} columns; got shape {array.shape}.")
+        raise ValueError(
+            f"{name} must be a number, or one for each of the {n_columns} columns; got shape {array.shape}."
+        )
     if not ((array >= 0) & (array < np.inf)).all():
         raise ValueError(f"{name} must be finite and not negative; got {values!r}.")
     return array
@@ -84,5 +88,7 @@ def _read_bounds(bounds: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.nd
             f"bounds must be a pair (lower, upper), each None, a number, or one value for each of the {shape[1]} columns."
         ) from None
     if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-        raise ValueError("bounds leave a coefficient no finite value: each lower bound must be at most its upper one.")
+        raise ValueError(
+            "bounds leave a coefficient no finite value: each lower bound must be at most its upper one."
+        )
     return lower, upper

@@ -41,7 +41,12 @@ class Prediction:
     """A model applied to some rows. Each method makes one pass."""
 
     def __init__(
-        self, design: Design, family: Family, theta: np.ndarray, n_threads: int, offset: np.ndarray | None = None
+        self,
+        design: Design,
+        family: Family,
+        theta: np.ndarray,
+        n_threads: int,
+        offset: np.ndarray | None = None,
     ) -> None:
         self.design, self.family, self.n_threads, self.offset = design, family, n_threads, offset
         self.predictor = Predictor(design, family)
@@ -55,7 +60,9 @@ class Prediction:
         program.run(self.n_threads)
         if program[nonfinite][0]:
             self.design.check_finite(self.n_threads)
-            raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+            raise ValueError(
+                "The linear predictor is not finite: X or the coefficients are too large, or NaN."
+            )
         return out
 
     def linear(self, dtype: type[np.floating] = np.float64) -> np.ndarray:
@@ -70,7 +77,9 @@ class Prediction:
         """Shape (rows, classes)."""
         return self._run(
             np.empty((self.design.n_rows, self.family.n_classes), dtype),
-            lambda program, eta, out: self.family.probabilities(program, eta, self.predictor.intercept, log, out),
+            lambda program, eta, out: self.family.probabilities(
+                program, eta, self.predictor.intercept, log, out
+            ),
         )
 
     def labels(self, classes: np.ndarray) -> np.ndarray:

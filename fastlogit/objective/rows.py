@@ -1,14 +1,18 @@
 """What the optimizer may ask of the data. Every answer is a sum, or a maximum, over rows."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
 from fastlogit.objective.family import Family
+
+if TYPE_CHECKING:
+    from fastlogit.objective.memory_rows import MemoryRows
 
 
 class Weights(NamedTuple):
@@ -72,6 +76,13 @@ class Rows(ABC):
 
     @abstractmethod
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
+
+    @abstractmethod
+    def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
+        """Call `function` on each shard of the rows, and add up its results element by element.
+
+        Rows in memory are one shard. `function` may be sent to another process, and must `run` what it builds.
+        """
 
     @abstractmethod
     def sample(self, size: int) -> "Rows":

@@ -57,7 +57,9 @@ class _Whitened:
     def after_iteration(self, intermediate_result: Any) -> None:
         u, point = self.latest
         self.n_products = 0
-        if point is not self.search.point and np.array_equal(u, intermediate_result.x):  # else it was rejected
+        if point is not self.search.point and np.array_equal(
+            u, intermediate_result.x
+        ):  # else it was rejected
             self.n_trials = 0
             if not self.search.advance(point):
                 raise StopIteration
@@ -65,7 +67,12 @@ class _Whitened:
     def minimize(self, method: str, **arguments: Any) -> None:
         with contextlib.suppress(_GaveUp):
             scipy.optimize.minimize(
-                self.value_and_gradient, self.start, method=method, jac=True, callback=self.after_iteration, **arguments
+                self.value_and_gradient,
+                self.start,
+                method=method,
+                jac=True,
+                callback=self.after_iteration,
+                **arguments,
             )
 
 
@@ -83,7 +90,12 @@ def lbfgs(search: "Search") -> None:
 def trust_region(search: "Search") -> None:
     whitened = _Whitened(search)
     radius = 1.001 if isinstance(search.curvature, MatrixCurvature) else 10.0
-    options = {"initial_trust_radius": radius, "max_trust_radius": 1e12, "gtol": 1e-150, "maxiter": _UNLIMITED}
+    options = {
+        "initial_trust_radius": radius,
+        "max_trust_radius": 1e12,
+        "gtol": 1e-150,
+        "maxiter": _UNLIMITED,
+    }
     whitened.minimize("trust-ncg", hessp=whitened.hessp, options=options)
 
 
@@ -102,7 +114,9 @@ def line_search(search: "Search") -> None:
 
     length = 1.0
     for _ in range(_MOST_TRIALS):
-        point = problem.evaluate(step.target if length == 1 else penalty.clip(origin.theta + length * step.direction))
+        point = problem.evaluate(
+            step.target if length == 1 else penalty.clip(origin.theta + length * step.direction)
+        )
         rise = point.value - origin.value
         if rise <= -1e-4 * length * step.gain or (
             rise <= 1e-9 * origin.value and slope(point, length) <= 0.5 * step.decrement
@@ -111,4 +125,6 @@ def line_search(search: "Search") -> None:
             return
         # The minimum of the parabola that fits what was seen, kept within sensible limits.
         fall = 2 * length * step.gain
-        length *= min(max(0.5 * fall / (rise + fall), 0.1 if rise < math.inf else 0.01), 0.5) if rise > 0 else 0.5
+        length *= (
+            min(max(0.5 * fall / (rise + fall), 0.1 if rise < math.inf else 0.01), 0.5) if rise > 0 else 0.5
+        )

@@ -9,10 +9,9 @@ import numpy as np
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize import methods, separation
 from fastlogit.optimize.conjugate import conjugate_step
-from fastlogit.optimize.curvature import Curvature, Step, newton_step
+from fastlogit.optimize.curvature import Curvature, newton_step
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.ladder import Ladder, Pace
-from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.records import Iteration, Settings, Status
 
 LARGEST_MOVE = 0.1  # of any row's linear predictor, in the last step
@@ -27,7 +26,9 @@ _MOST_DRIFTS, _LEAP = 12, 8.0
 class Search:
     """Stops when the Newton step d has sqrt(d' H d / objective) <= tol and moves no row much; then takes d."""
 
-    def __init__(self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float) -> None:
+    def __init__(
+        self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float
+    ) -> None:
         self.ladder, self.problem, self.settings, self.started = ladder, ladder.problem, settings, started
         self.tol = max(settings.tol, _FINEST_TOL)
         self.point = point
@@ -59,9 +60,15 @@ class Search:
 
     def _method(self) -> Callable[["Search"], None]:
         solver = self.settings.solver
-        if self.own_step or not self.problem.penalty.smooth or (solver == "auto" and self.ladder.always_exact):
+        if (
+            self.own_step
+            or not self.problem.penalty.smooth
+            or (solver == "auto" and self.ladder.always_exact)
+        ):
             return methods.line_search
-        return methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
+        return (
+            methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
+        )
 
     def _lbfgs_is_too_slow(self) -> bool:
         long = self.settings.solver == "auto" and len(self.history) >= _PATIENCE_WITH_LBFGS
@@ -83,7 +90,9 @@ class Search:
 
     def _record(self, decrement: float) -> None:
         seconds = time.perf_counter() - self.started
-        self.history.append(Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds))
+        self.history.append(
+            Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds)
+        )
         if self.settings.callback is not None:
             try:
                 self.settings.callback(self.history[-1])
@@ -133,7 +142,9 @@ class Search:
 
     def _worth_confirming(self) -> bool:
         # Separation must be seen before rounding swallows its curvature, however fine the tolerance.
-        return self._is_small(self.step.decrement) or (self.problem.may_separate and self.decrement <= _NEARLY_THERE)
+        return self._is_small(self.step.decrement) or (
+            self.problem.may_separate and self.decrement <= _NEARLY_THERE
+        )
 
     def _confirm(self) -> bool:
         """Make sure that the step is not small merely because the model overstates the curvature."""
@@ -143,9 +154,11 @@ class Search:
             self._adopt(self.ladder.best(self.point))
         elif self._is_stale():
             source = self.curvature.source
-            if source is self.problem or self.ladder.passes_for(source) < 1 or not self.problem.penalty.smooth:
-                self._adopt(self.ladder.matrix(source, self.point))
-            elif conjugate_step(self.curvature, source, self.point, 0.2).decrement > 4 * self.step.decrement:
+            if (
+                source is self.problem
+                or self.ladder.passes_for(source) < 1
+                or not self.problem.penalty.smooth
+            ) or conjugate_step(self.curvature, source, self.point, 0.2).decrement > 4 * self.step.decrement:
                 self._adopt(self.ladder.matrix(source, self.point))
         return not self.curvature.damped and self._worth_confirming() and self._sample_can_vouch()
 
@@ -201,7 +214,9 @@ class Search:
             self.n_drifts, self.own_step = self.n_drifts + 1, True
             if not self.problem.may_separate:
                 return
-            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction):
+            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(
+                self.problem, self.point, step.direction
+            ):
                 self.status = Status.SEPARATED
             elif self.n_drifts % 2 == 0 and self.problem.penalty.smooth:
                 self.step = newton_step(self.point, _LEAP * step.direction, step.decrement)

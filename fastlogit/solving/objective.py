@@ -74,7 +74,9 @@ class Objective:
 
     def hessian(self, theta: Any) -> np.ndarray:
         if self.size > MAX_HESSIAN_SIZE:
-            raise ValueError(f"The Hessian would have {self.size:,} rows, and the limit is {MAX_HESSIAN_SIZE:,}. Use hessp.")
+            raise ValueError(
+                f"The Hessian would have {self.size:,} rows, and the limit is {MAX_HESSIAN_SIZE:,}. Use hessp."
+            )
         raw = Basis(np.zeros(self._rows.n_columns), np.ones(self._rows.n_columns))
         with self._lock, engine_context(self.size):
             matrix = self._rows.hessian(self._read(theta, "theta"), raw, precise=True)

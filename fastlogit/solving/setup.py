@@ -32,13 +32,20 @@ def make_rows(
     y, n_classes = read_y(y, family, n_rows, n_threads)
     outcome = make_family(family, link, n_classes)
     check_size(design.n_columns, outcome)
-    weights, offset = read_weights(weights, "weights", n_rows, n_threads), read_offset(offset, outcome, n_rows, n_threads)
-    return MemoryRows(design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads), schema
+    weights, offset = (
+        read_weights(weights, "weights", n_rows, n_threads),
+        read_offset(offset, outcome, n_rows, n_threads),
+    )
+    return MemoryRows(
+        design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads
+    ), schema
 
 
 def check_size(n_columns: int, family: Family) -> None:
     if n_columns * family.k > MAX_PARAMETERS:
-        raise ValueError(f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_PARAMETERS:,}.")
+        raise ValueError(
+            f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_PARAMETERS:,}."
+        )
 
 
 def check_flag(value: Any, name: str) -> bool:
@@ -101,4 +108,8 @@ def centre_levels(problem: Problem, schema: Schema | None, theta: np.ndarray) ->
 def penalised_columns(problem: Problem, schema: Schema) -> set[int]:
     """The categorical columns whose levels are held by a penalty or a bound."""
     held = problem.family.split(problem.penalty.resists(1.0) | problem.penalty.resists(-1.0))[0]
-    return {position for position in schema.levels if held[schema.spans[position].start : schema.spans[position].stop].any()}
+    return {
+        position
+        for position in schema.levels
+        if held[schema.spans[position].start : schema.spans[position].stop].any()
+    }

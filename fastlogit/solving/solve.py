@@ -14,7 +14,14 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import check_classes
 from fastlogit.optimize.minimize import minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
-from fastlogit.solving.setup import centre_levels, check_flag, engine_context, make_rows, make_settings, to_engine
+from fastlogit.solving.setup import (
+    centre_levels,
+    check_flag,
+    engine_context,
+    make_rows,
+    make_settings,
+    to_engine,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +101,10 @@ def solve(
     callback : function, optional
         Gets each `Iteration`, and may raise `StopIteration` to end the fit.
     """
-    settings, fit_intercept = make_settings(solver, tol, max_iter, callback), check_flag(fit_intercept, "fit_intercept")
+    settings, fit_intercept = (
+        make_settings(solver, tol, max_iter, callback),
+        check_flag(fit_intercept, "fit_intercept"),
+    )
     rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs))
     check_classes(rows.family, rows.weights.class_totals, fit_intercept)
     problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2, l1, bounds), fit_intercept)
@@ -107,7 +117,9 @@ def solve(
     return solution
 
 
-def solve_problem(problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None) -> Solution:
+def solve_problem(
+    problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None
+) -> Solution:
     with engine_context(problem.size):
         theta, value, status, history = minimize(problem, settings, start)
     centre_levels(problem, schema, theta)
