@@ -20,9 +20,7 @@ def draw_classes(X, n_classes, rng, ordinal=False):
     if ordinal:
         latent = Z @ rng.standard_normal(X.shape[1]) + rng.logistic(size=len(X))
         return np.digitize(latent, np.quantile(latent, np.linspace(0, 1, n_classes + 1)[1:-1]))
-    return (Z @ rng.standard_normal((X.shape[1], n_classes)) + rng.gumbel(size=(len(X), n_classes))).argmax(
-        axis=1
-    )
+    return (Z @ rng.standard_normal((X.shape[1], n_classes)) + rng.gumbel(size=(len(X), n_classes))).argmax(axis=1)
 
 
 def objective(theta, X, y, family="binomial", link="logit", weights=1.0, offset=0.0, l2=0.0):
@@ -43,9 +41,7 @@ def objective(theta, X, y, family="binomial", link="logit", weights=1.0, offset=
 
 def jacobian(function, theta, step=1e-5):
     """Central differences."""
-    return np.array(
-        [(function(theta + e) - function(theta - e)) / (2 * step) for e in step * np.eye(len(theta))]
-    )
+    return np.array([(function(theta + e) - function(theta - e)) / (2 * step) for e in step * np.eye(len(theta))])
 
 
 def minimum(function, start):

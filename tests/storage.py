@@ -11,9 +11,7 @@ def mixed_table(n, rng):
     """A frame of mixed columns, and the matrix that it stands for."""
     frame = pd.DataFrame(
         {
-            "plan": pd.Categorical(
-                rng.choice(["pro", "free", "team"], n), categories=["team", "free", "pro"]
-            ),
+            "plan": pd.Categorical(rng.choice(["pro", "free", "team"], n), categories=["team", "free", "pro"]),
             "age": rng.integers(-3, 4, n).astype(np.int16),
             "score": rng.standard_normal(n),
             "city": rng.choice(["Oslo", "Lima"], n),

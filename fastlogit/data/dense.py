@@ -31,9 +31,7 @@ class DensePart(Part):
         self.row_cost = n_columns * (0.1 + 0.02 * dtype.itemsize)
 
     @abstractmethod
-    def pack(
-        self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int
-    ) -> None:
+    def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         """tile[i, j] = (x[i, j] - centre[j]) * scale[j] * factor[i]."""
 
     @abstractmethod
@@ -53,9 +51,7 @@ class DensePart(Part):
 
     def _plain_tile(self, program: Program) -> Slot:
         if (self, "tile") not in program.shared:
-            program.shared[self, "tile"] = self._tile(
-                program, np.zeros(self.n_columns), np.ones(self.n_columns)
-            )
+            program.shared[self, "tile"] = self._tile(program, np.zeros(self.n_columns), np.ones(self.n_columns))
         return program.shared[self, "tile"]
 
     def _accumulate_tile(self, program: Program, tile: Slot, slope: Slot, sums: Slot, k_stride: int) -> None:
@@ -124,9 +120,7 @@ class RowMajor(DensePart):
     def _extremes(self, program: Program, highest: Slot, negated_lowest: Slot) -> None:
         program.add(row_major.extremes, *self._block(program), highest, negated_lowest)
 
-    def pack(
-        self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int
-    ) -> None:
+    def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         ahead = self._bytes_to_next_block(program)
         program.add(row_major.pack, *self._block(program), ahead, centre, scale, factor, tile, stride)
 
@@ -134,9 +128,7 @@ class RowMajor(DensePart):
         out = np.empty((len(rows), self.n_columns), self.values.dtype)
         program = Program(len(rows), 20 + self.row_cost)
         stride = self.values.strides[0] // self.values.itemsize
-        program.add(
-            row_major.gather, by_row(rows), self.values, stride, self.n_columns, out.strides[0], by_row(out)
-        )
+        program.add(row_major.gather, by_row(rows), self.values, stride, self.n_columns, out.strides[0], by_row(out))
         program.run(n_threads)
         return RowMajor(out)
 
@@ -165,9 +157,7 @@ def convert_block(program: Program, values: np.ndarray, out: Slot, out_stride: i
         with np.errstate(invalid="ignore"):
             table = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float64)
         values = values.view(np.uint16)
-    program.add(
-        row_major.convert, by_row(values), *values.strides, values.shape[1], swapped, table, out, out_stride
-    )
+    program.add(row_major.convert, by_row(values), *values.strides, values.shape[1], swapped, table, out, out_stride)
 
 
 class ColumnMajor(DensePart):
@@ -200,9 +190,7 @@ class ColumnMajor(DensePart):
         spare = program.scratch(0, extra=2 * LANES)
         program.add(columns.extremes, *self._block(program), highest, negated_lowest, spare)
 
-    def pack(
-        self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int
-    ) -> None:
+    def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         square = program.scratch(0, extra=LANES * LANES)
         program.add(columns.pack, *self._block(program), square, centre, scale, factor, tile, stride)
 

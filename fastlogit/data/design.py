@@ -94,9 +94,7 @@ class Design:
 
     def gram_program(self, k: int, family_cost: float) -> Program:
         """An empty program whose blocks suit `gram`."""
-        return Program(
-            self.n_rows, self.gram_cost(k) + family_cost, _tile_rows(4 * (self.n_dense + 1) * k, 256)
-        )
+        return Program(self.n_rows, self.gram_cost(k) + family_cost, _tile_rows(4 * (self.n_dense + 1) * k, 256))
 
     def coef_buffer(self, k: int) -> np.ndarray:
         """Room for coefficients as `multiply` reads them. The spare row of zeros serves unseen levels."""
@@ -187,9 +185,7 @@ class Design:
         tile = program.scratch(stride, dtype if k == 1 else np.float64)
         for part, first in self.spans:
             if isinstance(part, DensePart):
-                part.pack(
-                    program, centre.skip(first), scale.skip(first), row_factor, tile.skip(first), stride
-                )
+                part.pack(program, centre.skip(first), scale.skip(first), row_factor, tile.skip(first), stride)
         program.add(tiles.set_column, row_factor, tile.skip(self.n_dense), stride)
         if k == 1:
             return tile, stride
@@ -199,9 +195,7 @@ class Design:
         return wide, wide_stride
 
     def take(self, rows: np.ndarray, n_threads: int) -> "Design":
-        return Design(
-            [part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of
-        )
+        return Design([part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of)
 
     def check_finite(self, n_threads: int) -> None:
         """Name a column that holds NaN or infinity. Passes notice them for free, and call this only then."""
@@ -218,9 +212,7 @@ class Design:
 
 def nonfinite_error(column: str, infinite: bool = False) -> ValueError:
     found = "infinity or a value too large for dtype('float64')" if infinite else "NaN"
-    return ValueError(
-        f"Input X contains {found}. It is in column {column}. Drop those rows, or fill them in."
-    )
+    return ValueError(f"Input X contains {found}. It is in column {column}. Drop those rows, or fill them in.")
 
 
 def _tile_rows(row_bytes: int, most: int) -> int:

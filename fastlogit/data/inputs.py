@@ -26,9 +26,7 @@ def as_design(
         if (frame := as_frame(X)) is not None:
             return table_design(frame, n_threads, fitted, open_columns)
     if fitted is not None and fitted.levels:
-        raise ValueError(
-            "The model was fitted on a table with categorical columns, so X must be such a table."
-        )
+        raise ValueError("The model was fitted on a table with categorical columns, so X must be such a table.")
     matrix = X if is_sparse else as_numbers(X, "X")
     if matrix.ndim != 2:
         raise ValueError(
@@ -37,6 +35,4 @@ def as_design(
         )
     if not matrix.shape[1]:
         return Design([], matrix.shape[0]), None
-    return Design(
-        [sparse_part(matrix, n_threads) if is_sparse else dense_part(matrix)], matrix.shape[0]
-    ), None
+    return Design([sparse_part(matrix, n_threads) if is_sparse else dense_part(matrix)], matrix.shape[0]), None

@@ -68,21 +68,15 @@ def _sorted_classes(labels: list[Any]) -> list[Any]:
         raise _missing()
     if not all(isinstance(label, str) for label in labels):
         kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
-        raise ValueError(
-            f"Unknown label type: y is an array of objects ({kinds}). Make it all text or all numbers."
-        )
+        raise ValueError(f"Unknown label type: y is an array of objects ({kinds}). Make it all text or all numbers.")
     return sorted(labels)
 
 
 def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = y.tolist()
-    classes = _sorted_classes(
-        [label.item() if isinstance(label, np.generic) else label for label in set(labels)]
-    )
+    classes = _sorted_classes([label.item() if isinstance(label, np.generic) else label for label in set(labels)])
     numbers = {label: code for code, label in enumerate(classes)}
-    return np.array(classes, object), np.fromiter(
-        map(numbers.__getitem__, labels), _code_type(len(classes)), len(y)
-    )
+    return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), _code_type(len(classes)), len(y))
 
 
 def _encode_series(series: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:

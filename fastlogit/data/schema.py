@@ -18,9 +18,7 @@ class Schema:
             label
             for position, name in enumerate(self.names)
             for label in (
-                [f"{name}[{level}]" for level in self.levels[position]]
-                if position in self.levels
-                else [str(name)]
+                [f"{name}[{level}]" for level in self.levels[position]] if position in self.levels else [str(name)]
             )
         ]
 
@@ -36,9 +34,7 @@ class Schema:
     @functools.cached_property
     def level_numbers(self) -> dict[int, dict[Any, int]]:
         """For each categorical column, the number of each level that the fit saw."""
-        numbers = {
-            position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()
-        }
+        numbers = {position: {level: i for i, level in enumerate(levels)} for position, levels in self.levels.items()}
         for position, empty in self.empty_levels.items():
             for number in empty:
                 del numbers[position][self.levels[position][number]]

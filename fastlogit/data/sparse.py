@@ -35,9 +35,7 @@ class SparsePart(Part):
         else:
             program.add(sparse.multiply_many, *self.block(), coef, eta, k_stride)
 
-    def accumulate(
-        self, program: Program, slope: Slot, sums: Slot, k_stride: int, squared: int | None = None
-    ) -> None:
+    def accumulate(self, program: Program, slope: Slot, sums: Slot, k_stride: int, squared: int | None = None) -> None:
         if k_stride == 1:
             program.add(sparse.accumulate, *self.block(), squared, slope, sums)
         else:
@@ -93,9 +91,7 @@ class Csr(SparsePart):
 
     def _overall_range(self, program: Program) -> Ranges:
         summary = describe(self.values[self.starts[0] : self.starts[-1]], program.n_threads)
-        return Ranges(
-            np.full(self.n_columns, min(summary.lowest, 0)), np.full(self.n_columns, max(summary.highest, 0))
-        )
+        return Ranges(np.full(self.n_columns, min(summary.lowest, 0)), np.full(self.n_columns, max(summary.highest, 0)))
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
         lengths = self.starts[rows + 1] - self.starts[rows]
@@ -159,9 +155,7 @@ def _index_array(array: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(array, np.int32 if array.dtype == np.int32 else np.int64)
 
 
-def _check_compressed(
-    matrix: Any, n_major: int, n_minor: int, n_threads: int
-) -> tuple[np.ndarray, np.ndarray, bool]:
+def _check_compressed(matrix: Any, n_major: int, n_minor: int, n_threads: int) -> tuple[np.ndarray, np.ndarray, bool]:
     """Return the index arrays, and whether the indices of every row rise."""
     starts, indices = _index_array(matrix.indptr), _index_array(matrix.indices)
     if len(starts) != n_major + 1 or starts[0] != 0 or len(indices) != len(matrix.data):

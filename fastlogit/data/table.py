@@ -42,9 +42,7 @@ def table_design(
         if position in fitted.levels if fitted else labels:
             coded[position] = _codes(series, n_threads)
         elif labels:
-            raise ValueError(
-                f"Column {series.name!r} holds labels, but it was numeric when the model was fitted."
-            )
+            raise ValueError(f"Column {series.name!r} holds labels, but it was numeric when the model was fitted.")
         else:
             numeric[position] = _numeric_pieces(series)
     schema = fitted or _schema(names, coded)
@@ -63,11 +61,7 @@ def _single_array(frame: nw.DataFrame) -> np.ndarray | None:
     if not frame.implementation.is_pandas() or native.empty:
         return None
     corner = native.iloc[:1].to_numpy()
-    if (
-        corner.dtype.kind in "biuf"
-        and corner.itemsize <= 8
-        and np.may_share_memory(corner, native.iloc[:1].to_numpy())
-    ):
+    if corner.dtype.kind in "biuf" and corner.itemsize <= 8 and np.may_share_memory(corner, native.iloc[:1].to_numpy()):
         return native.to_numpy()
     return None
 
@@ -77,9 +71,7 @@ def _codes(series: nw.Series, n_threads: int) -> Coded:
     if coded is None:
         raise nonfinite_error(repr(series.name))
     if coded.declared is None and series.dtype == nw.String and not all(type(v) is str for v in coded.values):
-        raise ValueError(
-            f"Column {series.name!r} mixes text with other values. Make it all text or all numbers."
-        )
+        raise ValueError(f"Column {series.name!r} mixes text with other values. Make it all text or all numbers.")
     return coded
 
 
@@ -88,9 +80,7 @@ def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
     if library.is_pandas_like() and isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
         return [native.to_numpy()]  # a pass will find any NaN
     if library.is_pandas_like() and hasattr(native.dtype, "fill_value"):
-        raise ValueError(
-            f"Column {series.name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense."
-        )
+        raise ValueError(f"Column {series.name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense.")
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
         raise ValueError(
             f"Column {series.name!r} has type {dtype}, which cannot be used. Convert it to numbers or labels."
@@ -102,9 +92,7 @@ def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
     if library.is_polars():
         return [piece.to_numpy() for piece in native.get_chunks() if len(piece)] or [np.empty(0)]
     if library.is_pyarrow():
-        return [piece.to_numpy(zero_copy_only=False) for piece in native.chunks if len(piece)] or [
-            np.empty(0)
-        ]
+        return [piece.to_numpy(zero_copy_only=False) for piece in native.chunks if len(piece)] or [np.empty(0)]
     return [series.to_numpy()]
 
 
@@ -137,9 +125,7 @@ def _numeric_parts(numeric: dict[int, list[np.ndarray]]) -> tuple[list[Part], li
         if isinstance(key, int):
             parts.append(dense_part(columns[0][0][:, None]))
         else:
-            parts.append(
-                Pieces(columns) if key[1] else ColumnMajor.of_columns([pieces[0] for pieces in columns])
-            )
+            parts.append(Pieces(columns) if key[1] else ColumnMajor.of_columns([pieces[0] for pieces in columns]))
     return parts, [position for members in groups.values() for position in members]
 
 
@@ -147,9 +133,7 @@ def _schema(names: list[Any], coded: dict[int, Coded]) -> Schema:
     schema = Schema(names, {position: column.levels() for position, column in coded.items()})
     for position, column in coded.items():
         if len(column.present) < len(schema.levels[position]):
-            schema.empty_levels[position] = np.setdiff1d(
-                range(len(schema.levels[position])), column.present
-            ).tolist()
+            schema.empty_levels[position] = np.setdiff1d(range(len(schema.levels[position])), column.present).tolist()
     return schema
 
 

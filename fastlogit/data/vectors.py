@@ -85,9 +85,7 @@ def describe_finite(values: np.ndarray, name: str, n_threads: int) -> Summary:
     summary = describe(values, n_threads)
     if not summary.finite:
         row = int(np.argmin(np.isfinite(values)))
-        raise ValueError(
-            f"Input {name} contains {'NaN' if np.isnan(values[row]) else 'infinity'}, at row {row}."
-        )
+        raise ValueError(f"Input {name} contains {'NaN' if np.isnan(values[row]) else 'infinity'}, at row {row}.")
     return summary
 
 

@@ -18,9 +18,7 @@ def check_not_empty(design: Design, n_features: int) -> None:
     shape = design.n_rows, n_features
     for count, what in zip(shape, ("sample", "feature")):
         if not count:
-            raise ValueError(
-                f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required."
-            )
+            raise ValueError(f"Found array with 0 {what}(s) (shape={shape}) while a minimum of 1 is required.")
 
 
 def read_labels(y: Any, n_rows: int, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -53,9 +51,7 @@ def _label_array(y: Any, series: Any) -> np.ndarray:
 
 def check_several_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
-        raise ValueError(
-            f"The fit needs at least 2 classes, but y has only one class: {classes.tolist()[0]!r}."
-        )
+        raise ValueError(f"The fit needs at least 2 classes, but y has only one class: {classes.tolist()[0]!r}.")
 
 
 def weighted_response(
@@ -78,18 +74,12 @@ def weighted_response(
 
 def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
     if isinstance(class_weight, str):  # "balanced"
-        return np.divide(
-            totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0
-        )
+        return np.divide(totals.sum() / np.count_nonzero(totals), totals, out=np.zeros_like(totals), where=totals > 0)
     labels = classes.tolist()
     unweighted = [label for label in labels if label not in class_weight]
     if unweighted and len(labels) - len(unweighted) != len(class_weight):
-        raise ValueError(
-            f"The classes, {unweighted}, are not in class_weight, which names others that y lacks."
-        )
+        raise ValueError(f"The classes, {unweighted}, are not in class_weight, which names others that y lacks.")
     weights = np.array([class_weight.get(label, 1.0) for label in labels], dtype=np.float64)
     if not (np.isfinite(weights) & (weights >= 0)).all():
-        raise ValueError(
-            f"class_weight must hold finite numbers that are not negative; got {class_weight!r}."
-        )
+        raise ValueError(f"class_weight must hold finite numbers that are not negative; got {class_weight!r}.")
     return weights

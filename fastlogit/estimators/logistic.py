@@ -101,12 +101,8 @@ class LogisticRegression(LogisticModel):
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)
         rows, factor = training.rows, 1.0 if self.penalty_factor is None else self.penalty_factor
-        strength = per_column(factor, "penalty_factor", rows.n_columns) / (
-            np.inf if self.penalty is None else self.C
-        )
-        penalty = make_penalty(
-            rows.family, rows.n_columns, (1 - l1_ratio) * strength, l1_ratio * strength, self.bounds
-        )
+        strength = per_column(factor, "penalty_factor", rows.n_columns) / (np.inf if self.penalty is None else self.C)
+        penalty = make_penalty(rows.family, rows.n_columns, (1 - l1_ratio) * strength, l1_ratio * strength, self.bounds)
         problem = Problem(rows, penalty, self.fit_intercept)
         with iteration_display(self.verbose) as display:
             settings = Settings(engine_solver(self.solver), self.tol, self.max_iter, display)

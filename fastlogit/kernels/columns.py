@@ -20,9 +20,7 @@ def _four_columns(start: int, addresses: Pointer, like: Pointer, j: int, p: int)
 
 
 @Stage
-def multiply(
-    n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer
-) -> None:
+def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer) -> None:
     """eta += X coef."""
     zero = zeros(eta, 1)
     for group in range((p + 3) // 4):

@@ -82,9 +82,7 @@ def terms(
 
 
 @Stage
-def curve(
-    n: int, k_stride: int, mean: Pointer, best: Pointer, weights: Pointer, change: Pointer, out: Pointer
-) -> None:
+def curve(n: int, k_stride: int, mean: Pointer, best: Pointer, weights: Pointer, change: Pointer, out: Pointer) -> None:
     """out = weight * (diag(mean) - mean mean') change. Changes are taken from the likeliest class's, for accuracy."""
     zero = zeros(mean, 1)
     for i in range(n):
@@ -96,9 +94,7 @@ def curve(
         shift = total(average)
         for step in range(k_stride // LANES):
             j = first + step * LANES
-            store(
-                out, j, (load(zero, change, j, None) - pivot - shift) * load(zero, mean, j, None) * weights[i]
-            )
+            store(out, j, (load(zero, change, j, None) - pivot - shift) * load(zero, mean, j, None) * weights[i])
 
 
 @Stage

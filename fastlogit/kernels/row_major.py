@@ -10,9 +10,7 @@ from fastlogit.kernels.simd import LANES, Vector, add_to, four_totals, load, max
 
 
 @Stage
-def multiply(
-    n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, coef: Pointer, eta: Pointer
-) -> None:
+def multiply(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, coef: Pointer, eta: Pointer) -> None:
     """eta += X coef, four rows at a time. Each step of the inner loop moves the prefetch `pace` bytes on."""
     zero = zeros(eta, 1)
     whole = (p - 1) // LANES * LANES
@@ -62,9 +60,7 @@ def _weighted_sum(
 
 
 @Stage
-def accumulate(
-    n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, slope: Pointer, sums: Pointer
-) -> None:
+def accumulate(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, slope: Pointer, sums: Pointer) -> None:
     """sums += X' slope."""
     zero = zeros(sums, 1)
     for step in range((p + LANES - 1) // LANES):

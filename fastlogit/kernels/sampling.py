@@ -4,9 +4,7 @@ import numpy as np
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 
-_STEP, _FIRST_MIX, _SECOND_MIX = np.array(
-    [0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64
-)
+_STEP, _FIRST_MIX, _SECOND_MIX = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64)
 
 
 @inline

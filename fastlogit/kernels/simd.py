@@ -159,9 +159,7 @@ def _fold_pairs(builder: Any, first: Any, second: Any) -> Any:
     """Add neighbours: `[first[0] + first[1], second[0] + second[1], first[2] + first[3], ...]`."""
     size = first.type.count
     even = [i + side for i in range(0, size, 2) for side in (0, size)]
-    return builder.fadd(
-        _shuffle(builder, first, second, even), _shuffle(builder, first, second, [i + 1 for i in even])
-    )
+    return builder.fadd(_shuffle(builder, first, second, even), _shuffle(builder, first, second, [i + 1 for i in even]))
 
 
 def _fold_halves(builder: Any, vector: Any, size: int) -> Any:
@@ -187,9 +185,7 @@ def four_totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         ab, cd = _fold_pairs(builder, *args[:2]), _fold_pairs(builder, *args[2:])
         even = [i + side for i in range(0, a.length, 4) for side in (0, 1, a.length, a.length + 1)]
-        quads = builder.fadd(
-            _shuffle(builder, ab, cd, even), _shuffle(builder, ab, cd, [i + 2 for i in even])
-        )
+        quads = builder.fadd(_shuffle(builder, ab, cd, even), _shuffle(builder, ab, cd, [i + 2 for i in even]))
         return _fold_halves(builder, quads, 4)
 
     return VectorType(a.dtype, 4)(a, b, c, d), generate
@@ -200,9 +196,7 @@ def transpose(typing: Any, square: Any) -> Any:
     """Transpose `LANES` by `LANES` contiguous float64 values in place."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        places = [
-            _vector_pointer(builder, args[0], _INT(i * LANES), ir.DoubleType(), LANES) for i in range(LANES)
-        ]
+        places = [_vector_pointer(builder, args[0], _INT(i * LANES), ir.DoubleType(), LANES) for i in range(LANES)]
         rows, half = [builder.load(place, align=1) for place in places], LANES // 2
         zipped = [i + side for i in range(half) for side in (0, LANES)]
         for _ in range(LANES.bit_length() - 1):

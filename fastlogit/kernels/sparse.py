@@ -33,9 +33,7 @@ def check(
 
 
 @Stage
-def count_repeats(
-    n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer
-) -> None:
+def count_repeats(n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer) -> None:
     """Count entries whose column came earlier in their row. `seen` remembers the last row of each column."""
     for i in range(n):
         for e in range(starts[i], starts[i + 1]):
@@ -87,9 +85,7 @@ def multiply_many(
         for step in range(k_stride // LANES):
             result = zero
             for e in range(starts[i], starts[i + 1]):
-                result += load(zero, coef, int(indices[e]) * k_stride + step * LANES, None) * _entry(
-                    values, e
-                )
+                result += load(zero, coef, int(indices[e]) * k_stride + step * LANES, None) * _entry(values, e)
             add_to(eta, i * k_stride + step * LANES, result)
 
 
@@ -168,9 +164,7 @@ def gram(
 
 
 @Stage
-def gather(
-    n: int, rows: Pointer, starts: Pointer, source: Pointer, new_starts: Pointer, target: Pointer
-) -> None:
+def gather(n: int, rows: Pointer, starts: Pointer, source: Pointer, new_starts: Pointer, target: Pointer) -> None:
     """Copy the indices or the values of `rows`."""
     for i in range(n):
         old, new = advance(source, starts[rows[i]]), advance(target, new_starts[i])

@@ -62,9 +62,7 @@ class BinomialTerms(Terms):
         if self.family.link == "logit":
             return self.curvature
         out = self.program.scratch()
-        self.program.add(
-            binomial.link_information, LINKS[self.family.link], self.block.eta, self.block.weights, out
-        )
+        self.program.add(binomial.link_information, LINKS[self.family.link], self.block.eta, self.block.weights, out)
         return out
 
     def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:

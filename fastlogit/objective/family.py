@@ -88,9 +88,7 @@ class Terms(ABC):
     def moves(self, change: Slot, intercept_change: np.ndarray, out: Slot) -> None:
         """Raise two maxima: the largest move of a row with curvature, and the largest that harms a row's fit."""
 
-    def _weighted_gram(
-        self, design: Design, basis: Basis, weights: Slot, precise: bool
-    ) -> Callable[[], np.ndarray]:
+    def _weighted_gram(self, design: Design, basis: Basis, weights: Slot, precise: bool) -> Callable[[], np.ndarray]:
         factor = self.program.scratch()
         self.program.add(vectors.square_root, weights, factor)
         return design.gram(self.program, basis, factor, 1, precise)

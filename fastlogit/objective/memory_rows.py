@@ -101,11 +101,7 @@ class MemoryRows(Rows):
         return result()
 
     def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
-        if (
-            self._last_hessian is None
-            or self._last_hessian[0] is not basis
-            or self._last_hessian[1] != precise
-        ):
+        if self._last_hessian is None or self._last_hessian[0] is not basis or self._last_hessian[1] != precise:
             terms = self.terms(for_gram=True)
             self._last_hessian = basis, precise, terms.program, terms.hessian(self.design, basis, precise)
         program, result = self._last_hessian[2:]

@@ -52,9 +52,7 @@ class MultinomialTerms(Terms):
 
     def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:
         out = self.program.scratch(self.k_stride)
-        self.program.add(
-            multinomial.curve, self.k_stride, self.mean, self.best, self.block.weights, change, out
-        )
+        self.program.add(multinomial.curve, self.k_stride, self.mean, self.best, self.block.weights, change, out)
         return out, self.column_sums(out)
 
     def diagonal(self) -> tuple[Slot, Slot]:

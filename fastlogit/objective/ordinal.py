@@ -37,12 +37,8 @@ class OrdinalTerms(Terms):
         program, self.top = self.program, family.n_intercepts
         lower_tail, near, far, mixed, self.slope, self.curvature = (program.scratch() for _ in range(6))
         self.cuts = program.scratch(1, np.int64), program.scratch(1, np.int64)
-        program.add(
-            ordinal.ends, self.top, block.intercept, block.eta, block.y, lower_tail, *self.cuts, near, far
-        )
-        near_terms, far_terms = (
-            row_terms(program, family.link, end, lower_tail, ONES) for end in (near, far)
-        )
+        program.add(ordinal.ends, self.top, block.intercept, block.eta, block.y, lower_tail, *self.cuts, near, far)
+        near_terms, far_terms = (row_terms(program, family.link, end, lower_tail, ONES) for end in (near, far))
         out = mixed, self.slope, self.curvature
         program.add(ordinal.combine, block.weights, *self.cuts, *near_terms, *far_terms, *out)
         self.loss, self.end_slopes = near_terms[0], (near_terms[1], far_terms[1])
@@ -83,11 +79,7 @@ class OrdinalTerms(Terms):
         moments = design.moments(program, basis, by_threshold, self.top)
 
         def assembled() -> np.ndarray:
-            own = (
-                np.diag(program[diagonal])
-                + np.diag(program[neighbours], 1)
-                + np.diag(program[neighbours], -1)
-            )
+            own = np.diag(program[diagonal]) + np.diag(program[neighbours], 1) + np.diag(program[neighbours], -1)
             mixed = moments()[0]
             return np.block([[gram()[:p, :p], mixed], [mixed.T, own]])
 

@@ -33,9 +33,7 @@ class Penalty(NamedTuple):
             return gradient
         rightwards = gradient + np.where(theta < 0, -self.l1, self.l1)
         leftwards = gradient + np.where(theta > 0, self.l1, -self.l1)
-        return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (
-            theta > self.lower
-        )
+        return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (theta > self.lower)
 
     def clip(self, theta: np.ndarray) -> np.ndarray:
         return theta if self.l1 is None else np.clip(theta, self.lower, self.upper)
@@ -88,7 +86,5 @@ def _read_bounds(bounds: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.nd
             f"bounds must be a pair (lower, upper), each None, a number, or one value for each of the {shape[1]} columns."
         ) from None
     if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
-        raise ValueError(
-            "bounds leave a coefficient no finite value: each lower bound must be at most its upper one."
-        )
+        raise ValueError("bounds leave a coefficient no finite value: each lower bound must be at most its upper one.")
     return lower, upper

@@ -60,9 +60,7 @@ class Prediction:
         program.run(self.n_threads)
         if program[nonfinite][0]:
             self.design.check_finite(self.n_threads)
-            raise ValueError(
-                "The linear predictor is not finite: X or the coefficients are too large, or NaN."
-            )
+            raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
         return out
 
     def linear(self, dtype: type[np.floating] = np.float64) -> np.ndarray:
@@ -77,9 +75,7 @@ class Prediction:
         """Shape (rows, classes)."""
         return self._run(
             np.empty((self.design.n_rows, self.family.n_classes), dtype),
-            lambda program, eta, out: self.family.probabilities(
-                program, eta, self.predictor.intercept, log, out
-            ),
+            lambda program, eta, out: self.family.probabilities(program, eta, self.predictor.intercept, log, out),
         )
 
     def labels(self, classes: np.ndarray) -> np.ndarray:

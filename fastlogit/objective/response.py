@@ -51,9 +51,7 @@ def make_family(name: str, link: str, n_classes: int) -> Family:
     if name == "binomial":
         return Binomial(link)
     if n_classes > MAX_CLASSES:
-        raise ValueError(
-            f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a measurement?"
-        )
+        raise ValueError(f"y has {n_classes:,} classes, and the limit is {MAX_CLASSES:,}. Is it a measurement?")
     if name == "ordinal":
         return Ordinal(max(n_classes, 2), link)
     if link != "logit":
@@ -98,9 +96,7 @@ def read_offset(offset: Any, family: Family, n_rows: int, n_threads: int) -> np.
     return values
 
 
-def check_classes(
-    family: Family, class_totals: np.ndarray, fit_intercept: bool, fitting: bool = True
-) -> None:
+def check_classes(family: Family, class_totals: np.ndarray, fit_intercept: bool, fitting: bool = True) -> None:
     """Refuse a response from which the intercepts cannot be estimated."""
     if not np.isfinite(class_totals.sum()):
         raise ValueError("The weights are too large to add up.")
@@ -111,6 +107,4 @@ def check_classes(
     if np.count_nonzero(class_totals) < 2 and fitting:
         raise ValueError("The fit needs at least 2 classes with weight above zero, but y has only one class.")
     if family.name == "ordinal" and fitting and not class_totals.all():
-        raise ValueError(
-            f"Ordinal class {class_totals.argmin()} has no rows with weight. Renumber the classes."
-        )
+        raise ValueError(f"Ordinal class {class_totals.argmin()} has no rows with weight. Renumber the classes.")

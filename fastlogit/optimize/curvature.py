@@ -41,9 +41,7 @@ class Curvature(ABC):
         """Turn a step for centred columns, in place, into one for the raw columns."""
         columns, intercepts = self.family.split(step)
         shift = (
-            self.centre[:, 0] @ columns
-            if self.centre.shape[1] == 1
-            else np.einsum("jc,jc->c", self.centre, columns)
+            self.centre[:, 0] @ columns if self.centre.shape[1] == 1 else np.einsum("jc,jc->c", self.centre, columns)
         )
         intercepts -= self.family.intercept_sign * shift
         return step
@@ -94,9 +92,7 @@ class Curvature(ABC):
         self.family.split(noise)[0][...] *= np.maximum(highest, -lowest)[:, None]
         return noise
 
-    def damping(
-        self, scale: np.ndarray, mean: np.ndarray, variance: np.ndarray, own: np.ndarray
-    ) -> np.ndarray | None:
+    def damping(self, scale: np.ndarray, mean: np.ndarray, variance: np.ndarray, own: np.ndarray) -> np.ndarray | None:
         """Curvature to add to the diagonal, in the basis, where a Newton step would overshoot wildly.
 
         The loss of a few badly fitted rows looks exponential. If Newton would move them by m, their minimum is
@@ -109,9 +105,7 @@ class Curvature(ABC):
         # How far from the mean the rows lie that hold a column's curvature: all its width for a rare flag, and a
         # small part of it for a bell curve.
         edge = np.minimum(mean - lowest, highest - mean) * self.family.split(scale)[0]
-        reach = np.where(
-            (variance > 0) & (variance < edge * width), variance / np.where(edge > 0, edge, 1), width
-        )
+        reach = np.where((variance > 0) & (variance < edge * width), variance / np.where(edge > 0, edge, 1), width)
         self.family.split(pull)[0][...] *= reach
         wild = pull > _WILD_MOVE * own
         if not wild.any() or not (wild := wild & (gradient > self.gradient_noise())).any():

@@ -56,9 +56,7 @@ class Ladder:
 
     def best(self, point: Point) -> Curvature:
         """The exact matrix, if the problem is not too large for one."""
-        return (
-            self.diagonal(point) if self.problem.size > MAX_MATRIX_SIZE else self.matrix(self.problem, point)
-        )
+        return self.diagonal(point) if self.problem.size > MAX_MATRIX_SIZE else self.matrix(self.problem, point)
 
     def renewed(self, old: Curvature, point: Point, pace: "Pace") -> Curvature | None:
         """A better model, if it would save more passes than it costs."""
@@ -98,8 +96,4 @@ class Pace:
 
     def diagonal_is_stale(self, damped: bool) -> bool:
         """Renewing the diagonal restarts L-BFGS, so it waits until progress is slow."""
-        return (
-            self.passes_spent >= (4 if damped else 12)
-            and self.travelled > 0.2
-            and self.passes_left(self.rate) > 20
-        )
+        return self.passes_spent >= (4 if damped else 12) and self.travelled > 0.2 and self.passes_left(self.rate) > 20

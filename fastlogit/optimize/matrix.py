@@ -96,12 +96,8 @@ class MatrixCurvature(Curvature):
     def _fix_gauge(self, equalise: np.ndarray) -> None:
         """Give curvature to the shifts common to all classes, which have none and no gradient either."""
         if self.family.k > 1:
-            shift = np.divide(1, equalise, out=np.zeros_like(equalise), where=equalise > 0).reshape(
-                -1, self.family.k
-            )
-            shift *= (
-                inverse_root((shift * shift).sum(axis=1, keepdims=True)) * self.problem.shiftable[:, None]
-            )
+            shift = np.divide(1, equalise, out=np.zeros_like(equalise), where=equalise > 0).reshape(-1, self.family.k)
+            shift *= inverse_root((shift * shift).sum(axis=1, keepdims=True)) * self.problem.shiftable[:, None]
             self._class_blocks(self.matrix)[...] += shift[:, :, None] * shift[:, None, :]
 
     def _factor(self) -> bool:
@@ -141,11 +137,7 @@ class MatrixCurvature(Curvature):
         return gradient @ self._basis if self._root is None else blas.dtrsv(self._root, gradient, lower=True)
 
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
-        return (
-            self._basis @ whitened
-            if self._root is None
-            else blas.dtrsv(self._root, whitened, lower=True, trans=1)
-        )
+        return self._basis @ whitened if self._root is None else blas.dtrsv(self._root, whitened, lower=True, trans=1)
 
     def _rescaling(self, change: np.ndarray, product: float) -> float:
         # One direction that the sample missed must not shrink the step in all the others.

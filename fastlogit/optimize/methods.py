@@ -57,9 +57,7 @@ class _Whitened:
     def after_iteration(self, intermediate_result: Any) -> None:
         u, point = self.latest
         self.n_products = 0
-        if point is not self.search.point and np.array_equal(
-            u, intermediate_result.x
-        ):  # else it was rejected
+        if point is not self.search.point and np.array_equal(u, intermediate_result.x):  # else it was rejected
             self.n_trials = 0
             if not self.search.advance(point):
                 raise StopIteration
@@ -114,9 +112,7 @@ def line_search(search: "Search") -> None:
 
     length = 1.0
     for _ in range(_MOST_TRIALS):
-        point = problem.evaluate(
-            step.target if length == 1 else penalty.clip(origin.theta + length * step.direction)
-        )
+        point = problem.evaluate(step.target if length == 1 else penalty.clip(origin.theta + length * step.direction))
         rise = point.value - origin.value
         if rise <= -1e-4 * length * step.gain or (
             rise <= 1e-9 * origin.value and slope(point, length) <= 0.5 * step.decrement
@@ -125,6 +121,4 @@ def line_search(search: "Search") -> None:
             return
         # The minimum of the parabola that fits what was seen, kept within sensible limits.
         fall = 2 * length * step.gain
-        length *= (
-            min(max(0.5 * fall / (rise + fall), 0.1 if rise < math.inf else 0.01), 0.5) if rise > 0 else 0.5
-        )
+        length *= min(max(0.5 * fall / (rise + fall), 0.1 if rise < math.inf else 0.01), 0.5) if rise > 0 else 0.5

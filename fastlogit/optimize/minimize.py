@@ -74,7 +74,5 @@ def _first_point(problem: Problem, start: np.ndarray | None) -> Point:
     if given is not None and given.value < point.value:
         return given
     if point.value == math.inf:
-        raise ValueError(
-            "The objective overflows at the start: X, the weights, the offset or a bound is too large."
-        )
+        raise ValueError("The objective overflows at the start: X, the weights, the offset or a bound is too large.")
     return point

@@ -26,9 +26,7 @@ _MOST_DRIFTS, _LEAP = 12, 8.0
 class Search:
     """Stops when the Newton step d has sqrt(d' H d / objective) <= tol and moves no row much; then takes d."""
 
-    def __init__(
-        self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float
-    ) -> None:
+    def __init__(self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float) -> None:
         self.ladder, self.problem, self.settings, self.started = ladder, ladder.problem, settings, started
         self.tol = max(settings.tol, _FINEST_TOL)
         self.point = point
@@ -60,15 +58,9 @@ class Search:
 
     def _method(self) -> Callable[["Search"], None]:
         solver = self.settings.solver
-        if (
-            self.own_step
-            or not self.problem.penalty.smooth
-            or (solver == "auto" and self.ladder.always_exact)
-        ):
+        if self.own_step or not self.problem.penalty.smooth or (solver == "auto" and self.ladder.always_exact):
             return methods.line_search
-        return (
-            methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
-        )
+        return methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
 
     def _lbfgs_is_too_slow(self) -> bool:
         long = self.settings.solver == "auto" and len(self.history) >= _PATIENCE_WITH_LBFGS
@@ -90,9 +82,7 @@ class Search:
 
     def _record(self, decrement: float) -> None:
         seconds = time.perf_counter() - self.started
-        self.history.append(
-            Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds)
-        )
+        self.history.append(Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds))
         if self.settings.callback is not None:
             try:
                 self.settings.callback(self.history[-1])
@@ -142,9 +132,7 @@ class Search:
 
     def _worth_confirming(self) -> bool:
         # Separation must be seen before rounding swallows its curvature, however fine the tolerance.
-        return self._is_small(self.step.decrement) or (
-            self.problem.may_separate and self.decrement <= _NEARLY_THERE
-        )
+        return self._is_small(self.step.decrement) or (self.problem.may_separate and self.decrement <= _NEARLY_THERE)
 
     def _confirm(self) -> bool:
         """Make sure that the step is not small merely because the model overstates the curvature."""
@@ -155,9 +143,7 @@ class Search:
         elif self._is_stale():
             source = self.curvature.source
             if (
-                source is self.problem
-                or self.ladder.passes_for(source) < 1
-                or not self.problem.penalty.smooth
+                source is self.problem or self.ladder.passes_for(source) < 1 or not self.problem.penalty.smooth
             ) or conjugate_step(self.curvature, source, self.point, 0.2).decrement > 4 * self.step.decrement:
                 self._adopt(self.ladder.matrix(source, self.point))
         return not self.curvature.damped and self._worth_confirming() and self._sample_can_vouch()
@@ -214,9 +200,7 @@ class Search:
             self.n_drifts, self.own_step = self.n_drifts + 1, True
             if not self.problem.may_separate:
                 return
-            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(
-                self.problem, self.point, step.direction
-            ):
+            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction):
                 self.status = Status.SEPARATED
             elif self.n_drifts % 2 == 0 and self.problem.penalty.smooth:
                 self.step = newton_step(self.point, _LEAP * step.direction, step.decrement)

@@ -17,9 +17,7 @@ def iteration_display(verbose: int) -> Iterator[Callable[[Iteration], object] | 
     with tqdm(desc="fastlogit", unit=" iterations") as bar:
 
         def update(record: Iteration) -> None:
-            bar.set_postfix_str(
-                f"objective {record.objective:.9g}, decrement {record.decrement:.1e}", refresh=False
-            )
+            bar.set_postfix_str(f"objective {record.objective:.9g}, decrement {record.decrement:.1e}", refresh=False)
             bar.update()
 
         yield update

@@ -36,9 +36,7 @@ def make_rows(
         read_weights(weights, "weights", n_rows, n_threads),
         read_offset(offset, outcome, n_rows, n_threads),
     )
-    return MemoryRows(
-        design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads
-    ), schema
+    return MemoryRows(design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads), schema
 
 
 def check_size(n_columns: int, family: Family) -> None:
@@ -109,7 +107,5 @@ def penalised_columns(problem: Problem, schema: Schema) -> set[int]:
     """The categorical columns whose levels are held by a penalty or a bound."""
     held = problem.family.split(problem.penalty.resists(1.0) | problem.penalty.resists(-1.0))[0]
     return {
-        position
-        for position in schema.levels
-        if held[schema.spans[position].start : schema.spans[position].stop].any()
+        position for position in schema.levels if held[schema.spans[position].start : schema.spans[position].stop].any()
     }

@@ -117,9 +117,7 @@ def solve(
     return solution
 
 
-def solve_problem(
-    problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None
-) -> Solution:
+def solve_problem(problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None) -> Solution:
     with engine_context(problem.size):
         theta, value, status, history = minimize(problem, settings, start)
     centre_levels(problem, schema, theta)
