@@ -10,7 +10,7 @@ from fastlogit.kernels import columns, row_major, tiles
 from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot, address, by_row, whole
 from fastlogit.kernels.simd import LANES, padded
 
-_ROW_BLOCK_BYTES = 24 * 1024  # fits the first-level cache
+_ROW_BLOCK_BYTES = 15 * 1024  # this block and the next fit the first-level cache
 _COLUMN_BLOCK_BYTES = 384 * 1024  # long runs down each column matter more, so the second-level cache
 
 
@@ -118,7 +118,8 @@ class RowMajor(DensePart):
         program.add(row_major.accumulate, *self._block(program), ahead, self._pace(program), slope, sums)
 
     def _extremes(self, program: Program, highest: Slot, negated_lowest: Slot) -> None:
-        program.add(row_major.extremes, *self._block(program), highest, negated_lowest)
+        like = np.empty(0, np.float32 if self.single_precision else np.float64)
+        program.add(row_major.extremes, *self._block(program), like, highest, negated_lowest)
 
     def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         ahead = self._bytes_to_next_block(program)

@@ -5,7 +5,7 @@
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.pointers import address_of, advance, pointer_at, prefetch
-from fastlogit.kernels.simd import LANES, add_to, four_totals, load, maximum, store, transpose, zeros
+from fastlogit.kernels.simd import LANES, add_to, four_totals, load, maximum, minimum, store, transpose, zeros
 
 
 @inline
@@ -32,8 +32,8 @@ def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef
             i = step * LANES
             first = load(zero, x0, i, None) * c0 + load(zero, x1, i, None) * c1
             add_to(eta, i, first + load(zero, x2, i, None) * c2 + load(zero, x3, i, None) * c3)
-            prefetch(advance(x0, i + n), 0)
-            prefetch(advance(x1, i + n), 0)
+            prefetch(advance(x0, i + n), 0, 2)
+            prefetch(advance(x1, i + n), 0, 2)
         i, rest = n // LANES * LANES, n % LANES
         if rest:
             first = load(zero, x0, i, rest) * c0 + load(zero, x1, i, rest) * c1
@@ -67,8 +67,8 @@ def accumulate(
             s1 += load(zero, x1, i, None) * r
             s2 += load(zero, x2, i, None) * r
             s3 += load(zero, x3, i, None) * r
-            prefetch(advance(x2, i + n), 0)
-            prefetch(advance(x3, i + n), 0)
+            prefetch(advance(x2, i + n), 0, 2)
+            prefetch(advance(x3, i + n), 0, 2)
         store(spare, 0, four_totals(s0, s1, s2, s3))
         for member in range(min(4, p - j)):
             sums[j + member] += spare[member]
@@ -90,15 +90,15 @@ def extremes(
     for j in range(p):
         x = advance(pointer_at(addresses[j], like), start)
         top, bottom = highest[j], negated_lowest[j]
-        high, low = zero + top, zero + bottom
+        high, low = zero + top, zero - bottom
         for step in range(n // (2 * LANES)):
             a, b = load(zero, x, 2 * step * LANES, None), load(zero, x, (2 * step + 1) * LANES, None)
             high = maximum(high, maximum(a, b))
-            low = maximum(low, maximum(zero - a, zero - b))
+            low = minimum(low, minimum(a, b))
         store(spare, 0, high)
         store(spare, LANES, low)
         for lane in range(LANES):
-            top, bottom = max(top, spare[lane]), max(bottom, spare[LANES + lane])
+            top, bottom = max(top, spare[lane]), max(bottom, -spare[LANES + lane])
         for i in range(n - n % (2 * LANES), n):
             top, bottom = max(top, 1.0 * x[i]), max(bottom, -1.0 * x[i])
         highest[j], negated_lowest[j] = top, bottom
@@ -128,7 +128,7 @@ def pack(
             for lane in range(LANES):
                 x = advance(pointer_at(addresses[min(j + lane, p - 1)], like), start + i)
                 store(square, lane * LANES, load(zero, x, 0, n - i))
-                prefetch(advance(x, n), 0)
+                prefetch(advance(x, n), 0, 2)
             transpose(square)
             for lane in range(LANES):
                 centred = load(zero, square, lane * LANES, None) - shift

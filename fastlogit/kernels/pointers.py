@@ -35,16 +35,18 @@ def address_of(typing: Any, pointer: Any) -> Any:
     return types.int64(pointer), lambda context, builder, _, args: builder.ptrtoint(args[0], _WORD)
 
 
-@intrinsic
-def prefetch(typing: Any, pointer: Any, byte_offset: Any) -> Any:
-    """Start loading a cache line. The address need not be valid."""
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, pointer: Any, byte_offset: Any, level: Any) -> Any:
+    """Start loading a line into the first- or second-level cache. The address need not be valid."""
+    if not isinstance(level, types.IntegerLiteral):
+        return None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         line = builder.gep(builder.bitcast(args[0], _BYTE.as_pointer()), [args[1]])
-        read, second_level, data = _INT(0), _INT(2), _INT(1)
-        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, read, second_level, data])
+        read, locality, data = _INT(0), _INT(4 - level.literal_value), _INT(1)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, read, locality, data])
 
-    return types.void(pointer, types.int64), generate
+    return types.void(pointer, types.int64, level), generate
 
 
 @intrinsic

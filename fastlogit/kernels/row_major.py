@@ -6,7 +6,7 @@ bytes on. The two products of a pass take half of it each.
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.pointers import CACHE_LINE, address_of, advance, load_swapped, pointer_at, prefetch
-from fastlogit.kernels.simd import LANES, Vector, add_to, four_totals, load, maximum, store, zeros
+from fastlogit.kernels.simd import LANES, Vector, add_to, four_totals, length, load, maximum, minimum, store, zeros
 
 
 @Stage
@@ -37,8 +37,8 @@ def multiply(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, coe
 
 @inline
 def _fetch(X: Pointer, ahead: int, pace: int) -> int:
-    prefetch(X, ahead)
-    prefetch(X, ahead + CACHE_LINE)
+    prefetch(X, ahead, 1)
+    prefetch(X, ahead + CACHE_LINE, 1)
     return ahead + pace
 
 
@@ -73,19 +73,21 @@ def accumulate(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, s
 
 
 @Stage
-def extremes(n: int, X: Pointer, stride: int, p: int, highest: Pointer, negated_lowest: Pointer) -> None:
-    """Raise each column's maximum, and the maximum of its negative."""
-    zero = zeros(highest, 1)
-    for step in range((p + LANES - 1) // LANES):
-        j, count = step * LANES, min(LANES, p - step * LANES)
-        high, low = load(zero, highest, j, None), load(zero, negated_lowest, j, None)
-        for pair in range((n + 1) // 2):
-            a = load(zero, X, 2 * pair * stride + j, count)
-            b = load(zero, X, min(2 * pair + 1, n - 1) * stride + j, count)
-            high = maximum(high, maximum(a, b))
-            low = maximum(low, maximum(zero - a, zero - b))
+def extremes(n: int, X: Pointer, stride: int, p: int, like: Pointer, highest: Pointer, negated_lowest: Pointer) -> None:
+    """Raise each column's maximum, and the maximum of its negative, comparing in the precision of `like`."""
+    zero = zeros(like, 1)
+    for step in range((p + length(zero) - 1) // length(zero)):
+        j = step * length(zero)
+        high, low = load(zero, highest, j, None), zero - load(zero, negated_lowest, j, None)
+        for group in range((n + 3) // 4):
+            i = 4 * group
+            a, b = load(zero, X, i * stride + j, p - j), load(zero, X, min(i + 1, n - 1) * stride + j, p - j)
+            c = load(zero, X, min(i + 2, n - 1) * stride + j, p - j)
+            d = load(zero, X, min(i + 3, n - 1) * stride + j, p - j)
+            high = maximum(high, maximum(maximum(a, b), maximum(c, d)))
+            low = minimum(low, minimum(minimum(a, b), minimum(c, d)))
         store(highest, j, high)
-        store(negated_lowest, j, low)
+        store(negated_lowest, j, zero - low)
 
 
 @Stage
@@ -108,9 +110,10 @@ def pack(
         row, out, weight = advance(X, i * stride), advance(tile, i * tile_stride), factor[i]
         for step in range(whole // LANES):
             j = step * LANES
-            prefetch(advance(row, j), ahead)
+            prefetch(advance(row, j), ahead, 2)
             centred = load(zero, row, j, None) - load(zero, centre, j, None)
             store(out, j, centred * load(zero, scale, j, None) * weight)
+        prefetch(advance(row, whole), ahead, 2)
         centred = load(zero, row, whole, p - whole) - load(zero, centre, whole, p - whole)
         store(out, whole, centred * load(zero, scale, whole, p - whole) * weight)
 
@@ -121,7 +124,7 @@ def gather(n: int, rows: Pointer, X: Pointer, stride: int, p: int, row_bytes: in
     for i in range(n):
         later = advance(X, rows[min(i + 8, n - 1)] * stride)
         for line in range(min(row_bytes // CACHE_LINE + 2, 16)):
-            prefetch(later, line * CACHE_LINE)
+            prefetch(later, line * CACHE_LINE, 1)
         source, target = advance(X, rows[i] * stride), advance(out, i * p)
         for j in range(p):
             target[j] = source[j]

@@ -4,6 +4,8 @@ import numpy as np
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 
+GROUP = 256  # runs in a group, so that a run's place in its group fits a byte
+
 _STEP, _FIRST_MIX, _SECOND_MIX = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB], dtype=np.uint64)
 
 
@@ -16,40 +18,60 @@ def _uniform(counter: int) -> float:
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
+@inline
+def _candidate(run_number: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer) -> tuple:
+    """A random row of this run, its weight, its chance of being kept, and a random number to decide by."""
+    position = _uniform(run_number) * run
+    row = run_number * run + int(position)
+    inside = min(row, n_rows - 1)
+    weight = (1.0 if weights is None else weights[inside]) * (row < n_rows)
+    return row, weight, min(1.0, weight * rates[int(y[inside] + 0.5)] * run), position - int(position)
+
+
 @Stage
-def draw(
+def choose(
     n: int,
     first_group: int,
-    n_rows: int,
-    group_rows: int,
     run: int,
+    n_rows: int,
     y: Pointer,
     weights: Pointer | None,
     rates: Pointer,
+    chosen: Pointer,
     counts: Pointer,
-    keep: int,
-    rows: Pointer,
-    new_weights: Pointer,
-    new_y: Pointer,
 ) -> None:
-    """Keep each row with probability `weight * rates[class]`, and divide its weight by that.
+    """Keep each row with probability `weight * rates[class]`, and list the runs whose rows are kept.
 
-    Here the program's "rows" are groups of `group_rows`. Only one random row in every `run` is a candidate, so
-    the cost follows the sample's size where rates are even. Without `keep`, this counts each group's sample;
-    with it, `counts` holds where each group's sample starts.
+    Only one random row in every `run` is a candidate, so where rates are even the cost follows the sample's size.
+    The program's "rows" are groups of runs.
     """
     for group in range(n):
-        start = (first_group + group) * group_rows
-        place = counts[group]
-        for stretch in range((min(group_rows, n_rows - start) + run - 1) // run):
-            position = _uniform(start + stretch) * run
-            row = start + stretch * run + int(position)
-            if row < n_rows:
-                weight = 1.0 if weights is None else weights[row]
-                probability = min(1.0, weight * rates[int(y[row] + 0.5)] * run)
-                if position - int(position) < probability:
-                    if keep:
-                        rows[place], new_y[place] = row, y[row]
-                        new_weights[place] = weight * run / probability
-                    place += 1
-        counts[group] = place
+        count = 0
+        for place in range(GROUP):
+            _, _, chance, luck = _candidate((first_group + group) * GROUP + place, run, n_rows, y, weights, rates)
+            chosen[group * GROUP + count] = place
+            count += luck < chance  # a branch here would be unpredictable
+        counts[group] = count
+
+
+@Stage
+def collect(
+    n: int,
+    first_group: int,
+    run: int,
+    n_rows: int,
+    y: Pointer,
+    weights: Pointer | None,
+    rates: Pointer,
+    chosen: Pointer,
+    starts: Pointer,
+    rows: Pointer,
+    new_y: Pointer,
+    new_weights: Pointer,
+) -> None:
+    """Write out the chosen rows, each with its weight divided by its chance."""
+    for group in range(n):
+        for out in range(starts[group], starts[group + 1]):
+            run_number = (first_group + group) * GROUP + chosen[group * GROUP + out - starts[group]]
+            row, weight, chance, _ = _candidate(run_number, run, n_rows, y, weights, rates)
+            rows[out], new_y[out], new_weights[out] = row, y[row], weight * run / chance

@@ -124,7 +124,7 @@ def load(typing: Any, like: Any, pointer: Any, index: Any, count: Any) -> Any:
     return like(like, pointer, types.int64, types.int64 if masked else count), generate
 
 
-def _write(context: Any, builder: Any, signature: Any, args: Any, add: bool) -> None:
+def _write(add: bool, context: Any, builder: Any, signature: Any, args: Any) -> None:
     pointer, _, vector = signature.args
     values = _convert(context, builder, args[2], vector.dtype, pointer.dtype)
     target = _vector_pointer(builder, args[0], args[1], values.type.element, vector.length)
@@ -136,23 +136,31 @@ def _write(context: Any, builder: Any, signature: Any, args: Any, add: bool) -> 
 @intrinsic
 def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
     """`pointer[index:] = vector`, in the pointer's precision."""
-    return types.void(pointer, types.int64, vector), lambda *args: _write(*args, add=False)
+    return types.void(pointer, types.int64, vector), lambda *args: _write(False, *args)
 
 
 @intrinsic
 def add_to(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
     """`pointer[index:] += vector`, in the pointer's precision."""
-    return types.void(pointer, types.int64, vector), lambda *args: _write(*args, add=True)
+    return types.void(pointer, types.int64, vector), lambda *args: _write(True, *args)
+
+
+def _chooser(comparison: str) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(comparison, args[1], args[0]), args[1], args[0])
+
+    return generate
 
 
 @intrinsic
 def maximum(typing: Any, first: Any, second: Any) -> Any:
     """The larger of each pair; `first` where `second` is NaN."""
+    return first(first, second), _chooser(">")
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered(">", args[1], args[0]), args[1], args[0])
 
-    return first(first, second), generate
+@intrinsic
+def minimum(typing: Any, first: Any, second: Any) -> Any:
+    return first(first, second), _chooser("<")
 
 
 def _fold_pairs(builder: Any, first: Any, second: Any) -> Any:

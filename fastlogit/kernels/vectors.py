@@ -116,10 +116,10 @@ def find_codes(n: int, start: int, codes: Pointer, lowest: int, last_row: Pointe
 @Stage
 def split_weights(n: int, y: Pointer, weights: Pointer, totals: Pointer) -> None:
     """Add up the weight of non-events and of events."""
-    zero = zeros(totals, 1)
+    zero = zeros(totals, 4)
     against = events = zero
-    for step in range((n + LANES - 1) // LANES):
-        i = step * LANES
+    for step in range((n + 4 * LANES - 1) // (4 * LANES)):
+        i = step * 4 * LANES
         share, weight = load(zero, y, i, n - i), load(zero, weights, i, n - i)
         against += (zero + 1.0 - share) * weight
         events += share * weight

@@ -10,13 +10,13 @@ from fastlogit.data.design import Basis, Design
 from fastlogit.data.part import Ranges
 from fastlogit.data.vectors import read
 from fastlogit.kernels import sampling, vectors
-from fastlogit.kernels.program import ONES, START, Program, by_row
+from fastlogit.kernels.compiler import Stage
+from fastlogit.kernels.program import ONES, START, Program, Slot, by_row
 from fastlogit.objective.family import Block, Family, Terms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
 from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
 
-_RUNS_IN_A_GROUP = 256
 
 
 class MemoryRows(Rows):
@@ -114,7 +114,8 @@ class MemoryRows(Rows):
         program, total = terms.program, terms.column_sums(curvature)
         moments = self.design.moments(program, basis, curvature, self.family.k)
         self.run(program, theta)
-        return Diagonal(program[total].copy(), *moments(), program[intercepts].copy())
+        linear, squares = moments()
+        return Diagonal(program[total].copy(), linear, squares, program[intercepts].copy())
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()
@@ -142,19 +143,20 @@ class MemoryRows(Rows):
 
     def _draw(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         run = max(1, int(1 / (rates.max() * self.weights.largest)))
-        group_rows = run * _RUNS_IN_A_GROUP
-        counts = np.zeros(-(-self.n_rows // group_rows), np.int64)
+        n_groups = -(-self.n_rows // (run * sampling.GROUP))
+        chosen, starts = np.empty((n_groups, sampling.GROUP), np.uint8), np.zeros(n_groups + 1, np.int64)
 
-        def scan(places: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-            rows, weights, y = np.empty(size, np.int64), np.empty(size), np.empty(size)
-            program = Program(len(counts), 3 * _RUNS_IN_A_GROUP, 8)
-            inputs = self.n_rows, group_rows, run, self.response.y, self.response.weights, rates
-            program.add(sampling.draw, START, *inputs, by_row(places), size, rows, weights, y)
+        def scan(stage: Stage, *out: Slot | np.ndarray) -> None:
+            program = Program(n_groups, 3 * sampling.GROUP, 8)
+            inputs = run, self.n_rows, self.response.y, self.response.weights, rates
+            program.add(stage, START, *inputs, by_row(chosen), *out)
             program.run(self.n_threads)
-            return rows, y, weights
 
-        scan(counts, 0)
-        return scan(counts.cumsum() - counts, int(counts.sum()))
+        scan(sampling.choose, by_row(starts[1:]))
+        size = np.cumsum(starts, out=starts)[-1]
+        sample = np.empty(size, np.int64), np.empty(size), np.empty(size)
+        scan(sampling.collect, by_row(starts), *sample)
+        return sample
 
 
 def _joined(columns: np.ndarray, intercepts: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from fastlogit.optimize.matrix import MatrixCurvature
 
 MAX_MATRIX_SIZE = 4096
 _ITERATION_OVERHEAD = 1.5e5
-_PASSES_WORTH_A_MATRIX = 25
+PASSES_WORTH_A_MATRIX = 25
 _NARROW = 16  # up to this size, single precision saves nothing
 
 
@@ -27,20 +27,30 @@ def matrix_cost(source: Problem) -> float:
     return source.rows.hessian_cost + source.size**2 * (source.size / 100 + 10)
 
 
+def is_tiny(problem: Problem) -> bool:
+    """Whether the exact matrix is so cheap that it is formed afresh at every step."""
+    return matrix_cost(problem) < 2 * _ITERATION_OVERHEAD
+
+
 class Ladder:
     def __init__(self, problem: Problem, sample: Problem | None) -> None:
         self.problem, self.sample = problem, sample
-        # So cheap that it is formed afresh at every step.
-        self.always_exact = matrix_cost(problem) < 2 * _ITERATION_OVERHEAD
+        self.always_exact = is_tiny(problem)
         self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()
 
     def passes_for(self, source: Problem) -> float:
         """The cost of a matrix from `source`, in iterations."""
         return matrix_cost(source) / iteration_cost(self.problem)
 
+    @property
+    def can_adapt(self) -> bool:
+        """Whether the sample's matrix costs so much that it is best formed once, at the start, and then adapted."""
+        simple = self.problem.family.name == "binomial" and self.problem.fit_intercept and self.problem.penalty.smooth
+        return simple and self.sample is not None and 1.5 < self.passes_for(self.sample) < PASSES_WORTH_A_MATRIX
+
     def first(self, point: Point) -> Curvature:
         source = self.sample or self.problem
-        if self.passes_for(source) > _PASSES_WORTH_A_MATRIX:
+        if self.passes_for(source) > PASSES_WORTH_A_MATRIX:
             return self.diagonal(point)
         return self.matrix(source, point)
 
@@ -67,6 +77,8 @@ class Ladder:
             if min(2 * pace.passes_spent, pace.passes_left(pace.rate) - 4) > self.passes_for(source):
                 return self.matrix(source, point)
             return self.diagonal(point) if pace.diagonal_is_stale(old.damped) else None
+        if old.damped and pace.decrement < 0.05 and self.passes_for(self.problem) < PASSES_WORTH_A_MATRIX:
+            return self.best(point)  # it will be needed before the end anyway
         # If the point has moved far, the fault may be the point's and not the sample's.
         source = old.source if pace.travelled > min(pace.rate, 0.3) else self.problem
         noise = 0.0 if source is self.problem else math.sqrt(2 * source.size / source.rows.n_rows)

@@ -101,7 +101,9 @@ class MatrixCurvature(Curvature):
             self._class_blocks(self.matrix)[...] += shift[:, :, None] * shift[:, None, :]
 
     def _factor(self) -> bool:
-        self._root, failed = lapack.dpotrf(self.matrix.T, lower=True, clean=False)
+        cholesky = lapack.dpotrf if self.precise else lapack.spotrf
+        root, failed = cholesky(self.matrix.T, lower=True, clean=False)
+        self._root = root.astype(np.float64, copy=False)
         # With a norm of 1, LAPACK's reciprocal condition number is a lower bound on the least eigenvalue.
         return not failed and lapack.dpocon(self._root, 1.0, uplo="L")[0] > _SAFE_EIGENVALUE[self.precise]
 
@@ -142,6 +144,27 @@ class MatrixCurvature(Curvature):
     def _rescaling(self, change: np.ndarray, product: float) -> float:
         # One direction that the sample missed must not shrink the step in all the others.
         return max(1.0, super()._rescaling(change, product))
+
+    def adapted(self, problem: Problem, point: Point) -> "MatrixCurvature | None":
+        """This sample's matrix for `problem`, brought to a new point by two products instead of hundreds.
+
+        A row's curvature depends on its predictor alone. So if columns are bell-shaped, the Hessian changes only
+        in overall size, and in the plane of the coefficients and the intercept.
+        """
+        if self._root is None:
+            return None
+        plane = np.zeros((2, len(point.theta)))
+        np.divide(point.theta[:-1], self.stretch[:-1], out=plane[0, :-1], where=self.stretch[:-1] > 0)
+        plane[1, -1] = 1
+        steps = (self.uncentred(direction * self.stretch) for direction in plane)
+        actual = np.array([self.centred(self.source.hessp(point.theta, step)) * self.stretch for step in steps]) @ plane.T
+        size = actual[1, 1] / self.matrix[-1, -1]
+        assumed = size * (plane @ self.matrix)
+        projection = np.linalg.lstsq(assumed @ plane.T, assumed, rcond=None)[0]
+        update = (actual - assumed @ plane.T) @ projection
+        self.matrix = blas.dgemm(1.0, projection.T, update, size, self.matrix.T, overwrite_c=True).T
+        self.problem = problem
+        return self if self._factor() else None
 
     def flat_direction(self) -> np.ndarray | None:
         """A mixture of all the directions in theta that have no curvature."""

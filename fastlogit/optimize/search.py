@@ -157,6 +157,8 @@ class Search:
         formed = self.curvature.point
         if formed is self.point:
             return False
+        if self.pace.travelled > 0.25:
+            return True
         travelled = self.point.theta - formed.theta
         return self._largest_move(self.curvature.source, formed.theta, travelled, _STALE_MOVE) > _STALE_MOVE
 
@@ -170,10 +172,10 @@ class Search:
             return True
         # What the step leaves undone must be a small part of a standard error, however many rows there are.
         undone = self.pace.rate * math.sqrt(self.step.decrement / self.problem.mean_weight)
-        limit = LARGEST_MOVE / 4 / source.rows.inflation * max(1, self.tol / _NEARLY_THERE)
-        if self.history and undone <= 200 * max(self.tol, _NEARLY_THERE):
-            if self._largest_move(source, self.point.theta, self.step.direction, limit) <= limit:
-                return True
+        limit = LARGEST_MOVE / source.rows.inflation * max(1, self.tol / _NEARLY_THERE)
+        tested = bool(self.history) and undone <= 200 * max(self.tol, _NEARLY_THERE)
+        if tested and self._largest_move(source, self.point.theta, self.step.direction, limit) <= limit:
+            return True
         if self.pace.rate > 0.5 or self.decrement < _BELOW_ROUNDING:
             self._adopt(self.ladder.best(self.point))
             return not self.curvature.damped and self._worth_confirming()

@@ -62,14 +62,14 @@ class Objective:
 
     def value_and_gradient(self, theta: Any) -> tuple[float, np.ndarray]:
         """Both from one read of X. The value is infinite if ordinal thresholds are out of order."""
-        with self._lock, engine_context(self.size):
+        with self._lock, np.errstate(all="ignore"):
             point = self._problem.evaluate(self._read(theta, "theta"))
         gradient = point.gradient[self._order]
         return point.value, gradient if np.isfinite(point.value) else np.zeros(self.size)
 
     def hessp(self, theta: Any, v: Any) -> np.ndarray:
         """The Hessian times `v`, from one read of X."""
-        with self._lock, engine_context(0):
+        with self._lock, np.errstate(all="ignore"):
             return self._problem.hessp(self._read(theta, "theta"), self._read(v, "v"))[self._order]
 
     def hessian(self, theta: Any) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import contextlib
 import numbers
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,13 @@ def make_settings(solver: Any, tol: Any, max_iter: Any, callback: Any = None) ->
 
 
 @contextlib.contextmanager
-def engine_context(size: int) -> Any:
-    """BLAS at one thread, and no NumPy warnings: a trial step may overflow, and is then rejected."""
-    blas = contextlib.nullcontext() if size < _TOO_SMALL_FOR_BLAS_THREADS else single_threaded_blas()
-    with blas, np.errstate(all="ignore"):
+def engine_context(size: int, needs_scipy: bool = True) -> Iterator[None]:
+    """BLAS at one thread, and no NumPy warnings: a trial step may overflow, and is then rejected.
+
+    BLAS starts no threads for a small model, but SciPy's L-BFGS-B makes it start them at any size.
+    """
+    quiet = size < _TOO_SMALL_FOR_BLAS_THREADS and not needs_scipy
+    with contextlib.nullcontext() if quiet else single_threaded_blas(), np.errstate(all="ignore"):
         yield
 
 

@@ -12,6 +12,7 @@ from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import check_classes
+from fastlogit.optimize.ladder import is_tiny
 from fastlogit.optimize.minimize import minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.solving.setup import (
@@ -118,7 +119,7 @@ def solve(
 
 
 def solve_problem(problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None) -> Solution:
-    with engine_context(problem.size):
+    with engine_context(problem.size, needs_scipy=settings.solver != "auto" or not is_tiny(problem)):
         theta, value, status, history = minimize(problem, settings, start)
     centre_levels(problem, schema, theta)
     family, rows = problem.family, problem.rows
