@@ -7,26 +7,37 @@ from fastlogit import special
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
 from fastlogit.solving.objective import Objective
+from fastlogit.solving.path import Path, path
 from fastlogit.solving.solve import Solution, solve
 
 if TYPE_CHECKING:
+    from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.logistic import LogisticRegression
+    from fastlogit.estimators.saving import load
 
 __version__ = "0.1.0"
 __all__ = [
     "ConvergenceWarning",
     "Iteration",
     "LogisticRegression",
+    "LogisticRegressionCV",
     "Objective",
+    "Path",
     "SeparationWarning",
     "Solution",
     "Status",
+    "load",
+    "path",
     "solve",
     "special",
 ]
 
 # These need scikit-learn or pandas, which a library that only calls `solve` should not have to load.
-_LAZY = {"LogisticRegression": "estimators.logistic"}
+_LAZY = {
+    "LogisticRegression": "estimators.logistic",
+    "LogisticRegressionCV": "estimators.cross_validation",
+    "load": "estimators.saving",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,10 @@
 """The warnings that a fit can give."""
 
 import functools
+import inspect
 import sys
 import warnings
 from pathlib import Path
-from types import FrameType
 
 _PACKAGE = str(Path(__file__).parent)
 
@@ -28,8 +28,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     # Nobody can be filtering on scikit-learn's class unless it is loaded, so it is never imported for this.
     if category is ConvergenceWarning and "sklearn.exceptions" in sys.modules:
         category = _joint_with(sys.modules["sklearn.exceptions"].ConvergenceWarning)
-    frame: FrameType | None = sys._getframe()
-    level = 1
+    frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

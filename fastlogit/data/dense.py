@@ -126,12 +126,24 @@ class RowMajor(DensePart):
         program.add(row_major.pack, *self._block(program), ahead, centre, scale, factor, tile, stride)
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
-        out = np.empty((len(rows), self.n_columns), self.values.dtype)
-        program = Program(len(rows), 20 + self.row_cost)
-        stride = self.values.strides[0] // self.values.itemsize
-        program.add(row_major.gather, by_row(rows), self.values, stride, self.n_columns, out.strides[0], by_row(out))
+        return RowMajor(take_rows(self.values, rows, n_threads))
+
+    def select(self, columns: np.ndarray, n_threads: int) -> Part:
+        out = np.empty((len(self.values), len(columns)), self.values.dtype if is_plain(self.values.dtype) else float)
+        program = Program(len(out), self.row_cost, self.block_rows)
+        program.add(row_major.pick, *self._block(program)[:2], len(columns), columns, by_row(out))
         program.run(n_threads)
         return RowMajor(out)
+
+
+def take_rows(values: np.ndarray, rows: np.ndarray, n_threads: int) -> np.ndarray:
+    """`values[rows]`, in parallel, for an array whose rows are each contiguous."""
+    out = np.empty((len(rows), values.shape[1]), values.dtype)
+    program = Program(len(rows), 20 + 0.1 * out.strides[0])
+    layout = values.strides[0] // values.itemsize, values.shape[1], out.strides[0]
+    program.add(row_major.gather, by_row(rows), values, *layout, by_row(out))
+    program.run(n_threads)
+    return out
 
 
 class Converted(RowMajor):
@@ -202,6 +214,9 @@ class ColumnMajor(DensePart):
         program.run(n_threads)
         return ColumnMajor.of_array(out)
 
+    def select(self, columns: np.ndarray, n_threads: int) -> Part:
+        return ColumnMajor(self.addresses[columns], self.like, self.owner)
+
 
 class Pieces(ColumnMajor):
     """Columns of one number type, each stored in several pieces, as Arrow and Polars hold them."""
@@ -231,6 +246,9 @@ class Pieces(ColumnMajor):
             for piece, first, low, high in zip(pieces, bounds, cuts, cuts[1:]):
                 out[order[low:high], j] = piece[ascending[low:high] - first]
         return ColumnMajor.of_array(out)
+
+    def select(self, columns: np.ndarray, n_threads: int) -> Part:
+        return Pieces([self.pieces[j] for j in columns])
 
 
 def dense_part(values: np.ndarray) -> DensePart:

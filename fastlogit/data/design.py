@@ -197,6 +197,13 @@ class Design:
     def take(self, rows: np.ndarray, n_threads: int) -> "Design":
         return Design([part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of)
 
+    def select(self, columns: np.ndarray, n_threads: int) -> "Design":
+        """Only the columns in this mask."""
+        mask = self._to_parts(columns)
+        kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
+        order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
+        return Design([part.select(own, n_threads) for part, own in kept if len(own)], self.n_rows, order)
+
     def check_finite(self, n_threads: int) -> None:
         """Name a column that holds NaN or infinity. Passes notice them for free, and call this only then."""
         program = self.program(1, 0)

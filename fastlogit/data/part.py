@@ -26,6 +26,7 @@ class Part(ABC):
     row_cost: float  # rough nanoseconds a row, for one pass
     block_rows: int
     single_precision = False
+    row_norm = np.inf  # a bound on the length of a row, if `ranges` has found one
 
     @abstractmethod
     def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
@@ -53,3 +54,7 @@ class Part(ABC):
     @abstractmethod
     def take(self, rows: np.ndarray, n_threads: int) -> "Part":
         """A copy of some rows."""
+
+    @abstractmethod
+    def select(self, columns: np.ndarray, n_threads: int) -> "Part":
+        """The columns with these rising numbers."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit.data.dense import RowMajor, is_plain
+from fastlogit.data.dense import is_plain, take_rows
 from fastlogit.data.part import Part, Ranges
 from fastlogit.data.vectors import describe
 from fastlogit.kernels import sparse, vectors
@@ -19,7 +19,9 @@ _MOST_COLUMNS_TO_BOUND = 8192
 
 class SparsePart(Part):
     block_rows = MAX_BLOCK_ROWS // 2
+    n_rows: int
     entries_per_row: float
+    value_type: np.dtype
 
     @abstractmethod
     def block(self) -> tuple[Slot, Slot, Slot | None]:
@@ -40,6 +42,20 @@ class SparsePart(Part):
             program.add(sparse.accumulate, *self.block(), squared, slope, sums)
         else:
             program.add(sparse.accumulate_many, *self.block(), squared, slope, sums, k_stride)
+
+    def select(self, columns: np.ndarray, n_threads: int) -> Part:
+        renumber = np.full(self.n_columns, -1, np.int32)
+        renumber[columns] = np.arange(len(columns))
+        starts = np.zeros(self.n_rows + 1, np.int64)
+        counting, copying = Program(self.n_rows, self.row_cost), Program(self.n_rows, self.row_cost)
+        counting.add(sparse.count_picked, *self.block()[:2], renumber, by_row(starts[1:]))
+        counting.run(n_threads)
+        size = np.cumsum(starts, out=starts)[-1]
+        indices = np.empty(size, np.uint16 if len(columns) < 2**16 else np.int32)
+        values = np.empty(size, self.value_type)
+        copying.add(sparse.pick, *self.block(), renumber, by_row(starts), indices, values)
+        copying.run(n_threads)
+        return Csr(starts, indices, values, len(columns))
 
     def moments(
         self, program: Program, centre: np.ndarray, scale: np.ndarray, weights: Slot, k_stride: int
@@ -65,7 +81,8 @@ class Csr(SparsePart):
 
     def __init__(self, starts: np.ndarray, indices: np.ndarray, values: np.ndarray, n_columns: int) -> None:
         self.starts, self.indices, self.values, self.n_columns = starts, indices, values, n_columns
-        self.entries_per_row = int(starts[-1] - starts[0]) / max(1, len(starts) - 1)
+        self.n_rows, self.value_type = len(starts) - 1, values.dtype
+        self.entries_per_row = int(starts[-1]) / max(1, self.n_rows)
         self.row_cost, self.single_precision = 8 + 1.2 * self.entries_per_row, values.dtype == np.float32
 
     def block(self) -> tuple[Slot, Slot, Slot | None]:
@@ -78,7 +95,7 @@ class Csr(SparsePart):
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         p = self.n_columns
         if p > _MOST_COLUMNS_TO_BOUND:
-            return functools.partial(self._overall_range, program)
+            return self._overall_range(program)
         highest, negated_lowest, stored = program.maxima(p), program.maxima(p), program.sums(p)
         program.add(sparse.extremes, *self.block(), highest, negated_lowest)
         program.add(sparse.accumulate, *self.block()[:2], None, None, ONES, stored)
@@ -89,9 +106,15 @@ class Csr(SparsePart):
 
         return with_zeros
 
-    def _overall_range(self, program: Program) -> Ranges:
-        summary = describe(self.values[self.starts[0] : self.starts[-1]], program.n_threads)
-        return Ranges(np.full(self.n_columns, min(summary.lowest, 0)), np.full(self.n_columns, max(summary.highest, 0)))
+    def _overall_range(self, program: Program) -> Callable[[], Ranges]:
+        squared = program.maxima()
+        program.add(sparse.longest_norm, by_row(self.starts), self.values, squared)
+
+        def shared_bound() -> Ranges:
+            self.row_norm = float(np.sqrt(program[squared][0]))
+            return Ranges(np.full(self.n_columns, -self.row_norm), np.full(self.n_columns, self.row_norm))
+
+        return shared_bound
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
         lengths = self.starts[rows + 1] - self.starts[rows]
@@ -110,7 +133,7 @@ class Codes(SparsePart):
 
     def __init__(self, codes: np.ndarray, n_columns: int) -> None:
         self.codes, self.n_columns = codes, n_columns
-        self.entries_per_row = codes.shape[1]
+        (self.n_rows, self.entries_per_row), self.value_type = codes.shape, np.dtype(np.uint8)
         self.row_cost = 1.5 * codes.shape[1]
         self._starts = whole(np.arange(MAX_BLOCK_ROWS + 1) * codes.shape[1])
 
@@ -125,7 +148,7 @@ class Codes(SparsePart):
         return lambda: Ranges(np.zeros(self.n_columns), np.ones(self.n_columns))
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
-        return Codes(RowMajor(self.codes).take(rows, n_threads).values, self.n_columns)
+        return Codes(take_rows(self.codes, rows, n_threads), self.n_columns)
 
 
 def sparse_part(matrix: Any, n_threads: int) -> Csr:
@@ -135,7 +158,7 @@ def sparse_part(matrix: Any, n_threads: int) -> Csr:
     if matrix.format != "csr":
         _check_before_conversion(matrix, n_threads)
         matrix = matrix.tocsr()
-    starts, indices, ascending = _check_compressed(matrix, *matrix.shape, n_threads)
+    starts, indices, ascending = _check_compressed(matrix, matrix.shape[0], matrix.shape[1], n_threads)
     if not ascending and _has_repeats(starts, indices, matrix.shape[1], n_threads):
         matrix = type(matrix)((matrix.data, indices, starts), shape=matrix.shape, copy=True)
         matrix.sum_duplicates()

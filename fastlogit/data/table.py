@@ -37,6 +37,7 @@ def table_design(
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
     coded: dict[int, Coded] = {}
+    series: Any
     for position, series in enumerate(frame.iter_columns()):
         labels = series.dtype in _LABELS
         if position in fitted.levels if fitted else labels:

@@ -1,5 +1,6 @@
 """Inputs with one value a row: the response, weights and offsets."""
 
+from collections.abc import Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def readable(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values, None if is_plain(values.dtype) else np.float64)
 
 
-def check_length(values: np.ndarray, name: str, n_rows: int) -> None:
+def check_length(values: Sized, name: str, n_rows: int) -> None:
     if len(values) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows "

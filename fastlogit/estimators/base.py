@@ -1,5 +1,6 @@
 """What the estimators share: reading the training data, the fitted attributes, and prediction."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ def family_for(n_classes: int) -> Family:
 
 
 class LogisticModel(ClassifierMixin, BaseEstimator):
+    coef_: Any
     class_weight: Any
     fit_intercept: bool
     n_jobs: int | None
@@ -52,7 +54,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
         schema = training.schema
         if schema is None:
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
         else:
             validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = training.rows.n_columns if schema is None else len(schema.names)
@@ -69,6 +71,10 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         names = [f"x{j}" for j in range(self.n_features_in_)] if schema is None else schema.design_names()
         return np.array(names, dtype=object)
 
+    def _check_fitted(self) -> None:
+        if "coef_" not in vars(self):  # scikit-learn's check alone takes longer than predicting a row
+            check_is_fitted(self, "coef_")
+
     def _dense_coef(self) -> np.ndarray:
         return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
 
@@ -79,8 +85,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return theta
 
     def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
-        if "coef_" not in vars(self):
-            check_is_fitted(self, "coef_")
+        self._check_fitted()
         n_threads, coef = count_threads(self.n_jobs), self._dense_coef()
         # Coefficients may have been set by hand, with no fit.
         schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
@@ -93,7 +98,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             )
         if design.n_columns != coef.shape[1]:
             raise ValueError(
-                f"X has {design.n_columns} features, but {type(self).__name__} is expecting {coef.shape[1]} features as input."
+                f"X has {design.n_columns} features, but {type(self).__name__} is expecting {coef.shape[1]} "
+                "features as input."
             )
         check_not_empty(design, design.n_columns)
         dtype = design.result_type if coef.dtype == np.float32 else np.float64
@@ -118,15 +124,32 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         prediction, dtype = self._prediction(X)
         return prediction.probabilities(log=True, dtype=dtype)
 
+    def to_sklearn(self) -> Any:
+        """A fitted `sklearn.linear_model.LogisticRegression` that predicts the same; the way to ONNX.
+
+        For a table with categorical columns it is a `Pipeline` that encodes them first.
+        """
+        from fastlogit.estimators.export import to_sklearn
+
+        self._check_fitted()
+        return to_sklearn(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model, atomically and without pickle. `fastlogit.load` reads it."""
+        from fastlogit.estimators.saving import save
+
+        self._check_fitted()
+        save(self, path)
+
     def sparsify(self) -> "LogisticModel":
         """Store `coef_` as a sparse matrix."""
-        check_is_fitted(self, "coef_")
+        self._check_fitted()
         self.coef_ = scipy.sparse.csr_array(self.coef_)
         return self
 
     def densify(self) -> "LogisticModel":
         """Store `coef_` as an array."""
-        check_is_fitted(self, "coef_")
+        self._check_fitted()
         self.coef_ = self._dense_coef()
         return self
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from fastlogit.estimators.base import LogisticModel, Training
 from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
-from fastlogit.objective.penalty import make_penalty, per_column
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings
+from fastlogit.solving.path import ElasticNet
 from fastlogit.solving.progress import iteration_display
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -100,10 +100,9 @@ class LogisticRegression(LogisticModel):
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)
-        rows, factor = training.rows, 1.0 if self.penalty_factor is None else self.penalty_factor
-        strength = per_column(factor, "penalty_factor", rows.n_columns) / (np.inf if self.penalty is None else self.C)
-        penalty = make_penalty(rows.family, rows.n_columns, (1 - l1_ratio) * strength, l1_ratio * strength, self.bounds)
-        problem = Problem(rows, penalty, self.fit_intercept)
+        net = ElasticNet(l1_ratio, self.penalty_factor, self.bounds)
+        penalty = net.penalty(training.rows, np.inf if self.penalty is None else self.C)
+        problem = Problem(training.rows, penalty, self.fit_intercept)
         with iteration_display(self.verbose) as display:
             settings = Settings(engine_solver(self.solver), self.tol, self.max_iter, display)
             solution = solve_problem(problem, settings, self._start(training), training.schema)

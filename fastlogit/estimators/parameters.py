@@ -21,7 +21,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _is_count(value: Any) -> bool:
-    return isinstance(value, (int, numbers.Integral, np.bool_)) and value >= 0
+    return isinstance(value, (int, numbers.Integral, np.bool_)) and int(value) >= 0
 
 
 _FLAG = "True or False", lambda value: isinstance(value, bool | np.bool_)
@@ -52,7 +52,8 @@ def check_parameters(estimator: Any) -> None:
     for name, value in vars(estimator).items():
         if name in _RULES and not _RULES[name][1](value):
             raise ValueError(
-                f"The {name!r} parameter of {type(estimator).__name__} must be {_RULES[name][0]}. Got {value!r} instead."
+                f"The {name!r} parameter of {type(estimator).__name__} must be {_RULES[name][0]}. "
+                f"Got {value!r} instead."
             )
 
 

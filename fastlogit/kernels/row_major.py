@@ -131,6 +131,14 @@ def gather(n: int, rows: Pointer, X: Pointer, stride: int, p: int, row_bytes: in
 
 
 @Stage
+def pick(n: int, X: Pointer, stride: int, n_picked: int, columns: Pointer, out: Pointer) -> None:
+    """out = X[:, columns]."""
+    for i in range(n):
+        for j in range(n_picked):
+            out[i * n_picked + j] = X[i * stride + columns[j]]
+
+
+@Stage
 def convert(
     n: int,
     X: Pointer,

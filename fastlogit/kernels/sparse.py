@@ -5,7 +5,7 @@
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.pointers import advance
-from fastlogit.kernels.simd import LANES, add_to, load, zeros
+from fastlogit.kernels.simd import LANES, add_to, load, total, zeros
 
 
 @inline
@@ -170,3 +170,45 @@ def gather(n: int, rows: Pointer, starts: Pointer, source: Pointer, new_starts: 
         old, new = advance(source, starts[rows[i]]), advance(target, new_starts[i])
         for e in range(new_starts[i + 1] - new_starts[i]):
             new[e] = old[e]
+
+
+@Stage
+def count_picked(n: int, starts: Pointer, indices: Pointer, renumber: Pointer, counts: Pointer) -> None:
+    """Count each row's entries in the columns whose new number is not negative."""
+    for i in range(n):
+        count = 0
+        for e in range(starts[i], starts[i + 1]):
+            count += renumber[indices[e]] >= 0
+        counts[i] = count
+
+
+@Stage
+def pick(
+    n: int,
+    starts: Pointer,
+    indices: Pointer,
+    values: Pointer,
+    renumber: Pointer,
+    new_starts: Pointer,
+    new_indices: Pointer,
+    new_values: Pointer,
+) -> None:
+    """Copy the entries that `count_picked` counted. Each is written, then kept or overwritten, with no branch."""
+    e, out = starts[0] + 0, new_starts[0] + 0
+    while out < new_starts[n]:
+        column = renumber[indices[e]]
+        new_indices[out], new_values[out] = column, _entry(values, e)
+        out += column >= 0
+        e += 1
+
+
+@Stage
+def longest_norm(n: int, starts: Pointer, values: Pointer, out: Pointer) -> None:
+    """Raise `out` to the largest squared length of a row."""
+    zero = zeros(out, 2)
+    for i in range(n):
+        squares = zero
+        for e in range(starts[i], starts[i + 1], 2 * LANES):
+            x = load(zero, values, e, min(starts[i + 1] - e, 2 * LANES))
+            squares += x * x
+        out[0] = max(out[0], total(squares))

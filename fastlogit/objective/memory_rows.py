@@ -18,7 +18,6 @@ from fastlogit.objective.response import Response
 from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
 
 
-
 class MemoryRows(Rows):
     """Programs are kept between calls, so one thread at a time may use an instance."""
 
@@ -58,6 +57,10 @@ class MemoryRows(Rows):
             self.meter.rows_read += self.n_rows
             self._ranges = ranges()
         return self._ranges
+
+    @property
+    def row_norm(self) -> float:
+        return sum(part.row_norm for part in self.design.parts)
 
     @functools.cached_property
     def _evaluation(self) -> tuple[Program, Callable[[], tuple[float, np.ndarray]]]:
@@ -127,6 +130,10 @@ class MemoryRows(Rows):
 
     def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
         return list(function(self))
+
+    def select(self, columns: np.ndarray) -> "MemoryRows":
+        design = self.design.select(columns, self.n_threads)
+        return MemoryRows(design, self.family, self.response, self.n_threads, self.meter)
 
     def sample(self, size: int) -> "MemoryRows":
         """Each class gets an equal share of the sample, and within a class rows are drawn by weight."""

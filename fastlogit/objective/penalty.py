@@ -7,42 +7,60 @@ import numpy as np
 from fastlogit.data.vectors import as_numbers
 from fastlogit.objective.family import Family
 
+_NOTHING = np.empty(0)
+
 
 class Penalty(NamedTuple):
-    """One value for each parameter. `l1`, `lower` and `upper` are all None if the penalty is smooth."""
+    """One value for each parameter. A smooth penalty has only `l2`."""
 
     l2: np.ndarray
-    l1: np.ndarray | None = None
-    lower: np.ndarray | None = None
-    upper: np.ndarray | None = None
+    l1: np.ndarray = _NOTHING
+    lower: np.ndarray = _NOTHING
+    upper: np.ndarray = _NOTHING
 
     @property
     def smooth(self) -> bool:
-        return self.l1 is None
+        return not len(self.l1)
 
-    def absolute_part(self, theta: np.ndarray) -> float:
-        return 0.0 if self.l1 is None else float(self.l1 @ np.abs(theta))
+    def value(self, theta: np.ndarray) -> float:
+        ridge = 0.5 * float((self.l2 * theta) @ theta)
+        return ridge if self.smooth else ridge + float(self.l1 @ np.abs(theta))
 
     def absolute_change(self, old: np.ndarray, new: np.ndarray) -> float:
-        """Term by term, so that a tiny change is not lost."""
-        return 0.0 if self.l1 is None else float(self.l1 @ (np.abs(new) - np.abs(old)))
+        """The change in the L1 part, term by term, so that a tiny one is not lost."""
+        return 0.0 if self.smooth else float(self.l1 @ (np.abs(new) - np.abs(old)))
 
     def violation(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The smallest subgradient of the whole objective, given the smooth part's. It is zero at the optimum."""
-        if self.l1 is None:
+        if self.smooth:
             return gradient
         rightwards = gradient + np.where(theta < 0, -self.l1, self.l1)
         leftwards = gradient + np.where(theta > 0, self.l1, -self.l1)
         return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (theta > self.lower)
 
+    def orthant(self, theta: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The L1 part's slope, and the box in which it holds. A zero opens toward the downhill side."""
+        slope = self.l1 * np.where((theta > 0) | ((theta == 0) & (gradient <= 0)), 1, -1)
+        lower = np.where(slope > 0, np.maximum(self.lower, 0), self.lower)
+        return slope, lower, np.where(slope < 0, np.minimum(self.upper, 0), self.upper)
+
+    def is_free(self, theta: np.ndarray) -> np.ndarray:
+        """Which parameters are at neither a kink nor a bound."""
+        return ((theta != 0) | (self.l1 == 0)) & (self.lower < theta) & (theta < self.upper)
+
     def clip(self, theta: np.ndarray) -> np.ndarray:
-        return theta if self.l1 is None else np.clip(theta, self.lower, self.upper)
+        return theta if self.smooth else np.clip(theta, self.lower, self.upper)
 
     def resists(self, direction: np.ndarray | float) -> np.ndarray:
         """Which parameters are kept from running off to infinity in this direction."""
-        if self.l1 is None:
+        if self.smooth:
             return self.l2 > 0
         return (self.l2 > 0) | (self.l1 > 0) | np.isfinite(np.where(direction > 0, self.upper, self.lower))
+
+    @property
+    def holds(self) -> np.ndarray:
+        """Which parameters have a penalty or a bound."""
+        return self.resists(1.0) | self.resists(-1.0)
 
 
 def per_column(values: Any, name: str, n_columns: int) -> np.ndarray:
@@ -78,12 +96,12 @@ def _read_bounds(bounds: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.nd
     try:
         sides = [np.array(side, dtype=object) for side in ((None, None) if bounds is None else bounds)]
         lower, upper = (
-            np.broadcast_to(np.where(np.equal(side, None), missing, side).astype(np.float64), shape)
+            np.broadcast_to(np.where(side == np.array(None), missing, side).astype(np.float64), shape)
             for side, missing in zip(sides, (-np.inf, np.inf), strict=True)
         )
     except (TypeError, ValueError):
         raise ValueError(
-            f"bounds must be a pair (lower, upper), each None, a number, or one value for each of the {shape[1]} columns."
+            f"bounds must be a pair (lower, upper), each None, a number, or {shape[1]} values: one for each column."
         ) from None
     if not ((lower <= upper) & (lower < np.inf) & (upper > -np.inf)).all():
         raise ValueError("bounds leave a coefficient no finite value: each lower bound must be at most its upper one.")

@@ -36,10 +36,26 @@ class Problem:
         elif len(constant := self._constant_columns):
             # Made exact, so that centring leaves zero and not rounding error.
             columns[constant] = self.rows.ranges.lowest[constant, None] * self.family.common_slope(intercepts)
-        pull = self.penalty.l2 * theta
-        value = loss + 0.5 * float(pull @ theta) + self.penalty.absolute_part(theta)
-        gradient += pull
+        value = loss + self.penalty.value(theta)
+        gradient += self.penalty.l2 * theta
         return Point(theta, value if math.isfinite(value + gradient.sum()) else math.inf, gradient)
+
+    def repenalised(self, point: Point, old: Penalty) -> Point:
+        """What `evaluate` would give at a point that was evaluated under another penalty."""
+        theta, value, gradient = point
+        value += self.penalty.value(theta) - old.value(theta)
+        return Point(theta, value, gradient + (self.penalty.l2 - old.l2) * theta)
+
+    def parameters_of(self, columns: np.ndarray) -> np.ndarray:
+        """From a mask of columns to one of parameters, intercepts included."""
+        return np.append(np.repeat(columns, self.family.k), np.ones(self.family.n_intercepts, bool))
+
+    def select(self, columns: np.ndarray) -> "Problem":
+        """The problem with the other columns' coefficients held at zero."""
+        if columns.all():
+            return self
+        inside = self.parameters_of(columns)
+        return Problem(self.rows.select(columns), Penalty(*(part[inside] for part in self.penalty)), self.fit_intercept)
 
     def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return self.rows.hessp(theta, direction) + self.penalty.l2 * direction
@@ -55,8 +71,7 @@ class Problem:
         """For each column of a multinomial model, then its intercept: whether no step need shift all classes."""
         if self.penalty.smooth:
             return np.ones(self.rows.n_columns + 1, bool)
-        held = self.penalty.resists(1.0) | self.penalty.resists(-1.0)
-        return ~held.reshape(-1, self.family.k).any(axis=1)
+        return ~self.penalty.holds.reshape(-1, self.family.k).any(axis=1)
 
     @functools.cached_property
     def may_separate(self) -> bool:
@@ -107,4 +122,6 @@ class Problem:
         coef, intercepts = self.family.split(step)
         at_middle = np.abs(self.family.intercept_sign * intercepts + (0.5 * lowest + 0.5 * highest) @ coef)
         bound = float((at_middle + (0.5 * highest - 0.5 * lowest) @ np.abs(coef)).max())
+        if self.rows.row_norm < math.inf:
+            bound = min(bound, np.abs(intercepts).max() + self.rows.row_norm * np.linalg.norm(coef, axis=0).max())
         return bound if self.family.k == 1 else 2 * bound

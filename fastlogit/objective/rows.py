@@ -61,6 +61,11 @@ class Rows(ABC):
     def ranges(self) -> Ranges:
         """Free after the first `evaluate`."""
 
+    @property
+    def row_norm(self) -> float:
+        """A bound on the length of a row, where one comes free with `ranges`."""
+        return np.inf
+
     @abstractmethod
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         """The loss and its gradient. The first call raises an error if X is not finite."""
@@ -83,6 +88,10 @@ class Rows(ABC):
 
         Rows in memory are one shard. `function` may be sent to another process, and must `run` what it builds.
         """
+
+    @abstractmethod
+    def select(self, columns: np.ndarray) -> "Rows":
+        """The same rows with only the columns in this mask."""
 
     @abstractmethod
     def sample(self, size: int) -> "Rows":

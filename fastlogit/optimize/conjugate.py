@@ -12,12 +12,27 @@ _RIDGE = 1e-12
 
 
 def conjugate_step(curvature: Curvature, source: Problem, point: Point, accuracy: float) -> Step:
-    """Solve with `source`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
+    """Solve with `source`'s Hessian at this very point, until the residual has shrunk by `accuracy`.
+
+    With L1 or bounds (and a diagonal model), parameters that are content at zero or at a bound stay there.
+    """
+    penalty, free = source.penalty, np.True_
+    violation = penalty.violation(point.theta, point.gradient)
+    if not penalty.smooth:
+        _, lower, upper = penalty.orthant(point.theta, point.gradient)
+        free = (violation != 0) | ((lower < point.theta) & (point.theta < upper))
 
     def product(whitened: np.ndarray) -> np.ndarray:
-        return curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened
+        return free * curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened
 
-    gradient = curvature.whiten(point.gradient)
+    gradient = free * curvature.whiten(violation)
     hessian = LinearOperator((len(gradient), len(gradient)), product, dtype=np.float64)
     solution, _ = cg(hessian, gradient, rtol=accuracy, maxiter=_MOST_PRODUCTS)
-    return newton_step(point, -curvature.unwhiten(solution), abs(float(solution @ gradient)))
+    step = newton_step(point, -curvature.unwhiten(solution), abs(float(solution @ gradient)))
+    if penalty.smooth:
+        return step
+    target = np.clip(step.target, lower, upper)
+    if not np.array_equal(target, step.target):  # keep the intercepts in step with the clipped coefficients
+        target = step.target + curvature.uncentred(target - step.target)
+        target = np.clip(target, lower, upper)
+    return step._replace(direction=target - point.theta, target=target)

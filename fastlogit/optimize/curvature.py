@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from fastlogit.objective.problem import Point, Problem
 _SECANTS = 8
 _WILD_MOVE = 3.0
 _LONGEST_MOVE = 20.0
+
+Secant = tuple[np.ndarray, np.ndarray, float]  # a step, the change of gradient over it, and their product
 
 
 class Step(NamedTuple):
@@ -29,7 +32,7 @@ class Curvature(ABC):
 
     def __init__(self, problem: Problem, source: Problem, point: Point) -> None:
         self.problem, self.source, self.point, self.family = problem, source, point, problem.family
-        self.secants: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_SECANTS)
+        self.secants: deque[Secant] = deque(maxlen=_SECANTS)
 
     def centred(self, gradient: np.ndarray) -> np.ndarray:
         result = gradient.copy()
@@ -45,6 +48,11 @@ class Curvature(ABC):
         )
         intercepts -= self.family.intercept_sign * shift
         return step
+
+    def scaled(self, step: np.ndarray) -> np.ndarray:
+        """A step in theta, in the scaled variables."""
+        centred = 2 * step - self.uncentred(step.copy())
+        return np.divide(centred, self.stretch, out=np.zeros_like(step), where=self.stretch > 0)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """W' gradient, where W W' is the model's inverse."""
@@ -72,17 +80,12 @@ class Curvature(ABC):
         return product / (float(whitened @ whitened) or product)
 
     def step(self, point: Point) -> Step:
-        """The Newton step, with the model corrected by the secants as in L-BFGS."""
-        gradient, weights = point.gradient, []
-        for step, change, product in reversed(self.secants):
-            weights.append(step @ gradient / product)
-            gradient = gradient - weights[-1] * change
-        whitened = self.whiten(gradient)
+        """The Newton step, with the model corrected by the secants."""
         if not self.secants:
+            whitened = self.whiten(point.gradient)
             return newton_step(point, -self.unwhiten(whitened), float(whitened @ whitened))
-        uphill = self.unwhiten(whitened * self._rescaling(*self.secants[-1][1:]))
-        for step, change, product in self.secants:
-            uphill += (weights.pop() - change @ uphill / product) * step
+        scale = self._rescaling(*self.secants[-1][1:])
+        uphill = two_loop(point.gradient, self.secants, lambda vector: self.unwhiten(scale * self.whiten(vector)))
         return newton_step(point, -uphill, abs(float(point.gradient @ uphill)))
 
     def gradient_noise(self) -> np.ndarray:
@@ -114,6 +117,18 @@ class Curvature(ABC):
         move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
         extra[wild] = pull[wild] / np.log1p(move) - own[wild]
         return extra
+
+
+def two_loop(gradient: np.ndarray, secants: Sequence[Secant], solve: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Nocedal's recursion: apply an inverse Hessian that starts as `solve` and is updated by each secant."""
+    weights = []
+    for step, change, product in reversed(secants):
+        weights.append(step @ gradient / product)
+        gradient = gradient - weights[-1] * change
+    result = solve(gradient)
+    for step, change, product in secants:
+        result += (weights.pop() - change @ result / product) * step
+    return result
 
 
 def newton_step(point: Point, direction: np.ndarray, decrement: float) -> Step:

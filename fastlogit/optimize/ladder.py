@@ -10,6 +10,7 @@ from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature import Curvature
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.matrix import MatrixCurvature
+from fastlogit.optimize.proximal import ProximalDiagonal, ProximalMatrix
 
 MAX_MATRIX_SIZE = 4096
 _ITERATION_OVERHEAD = 1.5e5
@@ -55,10 +56,11 @@ class Ladder:
         return self.matrix(source, point)
 
     def diagonal(self, point: Point) -> Curvature:
-        return DiagonalCurvature(self.problem, point)
+        return (DiagonalCurvature if self.problem.penalty.smooth else ProximalDiagonal)(self.problem, point)
 
     def matrix(self, source: Problem, point: Point) -> Curvature:
-        curvature = MatrixCurvature(self.problem, source, point, self.precise)
+        kind = MatrixCurvature if self.problem.penalty.smooth else ProximalMatrix
+        curvature = kind(self.problem, source, point, self.precise)
         self.precise = curvature.precise
         if source is not self.problem:
             self.problem.basis = self.problem.basis_about(source.basis.centre)

@@ -55,13 +55,18 @@ class MatrixCurvature(Curvature):
         extra = self.damping(scale, self.centre + self._mean / basis.scale[:, None], self._variance, own)
         self._add_ridge(hessian, diagonal, ridge if extra is None else ridge + extra)
         equalise = inverse_root(diagonal) * (scale > 0)
-        self.stretch = scale * equalise
+        self.stretch = scale * equalise * self._shrinkage(problem)
         hessian *= equalise
         hessian *= equalise[:, None]
         diagonal[:] = 1
         self.matrix = hessian
         self._fix_gauge(equalise)
         return True
+
+    def _shrinkage(self, problem: Problem) -> float:
+        """Noise makes the inverse of a sample's matrix too large."""
+        exact = self.source is problem or not problem.penalty.smooth
+        return 1.0 if exact else 1 - min(problem.size / self.source.rows.n_rows, 0.1)
 
     def _fits_single_precision(self, diagonal: np.ndarray) -> bool:
         lowest, highest = self.source.rows.ranges
@@ -157,13 +162,15 @@ class MatrixCurvature(Curvature):
         np.divide(point.theta[:-1], self.stretch[:-1], out=plane[0, :-1], where=self.stretch[:-1] > 0)
         plane[1, -1] = 1
         steps = (self.uncentred(direction * self.stretch) for direction in plane)
-        actual = np.array([self.centred(self.source.hessp(point.theta, step)) * self.stretch for step in steps]) @ plane.T
+        actual = (
+            np.array([self.centred(self.source.hessp(point.theta, step)) * self.stretch for step in steps]) @ plane.T
+        )
         size = actual[1, 1] / self.matrix[-1, -1]
         assumed = size * (plane @ self.matrix)
         projection = np.linalg.lstsq(assumed @ plane.T, assumed, rcond=None)[0]
         update = (actual - assumed @ plane.T) @ projection
         self.matrix = blas.dgemm(1.0, projection.T, update, size, self.matrix.T, overwrite_c=True).T
-        self.problem = problem
+        self.problem, self.stretch = problem, self.stretch * self._shrinkage(problem)
         return self if self._factor() else None
 
     def flat_direction(self) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -18,64 +18,100 @@ _MOST_PRODUCTS = 500  # in one trust-region step
 _UNLIMITED = 2**30  # the search counts the iterations
 
 
-class _Whitened:
-    """The problem as SciPy sees it: the Hessian is near the identity, and the Newton step has length 1.
-
-    Both methods try that length first. They are stopped from the callback, by our own rule.
-    """
-
-    def __init__(self, search: "Search") -> None:
-        self.search, self.curvature, self.origin = search, search.curvature, search.point
-        self.first_gradient = self.curvature.whiten(self.origin.gradient)
-        self.length = math.sqrt(self.first_gradient @ self.first_gradient) or 1.0
-        self.start = np.zeros_like(self.first_gradient)
-        self.latest = self.start, self.origin
-        self.n_trials = self.n_products = 0
-
-    def value_and_gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
-        if self.latest[1] is self.origin and not u.any():
-            return 0.0, self.first_gradient / self.length
-        self.n_trials += 1
-        if self.n_trials > _MOST_TRIALS:
-            raise _GaveUp
-        point = self.search.problem.evaluate(self.origin.theta + self.curvature.unwhiten(u * self.length))
-        self.latest = u.copy(), point
-        if point.value == math.inf:  # NaN stalls trust-ncg, and infinity fools L-BFGS-B: give a steep bowl
-            return 1e3 * float(u @ u), 2e3 * u
-        rise = (point.value - self.origin.value) / self.length**2
-        return rise, self.curvature.whiten(point.gradient) / self.length
-
-    def hessp(self, u: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        if isinstance(self.curvature, MatrixCurvature):
-            return direction  # the stored matrix, whitened by its own factor
-        self.n_products += 1
-        if self.n_products > _MOST_PRODUCTS:  # SciPy's inner loop has no limit; zero curvature ends it
-            return np.zeros_like(direction)
-        step = self.curvature.unwhiten(direction)
-        return self.curvature.whiten(self.search.problem.hessp(self.search.point.theta, step))
-
-    def after_iteration(self, intermediate_result: Any) -> None:
-        u, point = self.latest
-        self.n_products = 0
-        if point is not self.search.point and np.array_equal(u, intermediate_result.x):  # else it was rejected
-            self.n_trials = 0
-            if not self.search.advance(point):
-                raise StopIteration
-
-    def minimize(self, method: str, **arguments: Any) -> None:
-        with contextlib.suppress(_GaveUp):
-            scipy.optimize.minimize(
-                self.value_and_gradient,
-                self.start,
-                method=method,
-                jac=True,
-                callback=self.after_iteration,
-                **arguments,
-            )
+class _Trial(NamedTuple):
+    u: np.ndarray
+    gradient: np.ndarray
+    point: Point
 
 
 class _GaveUp(Exception):
     pass
+
+
+class _Whitened:
+    """The problem as SciPy sees it: the Hessian is near `unit` times the identity, and Newton's step has length 1.
+
+    Both methods try that length first. They are stopped from the callback, by our own rule.
+    """
+
+    unit = 1.0
+
+    def __init__(self, search: "Search") -> None:
+        self.search, self.curvature, self.origin = search, search.curvature, search.point
+        gradient = self.curvature.whiten(self.origin.gradient)
+        self.length = math.sqrt(gradient @ gradient) or 1.0
+        self.accepted = self.latest = _Trial(np.zeros_like(gradient), gradient * (self.unit / self.length), self.origin)
+        self.n_trials = 0
+
+    def value_and_gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        if self.latest.point is self.origin and not u.any():
+            return 0.0, self.latest.gradient
+        self.n_trials += 1
+        if self.n_trials > _MOST_TRIALS:
+            raise _GaveUp
+        point = self.search.problem.evaluate(self.origin.theta + self.curvature.unwhiten(u * self.length))
+        if point.value == math.inf:  # NaN stalls trust-ncg, and infinity fools L-BFGS-B: give a steep bowl
+            return 1e3 * float(u @ u), 2e3 * u
+        self.latest = _Trial(u.copy(), self.curvature.whiten(point.gradient) * (self.unit / self.length), point)
+        return (point.value - self.origin.value) * self.unit / self.length**2, self.latest.gradient
+
+    def after_iteration(self, intermediate_result: Any) -> None:
+        # After a rejected step, the latest trial is not where SciPy stands.
+        if self.latest is not self.accepted and np.array_equal(self.latest.u, intermediate_result.x):
+            self.accept()
+
+    def accept(self) -> None:
+        self.accepted, self.n_trials = self.latest, 0
+        if not self.search.advance(self.accepted.point):
+            raise StopIteration
+
+    def minimize(self, method: str, **arguments: Any) -> None:
+        function, start = self.value_and_gradient, self.accepted.u
+        with contextlib.suppress(_GaveUp):
+            scipy.optimize.minimize(
+                function, start, method=method, jac=True, callback=self.after_iteration, **arguments
+            )
+
+
+class _StoredHessian(_Whitened):
+    """Multiplies by the stored matrix, which whitening has made the identity, with a BFGS update for each step."""
+
+    unit = 1e-8  # SciPy solves for the step to a relative accuracy of sqrt(|gradient|), and here that is free
+
+    def __init__(self, search: "Search") -> None:
+        super().__init__(search)
+        self.updates: list[tuple[np.ndarray, float]] = []
+
+    def hessp(self, u: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        product = self.unit * direction
+        for vector, weight in self.updates:
+            product += weight * (vector @ direction) * vector
+        return product
+
+    def accept(self) -> None:
+        step, change = self.latest.u - self.accepted.u, self.latest.gradient - self.accepted.gradient
+        expected = self.hessp(step, step)
+        if step @ change > 1e-6 * (step @ expected) > 0:
+            self.updates += (change, 1 / (step @ change)), (expected, -1 / (step @ expected))
+        super().accept()
+
+
+class _ExactHessian(_Whitened):
+    """Multiplies by the true Hessian, at the cost of a pass."""
+
+    unit = 0.1
+    n_products = 0
+
+    def hessp(self, u: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        self.n_products += 1
+        if self.n_products > _MOST_PRODUCTS:  # SciPy's inner loop has no limit; zero curvature ends it
+            return np.zeros_like(direction)
+        product = self.search.problem.hessp(self.search.point.theta, self.curvature.unwhiten(direction))
+        return self.unit * self.curvature.whiten(product)
+
+    def after_iteration(self, intermediate_result: Any) -> None:
+        self.n_products = 0
+        super().after_iteration(intermediate_result)
 
 
 def lbfgs(search: "Search") -> None:
@@ -86,14 +122,10 @@ def lbfgs(search: "Search") -> None:
 
 
 def trust_region(search: "Search") -> None:
-    whitened = _Whitened(search)
-    radius = 1.001 if isinstance(search.curvature, MatrixCurvature) else 10.0
-    options = {
-        "initial_trust_radius": radius,
-        "max_trust_radius": 1e12,
-        "gtol": 1e-150,
-        "maxiter": _UNLIMITED,
-    }
+    stored = isinstance(search.curvature, MatrixCurvature)
+    whitened = _StoredHessian(search) if stored else _ExactHessian(search)
+    radius = 1.001 if stored else 10.0
+    options = {"initial_trust_radius": radius, "max_trust_radius": 1e12, "gtol": 1e-150, "maxiter": _UNLIMITED}
     whitened.minimize("trust-ncg", hessp=whitened.hessp, options=options)
 
 

@@ -1,114 +1,103 @@
 """Solve on a sample, then on a much larger one, and so on. Only the last search sees all the rows."""
 
 import math
-import time
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.ladder import Ladder, is_tiny
-from fastlogit.optimize.matrix import MatrixCurvature
-from fastlogit.optimize.records import Iteration, Settings, Status
+from fastlogit.objective.rows import Rows
+from fastlogit.optimize import working_set
+from fastlogit.optimize.curvature import Curvature
+from fastlogit.optimize.ladder import Ladder
+from fastlogit.optimize.proximal import ProximalMatrix
+from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import Search
+from fastlogit.optimize.warm_start import draw_sample, first_point, one_step
 
-_LEAST_GROWTH = 12  # keeps a sample small beside the data
-_PASSES_OVER_A_SAMPLE = 14  # with the cost of copying it
-_ROWS_PER_PARAMETER = 16
-_LEAST_ROWS = 4000
 _SAMPLE_ITERATIONS = 12
 
 
-class Outcome(NamedTuple):
-    theta: np.ndarray
-    value: float
-    status: Status
-    history: list[Iteration]
+@dataclass
+class Trail:
+    """What one fit leaves for the next, on the same rows and bounds but under another penalty."""
+
+    problem: Problem | None = None
+    point: Point | None = None
+    sample: Rows | None = None
+    curvature: Curvature | None = None
 
 
-def minimize(problem: Problem, settings: Settings, start: np.ndarray | None = None) -> Outcome:
-    started = time.perf_counter()
+def minimize(
+    problem: Problem, settings: Settings, start: np.ndarray | None = None, trail: Trail | None = None
+) -> Outcome:
+    history, trail, point = History(problem.rows, settings.callback), trail or Trail(), None
     if settings.max_iter == 0:
-        theta = np.zeros(problem.size) if start is None else start
-        if start is None and problem.family.intercept_sign < 0:
-            theta = problem.null_theta()  # thresholds must rise
-        point = problem.evaluate(problem.penalty.clip(theta))
-        return Outcome(point.theta, point.value, Status.ITERATION_LIMIT, [])
-    search = _search(problem, settings, start, started)
-    assert search.status is not None
-    return Outcome(search.point.theta, search.point.value, search.status, search.history)
+        return _without_iterating(problem, start)
+    if trail.problem is not None and trail.point is not None:
+        point, problem.basis = problem.repenalised(trail.point, trail.problem.penalty), trail.problem.basis
+    if working_set.is_worthwhile(problem):
+        point = point or first_point(problem, start)
+        point, status = working_set.minimize_by_working_sets(problem, settings, point, history, _search_from)
+        trail.problem, trail.point = problem, point
+        return Outcome(point.theta, point.value, status, history.records)
+    return _search(problem, settings, start, history, trail, point).outcome()
 
 
-def _search(problem: Problem, settings: Settings, start: np.ndarray | None, started: float) -> Search:
-    sample = _draw_sample(problem, settings.tol)
-    ladder, first = Ladder(problem, sample), None
-    if sample is not None and start is None and ladder.can_adapt:
-        start, first = _one_step(sample, ladder)
-    elif sample is not None and start is None:
-        # There is no use in solving a sample much more closely than it resembles the whole.
-        tol = math.sqrt(0.1 * sample.size / sample.rows.n_rows)
-        rough = _search(sample, Settings(settings.solver, tol, _SAMPLE_ITERATIONS, rough=True), None, started)
-        start = rough.point.theta
-        ladder.precise |= rough.ladder.precise and not rough.ladder.always_exact
-    point = _first_point(problem, start)
-    curvature = (first and first.adapted(problem, point)) or ladder.first(point)
-    search = Search(ladder, settings, point, curvature, started)
+def _search_from(problem: Problem, settings: Settings, point: Point) -> Search:
+    return _search(problem, settings, None, History(problem.rows), Trail(), point)
+
+
+def _without_iterating(problem: Problem, start: np.ndarray | None) -> Outcome:
+    if start is None:
+        start = problem.null_theta() if problem.family.name == "ordinal" else np.zeros(problem.size)
+    point = problem.evaluate(problem.penalty.clip(start))
+    return Outcome(point.theta, point.value, Status.ITERATION_LIMIT, [])
+
+
+def _search(
+    problem: Problem,
+    settings: Settings,
+    start: np.ndarray | None,
+    history: History,
+    trail: Trail,
+    point: Point | None = None,
+) -> Search:
+    trail.sample = trail.sample or draw_sample(problem, settings.tol)
+    sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
+    ladder = Ladder(problem, sample)
+    if point is not None:
+        curvature = _inherited(trail.curvature, ladder)
+    elif sample is None or start is not None:
+        point, curvature = first_point(problem, start), None
+    else:
+        point, curvature = _start_from_sample(problem, sample, ladder, settings)
+    search = Search(ladder, settings, point, curvature or ladder.first(point), history)
     search.run()
+    trail.problem, trail.point, trail.curvature = problem, search.last_evaluated, search.curvature
     return search
 
 
-def _one_step(sample: Problem, ladder: Ladder) -> tuple[np.ndarray, MatrixCurvature]:
-    """One Newton step on the sample. With few rows a parameter, further ones would mostly fit its noise."""
-    null = _first_point(sample, None)
-    curvature = MatrixCurvature(sample, sample, null, ladder.precise)
-    ladder.precise, step = curvature.precise, curvature.step(null)
-    # Curvature falls as rows leave the boundary, so the step is short. Stretch it to where the slope would vanish.
-    slope = float(sample.evaluate(step.target).gradient @ step.direction)
-    stretch = step.decrement / (step.decrement + slope) if slope > -0.5 * step.decrement else 2.0
-    return null.theta + stretch * step.direction, curvature
+def _start_from_sample(
+    problem: Problem, sample: Problem, ladder: Ladder, settings: Settings
+) -> tuple[Point, Curvature | None]:
+    if ladder.can_adapt:
+        start, matrix = one_step(sample, ladder)
+        point = first_point(problem, start)
+        return point, matrix.adapted(problem, point)
+    # There is no use in solving a sample much more closely than it resembles the whole.
+    tol = math.sqrt(0.1 * sample.size / sample.rows.n_rows)
+    rough = Settings(settings.solver, tol, _SAMPLE_ITERATIONS, rough=True)
+    search = _search(sample, rough, None, History(sample.rows), Trail())
+    ladder.precise |= search.ladder.precise and not search.ladder.always_exact
+    return first_point(problem, search.point.theta), None
 
 
-def _sample_size(problem: Problem, tol: float) -> int | None:
-    """The size that makes the fit cheapest, or None if no sample is worth its cost.
-
-    With r = sqrt(parameters / sample size), the sample's optimum has a relative decrement near 1.5 r, and each
-    full pass that uses its curvature shrinks that by about 1.2 r.
-    """
-    rows = problem.rows
-    least = max(_ROWS_PER_PARAMETER * problem.size, _LEAST_ROWS)
-    if least > rows.n_rows // 3 or is_tiny(problem):
+def _inherited(curvature: Curvature | None, ladder: Ladder) -> Curvature | None:
+    problem = ladder.problem
+    if not isinstance(curvature, ProximalMatrix) or problem.penalty.smooth or ladder.always_exact or curvature.damped:
         return None
-    most = max(least, rows.n_rows // _LEAST_GROWTH)
-    cost_of_all = _PASSES_OVER_A_SAMPLE + rows.hessian_cost / rows.pass_cost
-    options = []
-    for n_passes in range(2, 12):
-        ratio = (0.3 * max(tol, 1e-13)) ** (1 / n_passes) / 1.2
-        size = max(least, int(problem.size / ratio**2))  # with a margin, so a little less may do
-        if size <= 1.5 * most:
-            options.append((n_passes + cost_of_all * size / rows.n_rows, min(size, most)))
-    return min(options, default=(0, most))[1]
-
-
-def _draw_sample(problem: Problem, tol: float) -> Problem | None:
-    rows, size = problem.rows, _sample_size(problem, tol)
-    if size is None:
+    if (curvature.problem.penalty.l2 > 100 * problem.penalty.l2).any():  # taking that much off would cancel
         return None
-    sample = rows.sample(size)
-    if np.count_nonzero(sample.weights.class_totals) < np.count_nonzero(rows.weights.class_totals):
-        return None
-    return Problem(sample, problem.penalty, problem.fit_intercept)
-
-
-def _first_point(problem: Problem, start: np.ndarray | None) -> Point:
-    """The given start, unless it is worse than ignoring X."""
-    given = None
-    if start is not None:
-        given = problem.evaluate(problem.penalty.clip(problem.project(start)))
-        if given.value <= 1.1 * problem.null_value():
-            return given
-    point = problem.evaluate(problem.null_theta())
-    if given is not None and given.value < point.value:
-        return given
-    if point.value == math.inf:
-        raise ValueError("The objective overflows at the start: X, the weights, the offset or a bound is too large.")
-    return point
+    curvature.repenalise(problem, problem if curvature.source is curvature.problem else ladder.sample or problem)
+    return curvature

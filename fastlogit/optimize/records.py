@@ -1,8 +1,13 @@
 """What goes into a search, and what it reports."""
 
 import enum
+import time
 from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.objective.rows import Rows
 
 
 class Status(enum.Enum):
@@ -50,3 +55,33 @@ class Settings(NamedTuple):
     max_iter: int = 100
     callback: Callable[[Iteration], object] | None = None
     rough: bool = False  # only a starting point is wanted, so nothing is confirmed
+
+
+class Outcome(NamedTuple):
+    theta: np.ndarray
+    value: float
+    status: Status
+    history: list[Iteration]
+
+
+class History:
+    """Keeps a record of each iteration, and hands it to the callback."""
+
+    def __init__(self, rows: Rows, callback: Callable[[Iteration], object] | None = None) -> None:
+        self.rows, self.callback, self.started = rows, callback, time.perf_counter()
+        self.records: list[Iteration] = []
+
+    @property
+    def n_passes(self) -> float:
+        return self.rows.meter.rows_read / self.rows.n_rows
+
+    def record(self, objective: float, decrement: float) -> bool:
+        """Return False if the callback asks to stop."""
+        seconds = time.perf_counter() - self.started
+        self.records.append(Iteration(len(self.records) + 1, objective, decrement, self.n_passes, seconds))
+        try:
+            if self.callback is not None:
+                self.callback(self.records[-1])
+        except StopIteration:
+            return False
+        return True

@@ -1,7 +1,6 @@
 """One minimisation: the current point, the choice of method, and the stopping rule."""
 
 import math
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -12,7 +11,7 @@ from fastlogit.optimize.conjugate import conjugate_step
 from fastlogit.optimize.curvature import Curvature, newton_step
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.ladder import Ladder, Pace
-from fastlogit.optimize.records import Iteration, Settings, Status
+from fastlogit.optimize.records import History, Outcome, Settings, Status
 
 LARGEST_MOVE = 0.1  # of any row's linear predictor, in the last step
 _FINEST_TOL = 1e-13
@@ -26,20 +25,16 @@ _MOST_DRIFTS, _LEAP = 12, 8.0
 class Search:
     """Stops when the Newton step d has sqrt(d' H d / objective) <= tol and moves no row much; then takes d."""
 
-    def __init__(self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, started: float) -> None:
-        self.ladder, self.problem, self.settings, self.started = ladder, ladder.problem, settings, started
+    def __init__(
+        self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, history: History
+    ) -> None:
+        self.ladder, self.problem, self.settings, self.history = ladder, ladder.problem, settings, history
         self.tol = max(settings.tol, _FINEST_TOL)
-        self.point = point
+        self.point = self.last_evaluated = point
         self.status: Status | None = None
-        self.history: list[Iteration] = []
         self.own_step = False  # whether the next step must be `self.step` itself
         self.n_drifts = self.n_setbacks = 0
-        self.passes_before = self.n_passes
         self._adopt(curvature)
-
-    @property
-    def n_passes(self) -> float:
-        return self.problem.rows.meter.rows_read / self.problem.rows.n_rows
 
     @property
     def decrement(self) -> float:
@@ -56,23 +51,28 @@ class Search:
             if self.point is before:
                 self._recover()
 
+    def outcome(self) -> Outcome:
+        assert self.status is not None
+        return Outcome(self.point.theta, self.point.value, self.status, self.history.records)
+
     def _method(self) -> Callable[["Search"], None]:
         solver = self.settings.solver
         if self.own_step or not self.problem.penalty.smooth or (solver == "auto" and self.ladder.always_exact):
             return methods.line_search
-        return methods.trust_region if solver == "trust-region" or self._lbfgs_is_too_slow() else methods.lbfgs
-
-    def _lbfgs_is_too_slow(self) -> bool:
-        long = self.settings.solver == "auto" and len(self.history) >= _PATIENCE_WITH_LBFGS
-        return long and isinstance(self.curvature, DiagonalCurvature)
+        if solver != "auto":
+            return methods.lbfgs if solver == "lbfgs" else methods.trust_region
+        # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
+        if isinstance(self.curvature, DiagonalCurvature):
+            return methods.lbfgs if len(self.history.records) < _PATIENCE_WITH_LBFGS else methods.trust_region
+        return methods.lbfgs if self.settings.rough else methods.trust_region
 
     def advance(self, point: Point) -> bool:
         """Move to a better point. Return whether the method that found it should carry on."""
         curvature, method, before = self.curvature, self._method(), self.decrement
         curvature.learn(self.point, point)
-        self.point = point
+        self.point = self.last_evaluated = point
         self._record(before)
-        if self.status is None and len(self.history) >= self.settings.max_iter:
+        if self.status is None and len(self.history.records) >= self.settings.max_iter:
             self.status = Status.ITERATION_LIMIT
         if self.status is None:
             self._renew()
@@ -81,24 +81,19 @@ class Search:
         return self.status is None and self.curvature is curvature and self._method() is method
 
     def _record(self, decrement: float) -> None:
-        seconds = time.perf_counter() - self.started
-        self.history.append(Iteration(len(self.history) + 1, self.point.value, decrement, self.n_passes, seconds))
-        if self.settings.callback is not None:
-            try:
-                self.settings.callback(self.history[-1])
-            except StopIteration:
-                self.status = self.status or Status.STOPPED
+        if not self.history.record(self.point.value, decrement):
+            self.status = self.status or Status.STOPPED
 
     def _adopt(self, curvature: Curvature) -> None:
         self.curvature, self.step = curvature, curvature.step(self.point)
-        self.pace, self.passes_before = Pace(self.tol, self.decrement), self.n_passes
+        self.pace, self.passes_before = Pace(self.tol, self.decrement), self.history.n_passes
 
     def _renew(self) -> None:
         if self.ladder.always_exact or self.n_drifts:
             return self._adopt(self.ladder.best(self.point))
         self.step = self.curvature.step(self.point)
-        self.pace.record(self.decrement, self.n_passes - self.passes_before)
-        self.passes_before = self.n_passes
+        self.pace.record(self.decrement, self.history.n_passes - self.passes_before)
+        self.passes_before = self.history.n_passes
         if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace)) is not None:
             self._adopt(renewed)
 
@@ -137,7 +132,7 @@ class Search:
     def _confirm(self) -> bool:
         """Make sure that the step is not small merely because the model overstates the curvature."""
         if isinstance(self.curvature, DiagonalCurvature):
-            return self._confirm_without_matrix()
+            return self._confirm_without_matrix(self.curvature.decrement_bound(self.point))
         if self.curvature.damped and not self._has_best_curvature:
             self._adopt(self.ladder.best(self.point))
         elif self._is_stale():
@@ -173,7 +168,7 @@ class Search:
         # What the step leaves undone must be a small part of a standard error, however many rows there are.
         undone = self.pace.rate * math.sqrt(self.step.decrement / self.problem.mean_weight)
         limit = LARGEST_MOVE / source.rows.inflation * max(1, self.tol / _NEARLY_THERE)
-        tested = bool(self.history) and undone <= 200 * max(self.tol, _NEARLY_THERE)
+        tested = (bool(self.history.records) or self.decrement < 1e-10) and undone <= 200 * max(self.tol, _NEARLY_THERE)
         if tested and self._largest_move(source, self.point.theta, self.step.direction, limit) <= limit:
             return True
         if self.pace.rate > 0.5 or self.decrement < _BELOW_ROUNDING:
@@ -181,8 +176,7 @@ class Search:
             return not self.curvature.damped and self._worth_confirming()
         return False
 
-    def _confirm_without_matrix(self) -> bool:
-        bound = self.curvature.decrement_bound(self.point)
+    def _confirm_without_matrix(self, bound: float) -> bool:
         if self._is_small(bound):
             return True
         if self._is_small(bound / 1e3) and not self.own_step and self.pace.rate < 0.8:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from fastlogit.optimize.records import Iteration
 
@@ -12,9 +13,7 @@ def iteration_display(verbose: int) -> Iterator[Callable[[Iteration], object] | 
     if verbose != 1:
         yield _print_line if verbose else None
         return
-    from tqdm.auto import tqdm
-
-    with tqdm(desc="fastlogit", unit=" iterations") as bar:
+    with progress_bar(" iterations") as bar:
 
         def update(record: Iteration) -> None:
             bar.set_postfix_str(f"objective {record.objective:.9g}, decrement {record.decrement:.1e}", refresh=False)
@@ -29,3 +28,9 @@ def _print_line(record: Iteration) -> None:
         f"passes {record.n_passes:.1f}  {record.seconds:.3f} s",
         flush=True,
     )
+
+
+def progress_bar(unit: str, total: int | None = None) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(desc="fastlogit", total=total, unit=unit)

@@ -89,27 +89,40 @@ def to_engine(family: Family, n_columns: int, fit_intercept: bool, public: Any, 
     return theta
 
 
+def read_start(start: Any, rows: Rows, fit_intercept: bool) -> np.ndarray | None:
+    if hasattr(start, "coef"):  # a Solution
+        start = np.append(start.coef, start.intercept if fit_intercept else [])
+    return None if start is None else to_engine(rows.family, rows.n_columns, fit_intercept, start, "start")
+
+
 def public_order(family: Family, n_columns: int, fit_intercept: bool) -> np.ndarray:
     """For each of a caller's parameters, its place in the engine's."""
     coef, intercepts = family.split(np.arange(n_columns * family.k + family.n_intercepts))
     return np.append(coef.T, intercepts[: len(intercepts) * fit_intercept])
 
 
-def centre_levels(problem: Problem, schema: Schema | None, theta: np.ndarray) -> None:
-    """Without a penalty, a column's levels can trade any amount with the intercept. Make them sum to zero."""
-    if schema is None or not problem.fit_intercept:
-        return
+def centre_levels(problem: Problem, schema: Schema | None, theta: np.ndarray) -> np.ndarray:
+    """Without a penalty, levels can trade any amount with the intercept, and classes with each other.
+
+    Make them sum to zero.
+    """
+    theta = theta.copy()
     coef, intercepts = problem.family.split(theta)
-    for position in set(schema.levels) - penalised_columns(problem, schema):
-        seen = schema.spans[position].start + np.fromiter(schema.level_numbers[position].values(), np.int64)
-        mean = coef[seen].mean(axis=0)
-        coef[seen] -= mean
-        intercepts += problem.family.intercept_sign * mean
+    if problem.family.k > 1 and not problem.zero_sum:
+        by_class = theta.reshape(-1, problem.family.k)
+        by_class -= by_class.mean(axis=1, keepdims=True) * problem.shiftable[:, None]
+    if schema is not None and problem.fit_intercept:
+        for position in sorted(set(schema.levels) - penalised_columns(problem, schema)):
+            seen = schema.spans[position].start + np.fromiter(schema.level_numbers[position].values(), np.int64)
+            mean = coef[seen].mean(axis=0)
+            coef[seen] -= mean
+            intercepts += problem.family.intercept_sign * mean
+    return theta
 
 
 def penalised_columns(problem: Problem, schema: Schema) -> set[int]:
     """The categorical columns whose levels are held by a penalty or a bound."""
-    held = problem.family.split(problem.penalty.resists(1.0) | problem.penalty.resists(-1.0))[0]
+    held = problem.family.split(problem.penalty.holds)[0]
     return {
         position for position in schema.levels if held[schema.spans[position].start : schema.spans[position].stop].any()
     }

@@ -13,7 +13,7 @@ from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import check_classes
 from fastlogit.optimize.ladder import is_tiny
-from fastlogit.optimize.minimize import minimize
+from fastlogit.optimize.minimize import Trail, minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.solving.setup import (
     centre_levels,
@@ -21,7 +21,7 @@ from fastlogit.solving.setup import (
     engine_context,
     make_rows,
     make_settings,
-    to_engine,
+    read_start,
 )
 
 
@@ -109,19 +109,17 @@ def solve(
     rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs))
     check_classes(rows.family, rows.weights.class_totals, fit_intercept)
     problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2, l1, bounds), fit_intercept)
-    if isinstance(start, Solution):
-        start = np.append(start.coef, start.intercept if fit_intercept else [])
-    if start is not None:
-        start = to_engine(rows.family, rows.n_columns, fit_intercept, start, "start")
-    solution = solve_problem(problem, settings, start, schema)
+    solution = solve_problem(problem, settings, read_start(start, rows, fit_intercept), schema)
     warn_unless_converged(solution.status)
     return solution
 
 
-def solve_problem(problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None) -> Solution:
+def solve_problem(
+    problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None, trail: Trail | None = None
+) -> Solution:
     with engine_context(problem.size, needs_scipy=settings.solver != "auto" or not is_tiny(problem)):
-        theta, value, status, history = minimize(problem, settings, start)
-    centre_levels(problem, schema, theta)
+        theta, value, status, history = minimize(problem, settings, start, trail)
+    theta = centre_levels(problem, schema, theta)
     family, rows = problem.family, problem.rows
     coef, intercepts = family.split(theta)
     return Solution(

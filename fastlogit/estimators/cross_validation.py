@@ -1,0 +1,238 @@
+"""`LogisticRegressionCV`."""
+
+import contextlib
+import numbers
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import sklearn
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
+
+from fastlogit.estimators import folds
+from fastlogit.estimators.base import LogisticModel, Training
+from fastlogit.estimators.logistic import LogisticRegression
+from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
+from fastlogit.kernels.threads import single_threaded_blas
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.problem import Problem
+from fastlogit.optimize.records import Settings, Status
+from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
+from fastlogit.solving.progress import progress_bar
+from fastlogit.solving.solve import solve_problem, warn_unless_converged
+
+
+class _Grid(NamedTuple):
+    """Results by fold, l1_ratio and C."""
+
+    scores: np.ndarray
+    n_iter: np.ndarray
+    paths: np.ndarray  # then by class and column, with the intercept last
+    statuses: set[Status]
+
+
+class LogisticRegressionCV(LogisticModel):
+    """`LogisticRegression` with `C` and `l1_ratio` chosen by cross-validation.
+
+    Parameters
+    ----------
+    Cs : int or sequence
+        A count spaces the values geometrically from 1e-4 to 1e4.
+    l1_ratios : sequence of numbers from 0 to 1
+    cv : int, splitter or iterable of (train, test), optional
+        Five stratified folds by default.
+    scoring : str or callable
+        Any scikit-learn scorer. None means accuracy.
+    refit : bool
+        Fit all the rows with the best values. If False, average each fold's best coefficients.
+    verbose : int
+        Above 0, show a progress bar.
+    use_legacy_attributes
+        Accepted for scikit-learn's sake. The attributes always have the shapes below.
+
+    The other parameters are those of `LogisticRegression`.
+
+    Attributes
+    ----------
+    C_, l1_ratio_ : float
+    Cs_, l1_ratios_ : array
+    scores_, n_iter_ : array of shape (folds, l1_ratios, Cs)
+    coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
+    classes_, coef_, intercept_, coef_names_, n_features_in_, feature_names_in_
+        As in `LogisticRegression`.
+    """
+
+    __metadata_request__score = {"sample_weight": UNUSED}  # noqa: RUF012 (it goes to the scorer)
+    __metadata_request__fit = {"groups": UNUSED}  # noqa: RUF012 (it goes to the splitter)
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 10,
+        l1_ratios: Any = (0.0,),
+        fit_intercept: bool = True,
+        cv: Any = None,
+        dual: bool = False,
+        penalty: str | None = UNSET,
+        scoring: Any = "neg_log_loss",
+        solver: str = "auto",
+        tol: float = 1e-4,
+        max_iter: int = 100,
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+        refit: bool = True,
+        intercept_scaling: float = 1.0,
+        random_state: Any = None,
+        use_legacy_attributes: Any = False,
+        penalty_factor: Any = None,
+        bounds: Any = None,
+    ) -> None:
+        self.Cs = Cs
+        self.l1_ratios = l1_ratios
+        self.fit_intercept = fit_intercept
+        self.cv = cv
+        self.dual = dual
+        self.penalty = penalty
+        self.scoring = scoring
+        self.solver = solver
+        self.tol = tol
+        self.max_iter = max_iter
+        self.class_weight = class_weight
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.refit = refit
+        self.intercept_scaling = intercept_scaling
+        self.random_state = random_state
+        self.use_legacy_attributes = use_legacy_attributes
+        self.penalty_factor = penalty_factor
+        self.bounds = bounds
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+        """`sample_weight` counts in both fitting and scoring, and `groups` goes to the splitter."""
+        check_parameters(self)
+        Cs, l1_ratios = self._read_grid()
+        split_params, score_params = self._route("fit", params, sample_weight=sample_weight, groups=groups)
+        training = self._read_training(X, y, sample_weight)
+        settings = Settings(engine_solver(self.solver), self.tol, self.max_iter)
+        with single_threaded_blas():
+            grid = self._cross_validate(X, training, Cs, l1_ratios, settings, split_params, score_params)
+        if np.isnan(grid.scores).all():
+            raise ValueError("The scorer gave NaN in every fold, so no C can be chosen.")
+        # Ties go to the first C, then the first l1_ratio. A fold that cannot be scored does not count.
+        scores = grid.scores.transpose(0, 2, 1)
+        scored = ~np.isnan(scores).all(axis=(1, 2))
+        scores = np.where(np.isnan(scores), -np.inf, scores)[scored].reshape(scored.sum(), -1)
+        best = np.full(len(scores), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
+        best_C, best_ratio = np.divmod(best, len(l1_ratios))
+        chosen = (values[0] if self.refit else values.mean() for values in (Cs[best_C], l1_ratios[best_ratio]))
+        C, l1_ratio = map(float, chosen)
+        average = grid.paths[np.flatnonzero(scored), best_ratio, best_C].mean(axis=0)
+        problem = Problem(training.rows, self._net(l1_ratio).penalty(training.rows, C), self.fit_intercept)
+        coef, intercept = average[:, :-1], average[:, -1]
+        if self.refit:
+            solution = solve_problem(problem, settings, None, training.schema)
+            coef, intercept = solution.coef, solution.intercept
+            grid.statuses.add(solution.status)
+        self._store(X, training, problem, coef, intercept)
+        self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
+        self.scores_, self.n_iter_ = grid.scores, grid.n_iter
+        self.coefs_paths_ = grid.paths if self.fit_intercept else grid.paths[..., :-1]
+        for status in grid.statuses:
+            warn_unless_converged(status)
+        return self
+
+    def _net(self, l1_ratio: float) -> ElasticNet:
+        return ElasticNet(l1_ratio, self.penalty_factor, self.bounds)
+
+    def _read_grid(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.penalty is None:
+            raise ValueError("With penalty=None there is nothing to cross-validate. Use LogisticRegression.")
+        counted = isinstance(self.Cs, numbers.Integral) and 0 < int(self.Cs) <= 10**6
+        Cs = np.logspace(-4, 4, int(self.Cs)) if counted else read_Cs(self.Cs)
+        given = [None] if self.l1_ratios is None else self.l1_ratios
+        if np.ndim(given) != 1 or not len(given) or not all(map(_is_ratio, given)):
+            raise ValueError(f"l1_ratios must be a sequence of numbers from 0 to 1; got {self.l1_ratios!r}.")
+        ratios = [effective_l1_ratio(self.penalty, ratio) for ratio in given]
+        return Cs, np.array(ratios[:1] if self.penalty in ("l1", "l2") else ratios)
+
+    def _cross_validate(
+        self,
+        X: Any,
+        training: Training,
+        Cs: np.ndarray,
+        l1_ratios: np.ndarray,
+        settings: Settings,
+        split_params: dict[str, Any],
+        score_params: dict[str, Any],
+    ) -> _Grid:
+        rows = training.rows
+        if not isinstance(rows, MemoryRows):
+            raise ValueError("LogisticRegressionCV needs data in memory. Use LogisticRegression, or take a sample.")
+        y = training.classes[rows.response.y.astype(np.intp, copy=False)]
+        splitter = check_cv(self.cv, y, classifier=True)
+        n_folds = splitter.get_n_splits(X, y, **split_params)
+        if not n_folds:
+            raise ValueError("cv gave no folds.")
+        shape = n_folds, len(l1_ratios), len(Cs)
+        check_path_size(int(np.prod(shape)), rows)
+        paths = np.empty((*shape, rows.family.k, rows.n_columns + 1))
+        grid = _Grid(np.empty(shape), np.empty(shape, np.int32), paths, set())
+        with progress_bar(" fits", grid.scores.size) if self.verbose else contextlib.nullcontext() as bar:
+            for fold, split in zip(range(n_folds), splitter.split(X, y, **split_params), strict=True):
+                train, test = (folds.read_fold(indices, rows.n_rows) for indices in split)
+                score = self._fold_score(X, y, training, rows, test, score_params)
+                fold_rows = folds.training_rows(rows, train)
+                for ratio, l1_ratio in enumerate(l1_ratios):
+                    for c, fit in folds.fold_path(fold_rows, self._net(l1_ratio), Cs, self.fit_intercept, settings):
+                        at = fold, ratio, c
+                        paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
+                        grid.scores[at], grid.n_iter[at] = score(fit), fit.n_iter
+                        grid.statuses.add(fit.status)
+                        if bar is not None:
+                            bar.update()
+        return grid
+
+    def _fold_score(
+        self, X: Any, y: np.ndarray, training: Training, rows: MemoryRows, test: np.ndarray, params: dict[str, Any]
+    ) -> folds.Score:
+        if self.scoring == "neg_log_loss" and set(params) <= {"sample_weight"}:
+            return folds.log_loss_score(rows, test, params.get("sample_weight"))
+        model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
+        problem = Problem(rows, self._net(0.0).penalty(rows, 1.0), self.fit_intercept)
+        model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
+        return folds.scorer_score(self.scoring or "accuracy", model, X, y, test, params)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+        """The score by `scoring`, which is the negative log loss by default."""
+        _, score_params = self._route("score", params, sample_weight=sample_weight)
+        self._check_fitted()
+        return float(folds.scorer_for(self.scoring or "accuracy", self.classes_)(self, X, y, **score_params))
+
+    def _route(self, method: str, extra: dict[str, Any], **named: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments for the splitter, and those for the scorer."""
+        named = {name: value for name, value in named.items() if value is not None}
+        if sklearn.get_config()["enable_metadata_routing"]:
+            routed = process_routing(self, method, **named, **extra)
+            return routed.splitter.split if method == "fit" else {}, routed.scorer.score
+        if extra:
+            raise ValueError(
+                f"Passing {sorted(extra)} to LogisticRegressionCV.{method} is only supported if "
+                "enable_metadata_routing=True, which sklearn.set_config sets."
+            )
+        groups = named.pop("groups", None)
+        return {} if groups is None else {"groups": groups}, named
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
+        return (
+            MetadataRouter(owner=type(self).__name__)
+            .add_self_request(self)
+            .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+            .add(scorer=get_scorer(self.scoring or "accuracy"), method_mapping=to_scorer)
+        )
+
+
+def _is_ratio(value: Any) -> bool:
+    return value is None or (isinstance(value, numbers.Real) and 0 <= float(value) <= 1)

@@ -1,0 +1,126 @@
+"""The model file: a NumPy .npz archive with a JSON header. docs/saving.md describes it."""
+
+import contextlib
+import json
+import os
+import shutil
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastlogit import __version__
+from fastlogit.data.schema import Schema
+from fastlogit.estimators.base import LogisticModel
+from fastlogit.estimators.cross_validation import LogisticRegressionCV
+from fastlogit.estimators.logistic import LogisticRegression
+from fastlogit.estimators.plain_values import NotPlain, decode, encode
+from fastlogit.exceptions import warn
+from fastlogit.optimize.records import Iteration, Status
+
+FORMAT_VERSION = 1
+_FORMAT = "fastlogit model"
+_ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV)}
+_ATTRIBUTES = (
+    *("classes_", "intercept_", "n_iter_", "n_features_in_", "feature_names_in_", "n_passes_"),
+    *("C_", "l1_ratio_", "Cs_", "l1_ratios_", "scores_", "coefs_paths_"),
+)
+
+
+def save(model: LogisticModel, path: str | os.PathLike[str]) -> None:
+    name = next(name for name, kind in _ESTIMATORS.items() if isinstance(model, kind))
+    arrays: list[np.ndarray] = []
+    header = {"format": _FORMAT, "version": FORMAT_VERSION, "written_by": __version__, "estimator": name}
+    header["parameters"] = _encode_parameters(model, _ESTIMATORS[name]().get_params(), arrays)
+    try:
+        header["state"] = {key: encode(value, arrays) for key, value in _state(model).items()}
+    except NotPlain as error:
+        raise ValueError(f"A label, name or level is {error}, which cannot be saved. Convert it to text.") from None
+    members: dict[str, Any] = {f"array_{number}": array for number, array in enumerate(arrays)}
+    _write_atomically(Path(path), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **members)
+
+
+def _encode_parameters(model: LogisticModel, defaults: dict[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
+    encoded = {}
+    for name in defaults:
+        value = getattr(model, name)
+        try:
+            encoded[name] = encode((value.lb, value.ub) if hasattr(value, "lb") else value, arrays)
+        except NotPlain as error:
+            warn(f"{name} is {error}, which a file without pickle cannot hold. It will load as {defaults[name]!r}.")
+    return encoded
+
+
+def _state(model: Any) -> dict[str, Any]:
+    state = {name: getattr(model, name) for name in _ATTRIBUTES if hasattr(model, name)}
+    state["coef_"] = model._dense_coef()
+    if hasattr(model, "history_"):
+        state["history"], state["status"] = [list(record) for record in model.history_], model.status_.value
+    if (schema := getattr(model, "_schema", None)) is not None:
+        state["names"], state["levels"], state["empty_levels"] = schema.names, schema.levels, schema.empty_levels
+        state["open_columns"] = sorted(model._open_columns)
+    return state
+
+
+def _write_atomically(path: Path, **members: Any) -> None:
+    path = path.resolve()  # write through a link, not over it
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}: there is no folder {path.parent}.")
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            np.savez(file, **members)
+            file.flush()
+            os.fsync(file.fileno())
+        with contextlib.suppress(FileNotFoundError):
+            shutil.copymode(path, temporary)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> LogisticModel:
+    """Read a model that `save` wrote. No code in the file is run."""
+    with open(path, "rb") as file:
+        try:
+            _check_archive(file)
+            with np.load(file, allow_pickle=False) as archive:
+                header = json.loads(archive["header"].tobytes())
+                if header["format"] != _FORMAT:
+                    raise ValueError("it has another format")
+                if header["version"] <= FORMAT_VERSION:
+                    return _rebuild(header, archive)
+        except ImportError:
+            raise
+        except Exception as error:  # each layer of the file fails in ways of its own
+            raise ValueError(f"{os.fspath(path)} is damaged, or is not a fastlogit model: {error}") from error
+    raise ValueError(
+        f"{os.fspath(path)} has format version {header['version']}, from a newer fastlogit. This one reads up to "
+        f"version {FORMAT_VERSION}: upgrade it."
+    )
+
+
+def _check_archive(file: Any) -> None:
+    with zipfile.ZipFile(file) as archive:
+        # Members are stored as they are, so a small file cannot unpack into a huge one.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in archive.infolist()) or archive.testzip():
+            raise ValueError("a checksum is wrong, or a member is compressed")
+    file.seek(0)
+
+
+def _rebuild(header: dict[str, Any], archive: Any) -> LogisticModel:
+    parameters, state = (
+        {key: decode(value, archive) for key, value in header[part].items()} for part in ("parameters", "state")
+    )
+    model = _ESTIMATORS[header["estimator"]](**parameters)
+    vars(model).update({name: state[name] for name in ("coef_", *_ATTRIBUTES) if name in state})
+    if "history" in state:
+        model.history_, model.status_ = tuple(Iteration(*row) for row in state["history"]), Status(state["status"])
+    model._schema = Schema(state["names"], state["levels"], state["empty_levels"]) if "names" in state else None
+    model._open_columns = set(state.get("open_columns", ()))
+    k = len(model.classes_) if len(model.classes_) > 2 else 1
+    if model.coef_.shape != (k, len(model.coef_names_)) or model.intercept_.shape != (k,):
+        raise ValueError("its coefficients do not match its classes and columns")
+    return model

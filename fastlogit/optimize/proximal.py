@@ -1,0 +1,105 @@
+"""Curvature models for L1 penalties and bounds. Their step minimises the model plus the true penalty."""
+
+import functools
+from abc import abstractmethod
+
+import numpy as np
+
+from fastlogit.objective.penalty import Penalty
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature import Curvature, Step, two_loop
+from fastlogit.optimize.diagonal import DiagonalCurvature
+from fastlogit.optimize.matrix import MatrixCurvature
+from fastlogit.optimize.quadratic import minimize_quadratic
+
+
+class _Proximal(Curvature):
+    """Scaling keeps a box a box, and centring touches only the intercepts, which have no penalty."""
+
+    @abstractmethod
+    def _minimize_model(self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty) -> tuple[np.ndarray, float]:
+        """The model's minimum in the scaled variables, and d' H d for the step there."""
+
+    @functools.cached_property
+    def _unit(self) -> np.ndarray:
+        return np.where(self.stretch > 0, self.stretch, 1.0)
+
+    @functools.cached_property
+    def _scaled_penalty(self) -> Penalty:
+        l2, l1, lower, upper = self.problem.penalty
+        return Penalty(l2, l1 * self._unit, lower / self._unit, upper / self._unit)
+
+    def _scaled_secant(self, old: Point, new: Point) -> tuple[np.ndarray, np.ndarray]:
+        return self.scaled(new.theta - old.theta), self.centred(new.gradient - old.gradient) * self.stretch
+
+    def step(self, point: Point) -> Step:
+        penalty, scaled = self.problem.penalty, self._scaled_penalty
+        gradient, start = self.centred(point.gradient) * self.stretch, point.theta / self._unit
+        self.family.split(start)[1][:] = 0
+        end, decrement = self._minimize_model(gradient, start, scaled)
+        target = point.theta + self.uncentred((end - start) * self.stretch)
+        np.copyto(target, 0, where=(end == 0) & (penalty.l1 > 0))
+        np.copyto(target, penalty.lower, where=end == scaled.lower)
+        np.copyto(target, penalty.upper, where=end == scaled.upper)
+        target = penalty.clip(target)
+        gain = -(gradient @ (end - start) + 0.5 * decrement + penalty.absolute_change(point.theta, target))
+        # Along an aliased direction a step can lower the penalty and have no curvature to show for it.
+        return Step(target - point.theta, max(decrement, gain - 1e-14 * point.value), max(gain, 0.0), target)
+
+
+class ProximalMatrix(_Proximal, MatrixCurvature):
+    def _minimize_model(self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty) -> tuple[np.ndarray, float]:
+        end = minimize_quadratic(self.matrix, gradient, start, penalty)
+        return end, abs(float((end - start) @ self.matrix @ (end - start)))
+
+    def _factor_singular(self) -> None:
+        """Coordinate descent needs no factor."""
+
+    def learn(self, old: Point, new: Point) -> None:
+        """The BFGS update."""
+        step, change = self._scaled_secant(old, new)
+        expected = self.matrix @ step
+        if step @ change > max(1e-22 * new.value, 1e-6 * (step @ expected)) and step @ expected > 0:
+            both = np.stack([change, expected])
+            self.matrix += both.T @ (both / [[step @ change], [-(step @ expected)]])
+
+    def repenalise(self, problem: Problem, source: Problem) -> None:
+        """Serve the same rows under another penalty."""
+        self.matrix[np.diag_indices(problem.size)] += (problem.penalty.l2 - self.problem.penalty.l2) * self.stretch**2
+        self.problem, self.source = problem, source
+        del self._scaled_penalty
+
+
+class ProximalDiagonal(_Proximal, DiagonalCurvature):
+    """The diagonal decides which coefficients rest at zero or a bound, and L-BFGS moves the others."""
+
+    def _minimize_model(self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty) -> tuple[np.ndarray, float]:
+        rate = self._latest_rate()
+        pull, threshold = start - rate * gradient, rate * penalty.l1
+        end = penalty.clip(pull - np.clip(pull, -threshold, threshold))
+        plain = float((end - start) @ (end - start)) / rate
+        free = np.flatnonzero(penalty.is_free(end))
+        secants = [(step[free], change[free]) for step, change, _ in self.secants]
+        usable = [
+            (step, change, step @ change) for step, change in secants if step @ change > 1e-3 * rate * (change @ change)
+        ]
+        if not usable:
+            return end, plain
+        slope, lower, upper = Penalty(*(part[free] for part in penalty)).orthant(end[free], gradient[free])
+        better = end.copy()
+        better[free] = np.clip(start[free] - two_loop(gradient[free] + slope, usable, lambda v: rate * v), lower, upper)
+        fall = -float(gradient @ (better - start) + penalty.absolute_change(start, better))
+        return (better, fall) if fall > 0.1 * plain else (end, plain)  # clipping can spoil the direction
+
+    def _latest_rate(self) -> float:
+        """The inverse of the curvature along the last step."""
+        if not self.secants:
+            return 1.0
+        step, change, product = self.secants[-1]
+        moved = change[step != 0]
+        return product / float(moved @ moved)
+
+    def learn(self, old: Point, new: Point) -> None:
+        step, change = self._scaled_secant(old, new)
+        if step @ change > 1e-22 * new.value:
+            self.secants.append((step, change, float(step @ change)))
