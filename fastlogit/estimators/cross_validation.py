@@ -151,7 +151,7 @@ class LogisticRegressionCV(LogisticModel):
             raise ValueError("With penalty=None there is nothing to cross-validate. Use LogisticRegression.")
         counted = isinstance(self.Cs, numbers.Integral) and 0 < int(self.Cs) <= 10**6
         Cs = np.logspace(-4, 4, int(self.Cs)) if counted else read_Cs(self.Cs)
-        given = [None] if self.l1_ratios is None else self.l1_ratios
+        given: Any = [None] if self.l1_ratios is None else self.l1_ratios
         if np.ndim(given) != 1 or not len(given) or not all(map(_is_ratio, given)):
             raise ValueError(f"l1_ratios must be a sequence of numbers from 0 to 1; got {self.l1_ratios!r}.")
         ratios = [effective_l1_ratio(self.penalty, ratio) for ratio in given]

@@ -71,7 +71,7 @@ class Problem:
         """For each column of a multinomial model, then its intercept: whether no step need shift all classes."""
         if self.penalty.smooth:
             return np.ones(self.rows.n_columns + 1, bool)
-        return ~self.penalty.holds.reshape(-1, self.family.k).any(axis=1)
+        return np.logical_not(self.penalty.holds.reshape(-1, self.family.k).any(axis=1))
 
     @functools.cached_property
     def may_separate(self) -> bool:

@@ -102,7 +102,9 @@ class Curvature(ABC):
         near log(1 + m). `mean` and `variance` describe each column, in raw units and weighted by curvature; `own`
         is each parameter's curvature, and `scale` its unit.
         """
-        gradient = np.abs(self.centred(self.problem.penalty.violation(self.point.theta, self.point.gradient)))
+        (theta, _, smooth), penalty = self.point, self.problem.penalty
+        pulls = penalty.violation(theta, smooth), smooth - penalty.l2 * theta  # the penalty alone never overshoots
+        gradient = np.minimum(*(np.abs(self.centred(pull)) for pull in pulls))
         lowest, highest = (side[:, None] for side in self.problem.rows.ranges)
         pull, width = gradient * scale, (highest - lowest) * self.family.split(scale)[0]
         # How far from the mean the rows lie that hold a column's curvature: all its width for a rare flag, and a

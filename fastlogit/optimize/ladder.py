@@ -37,6 +37,8 @@ class Ladder:
     def __init__(self, problem: Problem, sample: Problem | None) -> None:
         self.problem, self.sample = problem, sample
         self.always_exact = is_tiny(problem)
+        self.exact_is_affordable = self.passes_for(problem) < PASSES_WORTH_A_MATRIX
+        self.passes_on_diagonal, self.decrement_at_renewal = 0.0, math.inf
         self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()
 
     def passes_for(self, source: Problem) -> float:
@@ -50,10 +52,14 @@ class Ladder:
         return simple and self.sample is not None and 1.5 < self.passes_for(self.sample) < PASSES_WORTH_A_MATRIX
 
     def first(self, point: Point) -> Curvature:
-        source = self.sample or self.problem
+        source = self.problem if self.sample is None or self._missed_an_outlier(self.sample) else self.sample
         if self.passes_for(source) > PASSES_WORTH_A_MATRIX:
             return self.diagonal(point)
         return self.matrix(source, point)
+
+    def _missed_an_outlier(self, sample: Problem) -> bool:
+        whole, seen = (0.5 * highest - 0.5 * lowest for lowest, highest in (self.problem.rows.ranges, sample.rows.ranges))
+        return self.exact_is_affordable and bool(((seen > 0) & (whole > 30 * seen)).any())
 
     def diagonal(self, point: Point) -> Curvature:
         return (DiagonalCurvature if self.problem.penalty.smooth else ProximalDiagonal)(self.problem, point)
@@ -70,22 +76,26 @@ class Ladder:
         """The exact matrix, if the problem is not too large for one."""
         return self.diagonal(point) if self.problem.size > MAX_MATRIX_SIZE else self.matrix(self.problem, point)
 
-    def renewed(self, old: Curvature, point: Point, pace: "Pace") -> Curvature | None:
-        """A better model, if it would save more passes than it costs."""
-        if self.always_exact:
+    def renewed(self, old: Curvature, point: Point, pace: "Pace", hurried: bool) -> Curvature | None:
+        """A better model, if it would save more passes than it costs, or if iterations are running out."""
+        slow = pace.passes_left(pace.rate) > 10
+        if hurried and slow and self.problem.size <= MAX_MATRIX_SIZE and pace.passes_spent >= 2:
             return self.best(point)
         if isinstance(old, DiagonalCurvature):
             source = self.sample or self.problem
-            if min(2 * pace.passes_spent, pace.passes_left(pace.rate) - 4) > self.passes_for(source):
+            self.passes_on_diagonal += pace.last_passes
+            if slow and 2 * self.passes_on_diagonal > self.passes_for(source):
                 return self.matrix(source, point)
             return self.diagonal(point) if pace.diagonal_is_stale(old.damped) else None
-        if old.damped and pace.decrement < 0.05 and self.passes_for(self.problem) < PASSES_WORTH_A_MATRIX:
+        if self.exact_is_affordable and old.damped and pace.decrement < 0.05:
             return self.best(point)  # it will be needed before the end anyway
-        # If the point has moved far, the fault may be the point's and not the sample's.
-        source = old.source if pace.travelled > min(pace.rate, 0.3) else self.problem
+        # If the point has moved far, the fault may be the point's and not the sample's; but not twice running.
+        excused = pace.travelled > min(pace.rate, 0.3) and pace.decrement < 0.8 * self.decrement_at_renewal
+        source = old.source if excused else self.problem
         noise = 0.0 if source is self.problem else math.sqrt(2 * source.size / source.rows.n_rows)
         saved = pace.passes_left(pace.rate) - pace.passes_left(max(noise, min(0.5 * pace.decrement, 0.5)))
         if min(saved, 4 * pace.passes_spent) > self.passes_for(source):
+            self.decrement_at_renewal = pace.decrement
             return self.matrix(source, point)
         return None
 
@@ -95,12 +105,12 @@ class Pace:
 
     def __init__(self, tol: float, decrement: float) -> None:
         self.tol, self.decrement = tol, decrement
-        self.rate = self.travelled = self.passes_spent = 0.0
+        self.rate = self.travelled = self.passes_spent = self.last_passes = 0.0
 
     def record(self, decrement: float, passes: float) -> None:
         self.rate = decrement / self.decrement if self.decrement else 1.0
         self.travelled += self.decrement
-        self.passes_spent += passes
+        self.passes_spent, self.last_passes = self.passes_spent + passes, passes
         self.decrement = decrement
 
     def passes_left(self, rate: float) -> float:

@@ -13,7 +13,8 @@ from fastlogit.optimize.matrix import MatrixCurvature
 if TYPE_CHECKING:
     from fastlogit.optimize.search import Search
 
-_MOST_TRIALS = 40
+_MOST_TRIALS = 4  # in one SciPy iteration; more show that the model is wrong
+_MOST_PROBES = 60
 _MOST_PRODUCTS = 500  # in one trust-region step
 _UNLIMITED = 2**30  # the search counts the iterations
 
@@ -21,6 +22,13 @@ _UNLIMITED = 2**30  # the search counts the iterations
 class _Trial(NamedTuple):
     u: np.ndarray
     gradient: np.ndarray
+    point: Point
+
+
+class _Probe(NamedTuple):
+    length: float
+    rise: float
+    slope: float
     point: Point
 
 
@@ -138,19 +146,35 @@ def line_search(search: "Search") -> None:
     problem, origin, step = search.problem, search.point, search.step
     penalty = problem.penalty
 
-    def slope(point: Point, length: float) -> float:
-        absolute_change = penalty.absolute_change(origin.theta, point.theta)
-        return float(point.gradient @ step.direction) + absolute_change / length
+    def probe(length: float) -> _Probe:
+        theta = step.target if length == 1 else penalty.clip(origin.theta + length * step.direction)
+        point = problem.evaluate(theta)
+        slope = float(point.gradient @ step.direction) + penalty.absolute_change(origin.theta, theta) / length
+        return _Probe(length, point.value - origin.value, slope, point)
 
-    length = 1.0
-    for _ in range(_MOST_TRIALS):
-        point = problem.evaluate(step.target if length == 1 else penalty.clip(origin.theta + length * step.direction))
-        rise = point.value - origin.value
-        if rise <= -1e-4 * length * step.gain or (
-            rise <= 1e-9 * origin.value and slope(point, length) <= 0.5 * step.decrement
-        ):
-            search.advance(point)
-            return
-        # The minimum of the parabola that fits what was seen, kept within sensible limits.
-        fall = 2 * length * step.gain
-        length *= min(max(0.5 * fall / (rise + fall), 0.1 if rise < math.inf else 0.01), 0.5) if rise > 0 else 0.5
+    short = start = _Probe(0.0, 0.0, -(step.gain + 0.5 * step.decrement), origin)
+    trial = long = probe(1.0)
+    for _ in range(_MOST_PROBES):
+        fell = trial.rise <= 1e-4 * trial.length * start.slope
+        if not (fell or (trial.rise <= 1e-9 * origin.value and trial.slope <= -0.5 * start.slope)):
+            long = trial
+        elif trial.length == 1 or trial.slope > 0.9 * start.slope:
+            short = trial
+            break
+        else:
+            short = trial  # no curvature yet: what stopped the long step is a wall further on, such as an outlier
+        length = _between(short, long)
+        if not short.length < length < long.length:
+            break
+        trial = probe(length)
+    if short is not start:
+        search.advance(short.point)
+
+
+def _between(short: _Probe, long: _Probe) -> float:
+    """Where the two tangents cross: the middle for a parabola, and the very corner for a hinge."""
+    width = long.length - short.length
+    if long.rise == math.inf or long.slope <= short.slope:
+        return short.length + (0.01 if long.rise == math.inf else 0.5) * width
+    share = (long.slope - (long.rise - short.rise) / width) / (long.slope - short.slope)
+    return short.length + min(max(share, 1e-12), 0.8) * width

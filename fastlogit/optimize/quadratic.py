@@ -7,7 +7,7 @@ from fastlogit.kernels import descent
 from fastlogit.kernels.program import Program
 from fastlogit.objective.penalty import Penalty
 
-_MOST_ROUNDS = 200
+_MOST_ROUNDS = 50
 _SWEEPS = 30
 _RIDGES = 1e-13, 1e-10, 1e-7, 1e-4, 0.1
 
@@ -20,36 +20,36 @@ def minimize_quadratic(matrix: np.ndarray, gradient: np.ndarray, start: np.ndarr
     x, slope = start.copy(), gradient.copy()
     program = Program(1, 1.0)
     program.add(descent.sweep, len(x), _SWEEPS, matrix, penalty.l1, penalty.lower, penalty.upper, x, slope)
-    first = np.abs(penalty.violation(x, slope)).max()
+    first, gain = np.abs(penalty.violation(x, slope)).max(), 0.0
     for _ in range(_MOST_ROUNDS):
         program.run(1)
-        if _solve_free(matrix, slope, x, penalty):
-            allowed = 1e-7 * first + 1e-10 * penalty.l1 + 1e-15 * np.abs(x)
-            if (np.abs(penalty.violation(x, slope)) <= allowed)[~penalty.is_free(x)].all():
-                break
+        _solve_free(matrix, slope, x, penalty)
+        allowed = 1e-7 * first + 1e-10 * penalty.l1
+        if (np.abs(penalty.violation(x, slope)) <= allowed)[~penalty.is_free(x)].all():
+            break
+        gain, before = -(0.5 * (gradient + slope) @ (x - start) + penalty.absolute_change(start, x)), gain
+        if gain <= before * (1 + 1e-9):  # only rounding error is left
+            break
     return x
 
 
-def _solve_free(matrix: np.ndarray, slope: np.ndarray, x: np.ndarray, penalty: Penalty) -> bool:
-    """Move the free coordinates toward their minimum, in place. Return whether no zero or bound was in the way."""
+def _solve_free(matrix: np.ndarray, slope: np.ndarray, x: np.ndarray, penalty: Penalty) -> None:
+    """Move the free coordinates to their minimum, in place, short of crossing a zero or a bound."""
     free = np.flatnonzero(penalty.is_free(x))
     if not len(free):
-        return True
-    rows, here = matrix[free], x[free]
-    block, pull = rows[:, free], slope[free] + penalty.l1[free] * np.sign(here)
+        return
+    rows, moved = matrix[free], x[free]
+    block = rows.take(free, axis=1)
     for ridge in _RIDGES:  # the free columns may be aliased
-        _, newton, failed = lapack.dposv(block + ridge * np.eye(len(free)), -pull)
+        block.reshape(-1)[:: len(free) + 1] += ridge
+        root, failed = lapack.dpotrf(block.T, lower=True)
         if not failed:
             break
-    lower, upper = (side[free] for side in penalty.orthant(x, slope)[1:])
-    clipped = np.clip(here + newton, lower, upper)
-    blocked = np.flatnonzero(clipped != here + newton)
-    new = clipped
-    if len(blocked):
-        lengths = (clipped - here)[blocked] / newton[blocked]
-        stopped = np.clip(here + lengths.min() * newton, lower, upper)
-        stopped[blocked[lengths.argmin()]] = clipped[blocked[lengths.argmin()]]
-        new = min(clipped, stopped, key=lambda end: (end - here) @ (pull + 0.5 * block @ (end - here)))
-    slope += (new - here) @ rows
-    x[free] = new
-    return not len(blocked)
+    else:
+        return
+    l1_slope, lower, upper = (part[free] for part in penalty.orthant(x, slope))
+    program = Program(1, 1.0)
+    program.add(descent.slide, len(free), root, slope[free] + l1_slope, lower, upper, moved, np.empty(len(free)))
+    program.run(1)
+    slope += (moved - x[free]) @ rows
+    x[free] = moved

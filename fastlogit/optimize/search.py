@@ -18,7 +18,7 @@ _FINEST_TOL = 1e-13
 _NEARLY_THERE = 1e-4  # a relative decrement below which a large move suggests separation
 _BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rounding error
 _STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
-_PATIENCE_WITH_LBFGS = 40
+_PATIENCE = 35  # iterations, after which a cheap method gives way to a sure one
 _MOST_DRIFTS, _LEAP = 12, 8.0
 
 
@@ -33,6 +33,7 @@ class Search:
         self.point = self.last_evaluated = point
         self.status: Status | None = None
         self.own_step = False  # whether the next step must be `self.step` itself
+        self.proved: Point | None = None
         self.n_drifts = self.n_setbacks = 0
         self._adopt(curvature)
 
@@ -47,6 +48,8 @@ class Search:
             before, method = self.point, self._method()
             method(self)
             if self.point is before and method is not methods.line_search:
+                if not self._has_best_curvature and self.ladder.exact_is_affordable:
+                    self._adopt(self.ladder.best(self.point))
                 methods.line_search(self)
             if self.point is before:
                 self._recover()
@@ -63,7 +66,7 @@ class Search:
             return methods.lbfgs if solver == "lbfgs" else methods.trust_region
         # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
         if isinstance(self.curvature, DiagonalCurvature):
-            return methods.lbfgs if len(self.history.records) < _PATIENCE_WITH_LBFGS else methods.trust_region
+            return methods.lbfgs if len(self.history.records) < _PATIENCE else methods.trust_region
         return methods.lbfgs if self.settings.rough else methods.trust_region
 
     def advance(self, point: Point) -> bool:
@@ -89,12 +92,13 @@ class Search:
         self.pace, self.passes_before = Pace(self.tol, self.decrement), self.history.n_passes
 
     def _renew(self) -> None:
-        if self.ladder.always_exact or self.n_drifts:
+        if self.ladder.always_exact or (self.n_drifts and self.decrement < 10 * _NEARLY_THERE):
             return self._adopt(self.ladder.best(self.point))
         self.step = self.curvature.step(self.point)
         self.pace.record(self.decrement, self.history.n_passes - self.passes_before)
         self.passes_before = self.history.n_passes
-        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace)) is not None:
+        hurried = len(self.history.records) >= min(_PATIENCE, self.settings.max_iter / 3) and not self.settings.rough
+        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace, hurried)) is not None:
             self._adopt(renewed)
 
     @property
@@ -177,13 +181,19 @@ class Search:
         return False
 
     def _confirm_without_matrix(self, bound: float) -> bool:
-        if self._is_small(bound):
+        excess = bound / min(self.tol**2 * self.point.value, (500 * self.tol) ** 2 * self.problem.mean_weight)
+        if excess <= 1:
+            self.proved = self.point
             return True
-        if self._is_small(bound / 1e3) and not self.own_step and self.pace.rate < 0.8:
+        if excess < 1e3 and not self.own_step and self.pace.rate < 0.8:
             return False  # a few more iterations are cheaper than solving for the step
+        if self.ladder.exact_is_affordable:
+            self._adopt(self.ladder.best(self.point))
+            return not self.curvature.damped and self._worth_confirming()
         if self.curvature.damped or self.pace.travelled > 0.2:
             self._adopt(self.ladder.diagonal(self.point))
-        self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, 1e-2), True
+        accuracy = 1e-4 if self.problem.may_separate or len(self.history.records) > _PATIENCE / 2 else 1e-2
+        self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, accuracy), True
         return self._worth_confirming()
 
     def _check_moves(self) -> None:
@@ -194,9 +204,9 @@ class Search:
                 self._finish()
         elif self.decrement <= _NEARLY_THERE:
             self.n_drifts, self.own_step = self.n_drifts + 1, True
-            if not self.problem.may_separate:
-                return
-            if self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction):
+            if self.problem.may_separate and (
+                self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction)
+            ):
                 self.status = Status.SEPARATED
             elif self.n_drifts % 2 == 0 and self.problem.penalty.smooth:
                 self.step = newton_step(self.point, _LEAP * step.direction, step.decrement)
@@ -205,5 +215,6 @@ class Search:
         decrement, self.status = self.decrement, Status.CONVERGED
         if not self.settings.rough and separation.is_hidden(self.problem, self.point, self.curvature):
             self.status = Status.SEPARATED
-        self.point = Point(self.step.target, self.point.value - self.step.gain, self.point.gradient)
+        if self.proved is not self.point:  # a step from a diagonal model might spoil a point that is proved good
+            self.point = Point(self.step.target, self.point.value - self.step.gain, self.point.gradient)
         self._record(decrement)

@@ -147,7 +147,7 @@ def _smallest_C(rows: Rows, net: ElasticNet, fit_intercept: bool) -> float:
         raise ValueError("No column has a penalty, so there is no path to follow.")
     penalty, theta = problem.penalty, problem.null_theta()
     with engine_context(problem.size):
-        unpenalised = problem.family.split((penalty.l1 == 0) | (theta != 0))[0].any(axis=1)
+        unpenalised = problem.family.split((penalty.l1 == 0) | (theta != 0))[0].max(axis=1)
         if unpenalised.any() or rows.has_offset:
             theta[problem.parameters_of(unpenalised)] = minimize(problem.select(unpenalised), Settings(tol=1e-8)).theta
         gradient = problem.evaluate(theta).gradient
