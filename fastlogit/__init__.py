@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.logistic import LogisticRegression
     from fastlogit.estimators.saving import load
+    from fastlogit.statistics.regress import regress
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Status",
     "load",
     "path",
+    "regress",
     "solve",
     "special",
 ]
@@ -37,10 +39,13 @@ _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
     "load": "estimators.saving",
+    "regress": "statistics.regress",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("fastlogit.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
     return getattr(importlib.import_module(f"fastlogit.{_LAZY[name]}"), name)

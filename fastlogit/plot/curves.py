@@ -1,0 +1,79 @@
+"""The predicted probability along one variable, with its band and the data."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
+from fastlogit.plot.style import add_legend, axes_or_new, literal
+from fastlogit.statistics.inference.fit import Fit, critical_value
+from fastlogit.statistics.inference.prediction import Request, predict_design
+from fastlogit.statistics.inputs.sweep import Sweep, sweep
+from fastlogit.statistics.reports.binning import group_by_value, share_of, summarise
+from fastlogit.statistics.result import Result, fit_of, in_engine
+
+_MOST_DOTS, _MOST_LEVEL_LABELS = 500, 40
+
+
+@in_engine
+def effect(
+    result: Result, variable: str | None = None, *, at: Mapping[str, Any] | None = None, alpha: float = 0.05,
+    ax: Axes | None = None,
+) -> Axes:  # fmt: skip
+    """The probability as `variable` varies, which is the first one by default.
+
+    `at` fixes other variables. The remaining terms are held at their averages, and a variable that interacts with
+    these at its mean or its commonest level. The data are not adjusted for any of that: they are drawn row by row
+    up to 500 rows, and beyond that as rates in groups.
+    """
+    fit, z = fit_of(result), critical_value(alpha)
+    shard = fit.rows
+    finite, offset = fit.finite[fit.column_places].all(axis=1), shard.response.offset
+    along = sweep(fit.model.encoder, shard, variable, at or {}, finite)
+    if offset is not None:
+        offset = np.full(len(along.grid), np.average(offset, weights=shard.row_weights))
+    curves, ax = predict_design(fit, Request(along.design, offset, "probability", z)), axes_or_new(ax)
+    labels, handles = shown_classes(fit), []
+    for number, label in enumerate(labels):
+        handles.append(_draw_model(ax, along, curves[:, :, number], f"C{number}"))
+        observed = _draw_data(ax, fit, along, label, z, f"C{number}" if len(labels) > 1 else "0.3")
+    ax.set(xlabel=literal(along.variable), ylabel=f"Probability of {literal(probability_label(fit))}")
+    if along.levels is not None:
+        _name_levels(ax, along.levels)
+    if len(labels) > 1:
+        add_legend(ax, zip(handles, fit.model.outcome.listed), "Circles are the observed rates")
+    else:
+        add_legend(ax, [(handles[0], f"model, with {100 * (1 - alpha):g}% interval"), (observed, "data, unadjusted")])
+    return ax
+
+
+def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str) -> object:
+    estimate, _, low, high = curve.T
+    if along.levels is not None:
+        ax.vlines(along.grid, low, high, color=color, linewidth=5, alpha=0.3)
+        return ax.plot(along.grid, estimate, "s", color=color, markersize=5)[0]
+    ax.fill_between(along.grid, low, high, color=color, alpha=0.2, linewidth=0)
+    return ax.plot(along.grid, estimate, color=color, linewidth=2)[0]
+
+
+def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: str) -> object:
+    shard, x = fit.rows, along.observed
+    shares, weights = share_of(shard.response.y, label, fit.family.n_classes), shard.row_weights
+    if along.levels is None and fit.family.name == "binomial" and len(x) <= _MOST_DOTS:
+        sizes = 22 * np.sqrt(weights / weights.mean())
+        return ax.scatter(x, shares, sizes, color, alpha=np.clip(60 / len(x), 0.2, 0.8), linewidths=0)
+    counts = shard.counts
+    n_bins = int(np.clip(counts.sum() ** (1 / 3), 3, 30))
+    groups = x if along.levels is not None else group_by_value(x, weights, n_bins)
+    bins = summarise(groups, x, shares, weights, counts)
+    beside = 0.0 if along.levels is None else 0.15
+    return draw_rates(ax, bins._replace(position=bins.position + beside), z, color, filled=False)
+
+
+def _name_levels(ax: Axes, levels: list[Any]) -> None:
+    every = -(-len(levels) // _MOST_LEVEL_LABELS)
+    names = [literal(level) for level in levels[::every]]
+    ax.set_xticks(range(0, len(levels), every), names, rotation=90 if sum(len(name) + 1 for name in names) > 60 else 0)
+    ax.set_xlim(-0.5, len(levels) - 0.35)

@@ -1,0 +1,46 @@
+"""Observed rates against predicted probabilities."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
+from fastlogit.plot.style import GUIDE, add_legend, axes_or_new, literal
+from fastlogit.statistics.inference.fit import critical_value
+from fastlogit.statistics.reports.binning import group_by_value, summarise
+from fastlogit.statistics.reports.evaluation import predicted
+from fastlogit.statistics.result import Result, fit_of, in_engine
+
+
+@in_engine
+def calibration(
+    result: Result, data: Any = None, *, bins: int | None = None, alpha: float = 0.05, ax: Axes | None = None,
+    **vectors: Any,
+) -> Axes:  # fmt: skip
+    """The observed rate in groups of rows with similar predictions. A calibrated model's lie on the diagonal.
+
+    `data` and `vectors` are as in `evaluate`. The number of groups grows with the rows, from 3 to 20.
+    """
+    fit, z = fit_of(result), critical_value(alpha)
+    if bins is not None and not (isinstance(bins, numbers.Integral) and bins >= 1):
+        raise ValueError(f"bins must be a whole number above zero; got {bins!r}.")
+    shard = fit.rows_of(data, vectors)
+    found, counts, ax, handles, top = predicted(fit, shard), shard.counts, axes_or_new(ax, (5.2, 5.2)), [], 0.0
+    n_bins = bins or int(np.clip(counts.sum() ** (1 / 3), 3, 20))
+    for number, label in enumerate(labels := shown_classes(fit)):
+        chance = found.probabilities[:, label]
+        groups = group_by_value(chance, found.weights, n_bins)
+        rates = summarise(groups, chance, found.share_of(label), found.weights, counts)
+        ax.plot(rates.position, rates.rate, color=f"C{number}", linewidth=1, alpha=0.6)
+        handles.append(draw_rates(ax, rates, z, f"C{number}"))
+        top = max(top, rates.position.max(), rates.limits(z)[1].max())
+    top = 1.0 if top > 0.6 else top  # rare events would crowd into one corner
+    ax.plot([0, 1], [0, 1], **GUIDE)
+    ax.set(xlim=(-0.03 * top, 1.03 * top), ylim=(-0.03 * top, 1.03 * top))
+    ax.set_xlabel(f"Predicted probability of {literal(probability_label(fit))}")
+    ax.set_ylabel(f"Observed rate, with {100 * (1 - alpha):g}% interval")
+    if len(labels) > 1:
+        add_legend(ax, zip(handles, fit.model.outcome.listed))
+    return ax

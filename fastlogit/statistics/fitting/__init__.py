@@ -1,0 +1,1 @@
+"""The exact optimum, with aliasing, separation and Firth's penalty."""

@@ -1,0 +1,77 @@
+"""The optimum: the engine gets close cheaply, and the Hessian that standard errors need anyway does the rest."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.objective.penalty import make_penalty
+from fastlogit.objective.problem import Problem
+from fastlogit.objective.restricted import Restricted
+from fastlogit.objective.rows import Rows
+from fastlogit.optimize.minimize import minimize
+from fastlogit.optimize.records import Settings, Status
+from fastlogit.statistics.fitting.firth import climb_penalised
+from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, parameters_of
+from fastlogit.statistics.fitting.newton import climb
+from fastlogit.statistics.fitting.separation import Separation, find_limit, hurry_if_complete
+
+# Close enough that one exact Hessian is usually the only one. It costs several passes.
+_ENGINE_TOL = 3e-8
+
+
+class Estimate(NamedTuple):
+    """Arrays have a row for each of the engine's parameters. `theta` is finite even under separation."""
+
+    theta: np.ndarray
+    curvature: Curvature  # of the information on which standard errors rest
+    free: np.ndarray  # the parameters that were estimated
+    aliased: np.ndarray  # those that were not
+    blind: np.ndarray  # for each of those, a direction that changes no training row
+    separation: Separation | None
+    converged: bool
+
+    def likelihood(self, rows: Rows) -> Likelihood:
+        return Likelihood(rows, self.free, self.curvature.basis.centre)
+
+    @property
+    def signs(self) -> np.ndarray:
+        """1 or -1 for a parameter that is infinite, or else 0."""
+        return np.zeros(len(self.theta), int) if self.separation is None else self.separation.signs
+
+
+def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
+    """Fit the given columns, with the others' coefficients at zero."""
+    theta, centre, status = _approach(rows, columns, intercept)
+    likelihood = Likelihood(rows, parameters_of(rows.family, rows.n_columns, columns, intercept), centre)
+    if status is Status.SEPARATED:
+        theta = hurry_if_complete(likelihood, theta)
+    here: Curvature | None = likelihood.measure(theta) if status is Status.CONVERGED else None
+    design, aliased, blind = None, np.empty(0, int), np.empty((len(theta), 0))
+    if here is None or len(here.lost):
+        design = likelihood.measure_design()
+        aliased, blind = design.lost, design.flat
+        theta = theta - blind @ (theta[aliased] / blind[aliased].diagonal())
+        theta[aliased] = 0
+        likelihood, here = likelihood.without(aliased), None
+    separation = None
+    if firth:
+        summit = climb_penalised(likelihood, theta if status is Status.CONVERGED else likelihood.null_theta())
+    else:
+        summit = climb(likelihood, theta, here)
+        if len(summit.curvature.lost):
+            summit, separation = find_limit(likelihood, summit, design or likelihood.measure_design())
+    theta, curvature, converged = summit
+    if rows.family.name == "binomial" and rows.family.link != "logit":
+        curvature = likelihood.measure(theta, expected=True)
+    return Estimate(theta, curvature, likelihood.free, aliased, blind, separation, converged)
+
+
+def _approach(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
+    """The engine's answer, the centres that it found for the columns, and its status."""
+    restricted, centre = Restricted(rows, columns), np.zeros(rows.n_columns)
+    problem = Problem(restricted, make_penalty(rows.family, len(columns), 0.0), intercept)
+    if not (intercept or len(columns)):
+        return restricted.expand(np.zeros(problem.size)), centre, Status.CONVERGED
+    outcome = minimize(problem, Settings(tol=_ENGINE_TOL))
+    centre[columns] = problem.basis.centre
+    return against_reference(rows.family, restricted.expand(outcome.theta)), centre, outcome.status

@@ -1,0 +1,1 @@
+"""Covariances, intervals, tests, predictions, effects and influence."""

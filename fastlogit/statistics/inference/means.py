@@ -1,0 +1,102 @@
+"""Predicted probabilities summed over the rows, with their gradients, when every row's predictors are shifted."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.data.design import Design, predictor_stride
+from fastlogit.data.vectors import read
+from fastlogit.kernels import inference, vectors
+from fastlogit.kernels.program import ONES, Program, Slot
+from fastlogit.objective.binomial import LINKS
+from fastlogit.objective.family import Family
+from fastlogit.objective.predictor import Predictor
+from fastlogit.statistics.inputs.shard import Shard
+
+_WIDEST_ROW = 128  # values of scratch a row, in one read
+
+
+class Means(NamedTuple):
+    """The outputs are the event's probability, or else every class's."""
+
+    values: np.ndarray  # (shifts, outputs)
+    gradients: np.ndarray  # in theta: (shifts, outputs, parameters)
+    slopes: np.ndarray  # in the shift: (shifts, outputs, k)
+
+
+def shifted_means(
+    shard: Shard, theta: np.ndarray, shifts: np.ndarray, design: Design | None = None, weights: np.ndarray | None = None
+) -> Means:
+    """`shifts` has shape (shifts, k). `design` and `weights` take the place of the shard's own."""
+    family = shard.family
+    one_read = _softmax_means if family.k > 1 else _cumulative_means
+    step = max(1, _WIDEST_ROW // (family.k * family.n_intercepts))
+    rows = _Rows(shard, design or shard.design, shard.response.weights if weights is None else weights, theta)
+    found = [one_read(rows, shifts[first : first + step]) for first in range(0, len(shifts), step)]
+    return Means(*map(np.concatenate, zip(*found)))
+
+
+class _Rows(NamedTuple):
+    shard: Shard
+    design: Design
+    weights: np.ndarray | None
+    theta: np.ndarray
+
+    @property
+    def family(self) -> Family:
+        return self.shard.family
+
+    def start(self, width: int) -> tuple[Program, Slot, Slot]:
+        """A program with the rows' linear predictors and weights."""
+        program, predictor = (
+            self.design.program(max(width, self.family.k), 2.0 * width),
+            Predictor(self.design, self.family),
+        )
+        predictor.load(self.theta)
+        eta = predictor.eta(program, self.shard.response.offset)
+        return program, eta, ONES if self.weights is None else read(program, self.weights)
+
+    def finish(self, program: Program, slopes: Slot, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """Run it. Return X' slopes and the slopes' sums."""
+        columns, sums = self.design.accumulate(program, slopes, width), program.sums(width)
+        program.add(vectors.add_rows, slopes, predictor_stride(width), sums)
+        program.run(self.shard.n_threads)
+        self.shard.meter.rows_read += self.shard.n_rows
+        return columns(), program[sums]
+
+
+def _cumulative_means(rows: _Rows, shifts: np.ndarray) -> Means:
+    family = rows.family
+    sign, top = family.intercept_sign, family.n_intercepts
+    width, stride = len(shifts) * top, predictor_stride(len(shifts) * top)
+    offsets = np.zeros(stride)
+    offsets[:width] = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
+    program, eta, weights = rows.start(width)
+    (z, below, density), sums = (program.scratch(stride) for _ in range(3)), program.sums(width)
+    program.add(inference.add_shifts, eta, sign, offsets, stride, z)
+    program.add(inference.distribution, LINKS[family.link], z, stride, below, density)
+    if rows.weights is not None:
+        program.add(inference.scale_rows, below, stride, weights, z)
+        program.add(inference.scale_rows, density, stride, weights, below)
+        below, density = z, below
+    program.add(vectors.add_rows, below, stride, sums)
+    columns, slopes = rows.finish(program, density, width)
+    slopes = slopes.reshape(-1, top, 1)
+    gradients = np.concatenate([sign * columns.T.reshape(len(shifts), top, -1), slopes * np.eye(top)], axis=2)
+    found = Means(program[sums].reshape(-1, top).copy(), gradients, sign * slopes)
+    if sign > 0:
+        return found
+    total = rows.shard.n_rows if rows.weights is None else rows.weights.sum()
+    return Means(*(np.diff(part, axis=1, prepend=0, append=end) for part, end in zip(found, (total, 0, 0))))
+
+
+def _softmax_means(rows: _Rows, shifts: np.ndarray) -> Means:
+    k, n_shifts = rows.family.k, len(shifts)
+    width, stride = n_shifts * k * k, predictor_stride(n_shifts * k * k)
+    program, eta, weights = rows.start(width)
+    spare, sums, jacobians = program.scratch(0, extra=n_shifts * k), program.sums(n_shifts * k), program.scratch(stride)
+    inputs = k, predictor_stride(k), eta, np.ascontiguousarray(shifts), n_shifts, weights
+    program.add(inference.shifted_softmax, *inputs, spare, sums, jacobians, stride)
+    columns, slopes = rows.finish(program, jacobians, width)
+    gradients = np.vstack([columns, slopes]).reshape(-1, n_shifts, k, k).transpose(1, 2, 0, 3).reshape(n_shifts, k, -1)
+    return Means(program[sums].reshape(-1, k).copy(), gradients, slopes.reshape(-1, k, k).copy())

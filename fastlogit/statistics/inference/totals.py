@@ -1,0 +1,37 @@
+"""Sums over the rows that depend on no parameter."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, xlog1py, xlogy
+
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.rows import Rows
+from fastlogit.statistics.inputs.shard import Shard
+
+
+class Totals(NamedTuple):
+    nobs: int  # rows, each counted as often as its frequency
+    saturated_loss: float  # of a model that fits every row exactly
+    log_combinations: float  # the binomial coefficients in the likelihood of grouped data
+
+
+def find_totals(rows: Rows, has_shares: bool) -> Totals:
+    (nobs,) = rows.total(_count)
+    return Totals(round(nobs), *(rows.total(_share_constants) if has_shares else (0.0, 0.0)))
+
+
+def _count(shard: MemoryRows) -> list[float]:
+    assert isinstance(shard, Shard)
+    return [shard.n_rows if shard.details.frequencies is None else shard.details.frequencies.sum()]
+
+
+def _share_constants(shard: MemoryRows) -> list[float]:
+    assert isinstance(shard, Shard)
+    y, weights, trials = shard.response.y.astype(np.float64, copy=False), shard.row_weights, shard.details.trials
+    saturated = -float(weights @ (xlogy(y, y) + xlog1py(1 - y, -y)))
+    if trials is None:
+        return [saturated, 0.0]
+    successes = np.rint(y * trials)
+    combinations = gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)
+    return [saturated, float(weights / trials @ combinations)]

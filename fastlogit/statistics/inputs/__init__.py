@@ -1,0 +1,1 @@
+"""Formulas, tables and per-row options become a design and a response."""

@@ -1,0 +1,101 @@
+"""One factor of a formula: a column's name, or Python code that `formulaic` evaluates."""
+
+import ast
+import builtins
+import importlib
+import re
+from collections.abc import Collection, Mapping
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.layered_mapping import LayeredMapping
+from formulaic.utils.stateful_transforms import stateful_eval
+
+from fastlogit.statistics.inputs.tables import is_numeric
+
+CARET_ADVICE = "'^' is not a power in a formula's terms. Write '**' inside I(), as in I(age**2)."
+
+
+class Categorized(NamedTuple):
+    """What `C(...)` gives. `formulaic`'s own would go on to make a matrix of dummies."""
+
+    data: Any
+    contrasts: Any = None
+    levels: Any = None
+
+
+class _Module(NamedTuple):
+    """Modules do not pickle, but their names do."""
+
+    name: str
+
+
+class Expression:
+    """`state` holds what transforms such as `center` and `bs` learn from the first rows that they see."""
+
+    def __init__(self, name: str, code: bool = False, columns: Collection[str] = (), scope: Any = None) -> None:
+        self.name, self.is_code = name, code
+        self.variables = [] if code else [name]
+        self.state: dict[str, Any] = {}
+        self._captured: dict[str, Any] = {}
+        self._multiplies = False
+        self.is_variable = not code  # whether its values are a column's own
+        if code:
+            self._inspect(columns, scope or {})
+
+    def _inspect(self, columns: Collection[str], scope: Mapping[str, Any]) -> None:
+        quoted = {f"_quoted_{i}": name for i, name in enumerate(re.findall("`([^`]*)`", self.name))}
+        aliases = iter(quoted)
+        tree = ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), self.name).strip(), mode="eval").body
+        nodes = list(ast.walk(tree))
+        if any(isinstance(node, ast.BitXor) for node in nodes):
+            raise ValueError(f"In {self.name!r}: {CARET_ADVICE}")
+        called = [node.func for node in nodes if isinstance(node, ast.Call)]
+        for node in nodes:
+            if isinstance(node, ast.Name):
+                self._resolve(quoted.get(node.id, node.id), node in called, columns, scope)
+            elif (argument := _argument_of("Q", node)) is not None and isinstance(argument, ast.Constant):
+                self.variables.append(str(argument.value))
+        self.variables = list(dict.fromkeys(self.variables))
+        labels = _argument_of("C", tree)
+        self.is_variable = isinstance(labels, ast.Name) and len(self.variables) == 1
+        self._multiplies = labels is None and any(isinstance(node, ast.Mult | ast.Pow | ast.Sub) for node in nodes)
+
+    def _resolve(self, name: str, called: bool, columns: Collection[str], scope: Mapping[str, Any]) -> None:
+        if name in columns and not (called and (name in TRANSFORMS or hasattr(builtins, name))):
+            self.variables.append(name)
+        elif name in scope and name != "C" and (callable(scope[name]) or not called):
+            value = scope[name]
+            self._captured[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+
+    def evaluate(self, columns: Mapping[str, pd.Series]) -> Any:
+        if not self.is_code:
+            return columns[self.name]
+        captured = {
+            name: importlib.import_module(value.name) if isinstance(value, _Module) else value
+            for name, value in self._captured.items()
+        }
+        data = LayeredMapping({name: self._widened(columns[name]) for name in self.variables}, name="data")
+        environment = LayeredMapping(data, captured, {"C": Categorized}, TRANSFORMS)
+        try:
+            with np.errstate(all="ignore"):  # NaN and infinity are reported afterwards, with the term's name
+                return stateful_eval(self.name, environment, None, self.state, None)
+        except Exception as error:
+            raise ValueError(f"Cannot evaluate {self.name!r}: {type(error).__name__}: {error}") from error
+
+    def _widened(self, series: pd.Series) -> pd.Series:
+        """Arithmetic on integers overflows silently, and on float32 loses digits."""
+        if not is_numeric(series) or series.dtype.kind == "b" or self.is_variable:
+            return series
+        wide = np.float64 if self._multiplies or series.dtype.kind == "f" else np.int64
+        return series if series.dtype == wide else series.astype(wide)
+
+
+def _argument_of(function: str, node: ast.AST) -> ast.AST | None:
+    """The first argument, if `node` calls `function`."""
+    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id == function and node.args:
+        return node.args[0]
+    return None

@@ -1,0 +1,187 @@
+"""A formula's factors: what each learns from the training rows, and its values on any rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
+from formulaic.utils.cast import as_columns
+
+from fastlogit.data.categorical import Coded
+from fastlogit.data.vectors import readable
+from fastlogit.statistics.inputs.expressions import Categorized, Expression
+from fastlogit.statistics.inputs.tables import (
+    as_series,
+    codes_among,
+    find_labels,
+    is_numeric,
+    levels_present,
+    missing_rows,
+    plain,
+    select,
+)
+
+# A numeric factor's columns, or a categorical one's single column of codes.
+Values = list[np.ndarray]
+_PROBE_ROWS = 3
+
+
+class Raw(NamedTuple):
+    """An expression's result, as named series."""
+
+    columns: dict[str, pd.Series]
+    categorized: Categorized | None
+
+    def missing(self) -> np.ndarray:
+        return missing_rows(self.columns.values(), len(next(iter(self.columns.values()))))
+
+    def take(self, keep: np.ndarray) -> "Raw":
+        return self._replace(columns={name: plain(select(series, keep)) for name, series in self.columns.items()})
+
+    @property
+    def first(self) -> pd.Series:
+        return next(iter(self.columns.values()))
+
+
+def evaluate(expression: Expression, columns: Mapping[str, pd.Series], n_rows: int) -> Raw:
+    value, name = expression.evaluate(columns), expression.name
+    categorized = value if isinstance(value, Categorized) else None
+    if categorized is not None:
+        value = categorized.data
+    elif (metadata := getattr(value, "__formulaic_metadata__", None)) and metadata.kind.value == "categorical":
+        categorized = Categorized(None)
+    split = value if isinstance(value, pd.Series) else as_columns(value)
+    if isinstance(split, dict):
+        named = {f"{name}[{key}]": column for key, column in split.items() if not str(key).startswith("__")}
+    else:
+        named = {name: split}
+    series = {key: as_series(getattr(column, "__wrapped__", column), repr(name)) for key, column in named.items()}
+    if not series or any(len(column) != n_rows for column in series.values()):
+        raise ValueError(f"{name!r} must give one value for each row that is used. Make it a column of the data.")
+    return Raw(series, categorized)
+
+
+class Factor(ABC):
+    """`row_wise` is False if a row's value depends on other rows, as in `x - x.mean()`. New rows would go wrong."""
+
+    def __init__(self, expression: Expression) -> None:
+        self.expression, self.name, self.variables = expression, expression.name, expression.variables
+        self.row_wise = True
+
+    def probe(self, columns: Mapping[str, pd.Series], raw: Raw) -> None:
+        """Set `row_wise`, by seeing whether single rows give the same values alone."""
+        if self.expression.is_variable:
+            return
+        for row in np.linspace(0, len(raw.first) - 1, _PROBE_ROWS).astype(int):
+            one = {name: columns[name].iloc[[row]].reset_index(drop=True) for name in self.variables}
+            try:
+                alone = evaluate(self.expression, one, 1).columns
+                self.row_wise &= all(_same(alone[key].iloc[0], series.iloc[row]) for key, series in raw.columns.items())
+            except (ValueError, KeyError):
+                self.row_wise = False
+
+    def check_row_wise(self) -> None:
+        if not self.row_wise:
+            raise ValueError(
+                f"{self.name!r} depends on other rows than its own, so it cannot be computed for new values. Use a "
+                "transform that remembers the training data, such as center(), scale() or bs(), or a column."
+            )
+
+    @abstractmethod
+    def values(self, raw: Raw, n_threads: int) -> Values: ...
+
+    @abstractmethod
+    def names(self, reduced: bool) -> list[str]: ...
+
+
+def _same(first: Any, second: Any) -> bool:
+    if pd.isna(first) or pd.isna(second):
+        return bool(pd.isna(first) and pd.isna(second))
+    return bool(np.isclose(first, second, 1e-9, 1e-12) if isinstance(first, float) else first == second)
+
+
+class Numeric(Factor):
+    def __init__(self, expression: Expression, raw: Raw) -> None:
+        super().__init__(expression)
+        self.column_names = list(raw.columns)
+        self.is_step = expression.is_code and raw.first.dtype == bool
+
+    def values(self, raw: Raw, n_threads: int) -> Values:
+        for series in raw.columns.values():
+            if not is_numeric(series) and len(series):
+                raise ValueError(f"{self.name!r} must hold numbers, as it did in the fit; got {series.dtype}.")
+        return [readable(series.to_numpy()) if len(series) else np.empty(0) for series in raw.columns.values()]
+
+    def names(self, reduced: bool) -> list[str]:
+        return self.column_names
+
+
+class Categorical(Factor):
+    def __init__(self, expression: Expression, options: Categorized | None, coded: Coded) -> None:
+        super().__init__(expression)
+        _, contrasts, declared = options or Categorized(None)
+        self.contrasts = _read_contrasts(contrasts)
+        if declared is None:
+            self.levels = levels_present(coded, self.name)
+        else:
+            present = set(coded.values)
+            self.levels = [level for level in declared if level in present]
+            if len(self.levels) != len(present):
+                raise ValueError(f"The levels of {self.name!r} must list each of its values once.")
+        if len(self.levels) < 2:
+            raise ValueError(f"{self.name!r} has only the level {self.levels[0]!r} in the rows used. Leave it out.")
+        self.is_indicator = isinstance(self.contrasts, TreatmentContrasts)
+        self.reference = 0
+        if self.is_indicator:
+            self.reference = int(np.argmin(self.indicator_columns(reduced=True)))
+
+    def values(self, raw: Raw, n_threads: int) -> Values:
+        """An unseen level has the code -1."""
+        return [codes_among(find_labels(raw.first, n_threads), self.levels, n_threads)]
+
+    def _fields(self, reduced: bool) -> list[Any]:
+        try:
+            return list(self.contrasts.get_coding_column_names(self.levels, reduced_rank=reduced))
+        except ValueError as error:
+            raise ValueError(f"In {self.name!r}: {error}") from None
+
+    def names(self, reduced: bool) -> list[str]:
+        pattern = self.contrasts.get_factor_format(self.levels, reduced_rank=reduced)
+        return [pattern.format(name=self.name, field=field) for field in self._fields(reduced)]
+
+    def indicator_columns(self, reduced: bool) -> np.ndarray:
+        """Under treatment coding, the column in which each level has its 1, or -1 for the reference."""
+        places = {level: place for place, level in enumerate(self._fields(reduced))}
+        return np.array([places.get(level, -1) for level in self.levels])
+
+    def coding(self, reduced: bool) -> np.ndarray:
+        """Each level's values in the factor's columns."""
+        return np.asarray(self.contrasts.get_coding_matrix(self.levels, reduced_rank=reduced), np.float64)
+
+
+def _read_contrasts(given: Any) -> Contrasts:
+    if given is None:
+        return TreatmentContrasts()
+    if isinstance(given, type):
+        given = given()
+    return given if isinstance(given, Contrasts) else CustomContrasts(given)
+
+
+def learn_factor(expression: Expression, raw: Raw, n_threads: int) -> tuple[Factor, Values]:
+    if raw.categorized is None and all(map(is_numeric, raw.columns.values())):
+        numeric = Numeric(expression, raw)
+        return numeric, numeric.values(raw, n_threads)
+    if raw.categorized is None and (raw.first.dtype.kind in "mMc" or _holds_dates(raw.first) or len(raw.columns) > 1):
+        raise ValueError(
+            f"{expression.name!r} has type {raw.first.dtype}, which cannot be used. Convert it to numbers in the "
+            "unit you mean, or wrap it in C() to treat its values as labels."
+        )
+    coded = find_labels(raw.first, n_threads)
+    factor = Categorical(expression, raw.categorized, coded)
+    return factor, [codes_among(coded, factor.levels, n_threads)]
+
+
+def _holds_dates(series: pd.Series) -> bool:
+    return series.dtype == object and pd.api.types.infer_dtype(series) in ("date", "datetime", "time", "timedelta")

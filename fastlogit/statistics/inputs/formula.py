@@ -1,0 +1,153 @@
+"""Formulas. `formulaic` parses them and decides which factors leave out a reference; the columns are built here."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import formulaic
+import numpy as np
+import pandas as pd
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+
+from fastlogit.data.design import Design
+from fastlogit.exceptions import warn
+from fastlogit.statistics.inputs.blocks import Block, assemble
+from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
+from fastlogit.statistics.inputs.expressions import CARET_ADVICE, Expression
+from fastlogit.statistics.inputs.factors import Categorical, Factor, Raw, Values, evaluate, learn_factor
+from fastlogit.statistics.inputs.tables import Table, read_table, select
+
+# One product of factors: each one's name, and whether it leaves out a reference.
+_Product = list[tuple[str, bool]]
+
+
+def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tuple[Expression, "FormulaEncoder"]:
+    """The response and the predictors. `.` stands for the `spare` columns, less the response's."""
+    if re.search(r"[\w`]\s*\^", re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'""", "_", formula)):
+        raise ValueError(f"In {formula!r}: {CARET_ADVICE}")
+    try:
+        sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
+        parsed = formulaic.Formula(sides)
+    except (FormulaicError, SyntaxError) as error:
+        raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
+    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
+    if not isinstance(left, formulaic.SimpleFormula) or not isinstance(right, formulaic.SimpleFormula):
+        raise ValueError(f"The formula must look like 'response ~ terms', with no '|'; got {formula!r}.")
+    if len(left) != 1 or len(left[0].factors) != 1 or str(left[0]).startswith("cbind("):
+        raise ValueError("The formula needs one response. For grouped data, give the successes and pass trials=.")
+    known = set(columns)
+
+    def expression(factor: Any) -> Expression:
+        if factor.eval_method.value == "literal":
+            raise ValueError(f"The formula has the constant {factor.expr} in a term. Put arithmetic inside I().")
+        return Expression(factor.expr, factor.eval_method.value == "python", known, scope)
+
+    terms = [[expression(factor) for factor in term.factors] for term in right if str(term) != "1"]
+    return expression(left[0].factors[0]), FormulaEncoder(terms, intercept=len(terms) < len(right))
+
+
+class FormulaEncoder(Encoder):
+    def __init__(self, terms: Sequence[Sequence[Expression]], intercept: bool) -> None:
+        self.intercept = intercept
+        self._terms = [[expression.name for expression in term] for term in terms]
+        self._expressions = {expression.name: expression for term in terms for expression in term}
+        self.variables = list(dict.fromkeys(name for each in self._expressions.values() for name in each.variables))
+        self.factors: dict[str, Factor] = {}
+        self.blocks: list[Block] = []
+
+    def read(self, data: Any) -> tuple[Table, pd.Index]:
+        table = read_table(data, self.variables)
+        return table, table.index
+
+    def missing(self, source: Table, n_threads: int) -> np.ndarray:
+        return source.missing(self.variables)
+
+    def learn(self, source: Table, keep: np.ndarray, n_threads: int) -> Encoded:
+        keep = keep & ~source.missing(self.variables)
+        check_rows_left(keep)
+        columns, raws = self._evaluate(source, keep)
+        defined, values = self._defined(raws, int(keep.sum()), warning=True), {}
+        check_rows_left(defined)
+        for name, expression in self._expressions.items():
+            self.factors[name], values[name] = learn_factor(expression, raws[name].take(defined), n_threads)
+            self.factors[name].probe(columns, raws[name])
+        self.row_wise = all(factor.row_wise for factor in self.factors.values())
+        self._lay_out()
+        return self._encoded(columns, values, keep, defined, n_threads)
+
+    def encode(self, source: Table, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
+        keep = keep & ~source.missing(self.variables)
+        if not keep.any():
+            return Encoded(Design([], 0), keep)
+        if not training:
+            for factor in self.factors.values():
+                factor.check_row_wise()
+        columns, raws = self._evaluate(source, keep)
+        defined = self._defined(raws, int(keep.sum()), warning=False)
+        values = {name: factor.values(raws[name].take(defined), n_threads) for name, factor in self.factors.items()}
+        seen = np.ones(int(defined.sum()), bool)
+        for name, factor in self.factors.items():
+            if isinstance(factor, Categorical) and (unseen := values[name][0] < 0).any():
+                if not training:
+                    level = raws[name].take(defined).first[unseen].tolist()[0]
+                    raise ValueError(f"{name!r} has the level {level!r}, which the fit did not see.")
+                seen &= ~unseen
+        if not seen.all():
+            values = {name: [column[seen] for column in own] for name, own in values.items()}
+            defined[np.flatnonzero(defined)[~seen]] = False
+        return self._encoded(columns, values, keep, defined, n_threads)
+
+    def assemble(self, values: Mapping[str, Values], n_rows: int, n_threads: int) -> Design:
+        return assemble(self.blocks, values, self.names, n_rows, n_threads)
+
+    def _evaluate(self, table: Table, keep: np.ndarray) -> tuple[dict[str, pd.Series], dict[str, Raw]]:
+        columns, n_rows = table.complete(self.variables, keep), int(keep.sum())
+        return columns, {name: evaluate(each, columns, n_rows) for name, each in self._expressions.items()}
+
+    def _defined(self, raws: Mapping[str, Raw], n_rows: int, warning: bool) -> np.ndarray:
+        """The rows to which every transform gives a value."""
+        defined = np.ones(n_rows, bool)
+        for name, raw in raws.items():
+            if not self._expressions[name].is_variable and (missing := raw.missing()).any():
+                defined &= ~missing
+                if warning:
+                    warn(f"{name!r} is NaN in {missing.sum():,} of the rows, which are left out.")
+        return defined
+
+    def _encoded(
+        self, columns: dict[str, pd.Series], values: dict[str, Values], keep: np.ndarray, usable: np.ndarray,
+        n_threads: int,
+    ) -> Encoded:  # fmt: skip
+        """`usable` picks among the rows in `keep`."""
+        if not usable.all():
+            keep[np.flatnonzero(keep)[~usable]] = False
+            columns = {name: select(series, usable) for name, series in columns.items()}
+        return Encoded(self.assemble(values, int(usable.sum()), n_threads), keep, columns, values)
+
+    def _lay_out(self) -> None:
+        self.names, self.terms = [], {}
+        for term, products in zip(self._terms, self._products()):
+            first, label = len(self.names), ":".join(term)
+            for factors in products:
+                block = Block([(self.factors[name], reduced) for name, reduced in factors], len(self.names))
+                check_size(block.columns.stop, f" with the term {label!r}")
+                self.blocks.append(block)
+                self.names += block.names()
+            self.terms[label] = Term(list(range(first, len(self.names))), frozenset(term))
+
+    def _products(self) -> list[list[_Product]]:
+        """The products that make up each term, such that no column repeats what earlier ones span."""
+        labelled = [name for name, factor in self.factors.items() if isinstance(factor, Categorical)]
+        if not labelled or (self.intercept and all(len(term) == 1 for term in self._terms)):
+            return [[[(name, True) for name in term]] for term in self._terms]
+        # The answer depends only on which factors are categorical, so two made-up rows are enough to ask.
+        real = {f"f{number}": name for number, name in enumerate(self.factors)}
+        alias = {name: short for short, name in real.items()}
+        rows = {short: pd.Categorical([0, 1]) if name in labelled else [0.0, 1.0] for short, name in real.items()}
+        terms = ["1"] * self.intercept + [":".join(alias[name] for name in term) for term in self._terms]
+        structure = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy").model_spec.structure
+        return [
+            [[(real[each.factor.expr], each.reduced) for each in product.factors] for product in term.scoped_terms]
+            for term in structure[self.intercept :]
+        ]

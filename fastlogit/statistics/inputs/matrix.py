@@ -1,0 +1,87 @@
+"""Predictors that are already numbers: an array, a sparse matrix or a numeric table, read in place."""
+
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from fastlogit.data.design import Design
+from fastlogit.data.inputs import as_design
+from fastlogit.data.vectors import as_numbers
+from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
+from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.inputs.tables import as_table, column_names, positions_of, row_labels
+
+
+def is_plainly_numeric(frame: nw.DataFrame | pd.DataFrame) -> bool:
+    """Whether every column holds numbers, with NaN as the only sign of a missing one."""
+    if isinstance(frame, pd.DataFrame):
+        return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
+    return all(series.dtype.is_numeric() and not series.null_count() for series in frame.iter_columns())
+
+
+class MatrixEncoder(Encoder):
+    def __init__(self, X: Any, intercept: bool) -> None:
+        frame = as_table(X)
+        self.intercept, self.by_name = intercept, frame is not None
+        n_columns = _as_matrix(X).shape[1] if frame is None else frame.shape[1]
+        check_size(n_columns)
+        self.names = [f"x{j}" for j in range(n_columns)] if frame is None else column_names(frame)
+        self.terms = {name: Term([j], frozenset([name])) for j, name in enumerate(self.names)}
+
+    def read(self, data: Any) -> tuple[Any, pd.Index]:
+        frame = as_table(data)
+        source = _as_matrix(data) if frame is None else self._from_table(frame)
+        if source.shape[1] != len(self.names):
+            raise ValueError(f"X has {source.shape[1]} columns, but the model was fitted on {len(self.names)}.")
+        return source, row_labels(source if frame is None else frame)
+
+    def _from_table(self, frame: Any) -> Any:
+        is_pandas = isinstance(frame, pd.DataFrame)
+        if self.by_name:
+            places = positions_of(frame, self.names)
+            if places != list(range(frame.shape[1])):
+                frame = (frame.iloc if is_pandas else frame)[:, places]
+        if is_plainly_numeric(frame):
+            return frame.copy(deep=False) if is_pandas else frame.to_native()
+        return as_numbers(frame.to_numpy(object, na_value=np.nan) if is_pandas else frame.to_numpy(), "X")
+
+    def learn(self, source: Any, keep: np.ndarray, n_threads: int) -> Encoded:
+        encoded = self.encode(source, keep, n_threads)
+        check_rows_left(encoded.kept)
+        return encoded
+
+    def encode(self, source: Any, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
+        design = self._design(source, n_threads)
+        keep = keep & ~self._missing(design, n_threads)
+        return Encoded(design if keep.all() else design.take(np.flatnonzero(keep), n_threads), keep)
+
+    def missing(self, source: Any, n_threads: int) -> np.ndarray:
+        return self._missing(self._design(source, n_threads), n_threads)
+
+    def _design(self, source: Any, n_threads: int) -> Design:
+        design = as_design(source, n_threads)[0]
+        design.name_of = self.names.__getitem__
+        return design
+
+    def _missing(self, design: Design, n_threads: int) -> np.ndarray:
+        # Zero times a finite number is zero, and times anything else is NaN.
+        missing = np.isnan(product(design, np.zeros((design.n_columns, 1)), n_threads)[:, 0])
+        if missing.any():
+            program = design.program(1, 0)
+            ranges = design.ranges(program)
+            program.run(n_threads)
+            lowest, highest = ranges()
+            if (infinite := (lowest == -np.inf) | (highest == np.inf)).any():
+                raise ValueError(f"Column {self.names[infinite.argmax()]!r} contains infinity.")
+        return missing
+
+
+def _as_matrix(X: Any) -> Any:
+    if not scipy.sparse.issparse(X):
+        X = as_numbers(X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X, "X")
+    if X.ndim != 2:
+        raise ValueError(f"X must have two dimensions; got shape {X.shape}. For one predictor, pass X.reshape(-1, 1).")
+    return X

@@ -1,0 +1,35 @@
+"""A design times a matrix."""
+
+import numpy as np
+
+from fastlogit.data.design import Design, predictor_stride
+from fastlogit.kernels import vectors
+from fastlogit.kernels.program import Program, Slot, by_row
+
+
+def add_product(program: Program, design: Design, coef: np.ndarray, constant: np.ndarray) -> Slot:
+    """Add the stages for `X @ coef + constant`, whose rows lie `predictor_stride` apart."""
+    width = coef.shape[1]
+    buffer, start = design.coef_buffer(width), np.zeros(predictor_stride(width))
+    design.fill(buffer, coef)
+    start[:width], out = constant, program.scratch(len(start))
+    program.add(vectors.begin_predictors, start, None, out, len(start))
+    design.multiply(program, buffer, out)
+    return out
+
+
+def product(design: Design, coef: np.ndarray, n_threads: int) -> np.ndarray:
+    """`X @ coef`, whether or not it is finite."""
+    width = coef.shape[1]
+    out, program = np.empty((design.n_rows, width)), design.program(width, 1.0)
+    found = add_product(program, design, coef, np.zeros(width))
+    program.add(vectors.write_rows, found, predictor_stride(width), width, by_row(out))
+    program.run(n_threads)
+    return out
+
+
+def columns_of(design: Design, columns: list[int], n_threads: int) -> np.ndarray:
+    """A dense copy of some columns, however they are stored."""
+    chosen = np.zeros((design.n_columns, len(columns)))
+    chosen[columns, range(len(columns))] = 1
+    return product(design, chosen, n_threads)

@@ -1,0 +1,64 @@
+"""The same rows with one variable changed, and every term that uses it changed to match."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.data.design import Design
+from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric, Values, evaluate
+from fastlogit.statistics.inputs.formula import FormulaEncoder
+from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.tables import is_numeric
+
+
+def shared_variables(encoder: FormulaEncoder) -> set[str]:
+    """The variables that more than one factor uses."""
+    counts = Counter(name for factor in encoder.factors.values() for name in factor.variables)
+    return {name for name, count in counts.items() if count > 1}
+
+
+def is_measured(encoder: FormulaEncoder, shard: Shard, variable: str) -> bool:
+    """Whether it holds numbers that no factor takes as labels."""
+    labels = (
+        each for each in encoder.factors.values() if isinstance(each, Categorical) and each.expression.is_variable
+    )
+    return is_numeric(shard.encoded.variables[variable]) and not any(variable in each.variables for each in labels)
+
+
+def columns_using(encoder: FormulaEncoder, variable: str) -> list[int]:
+    users = {name for name, factor in encoder.factors.items() if variable in factor.variables}
+    return [column for term in encoder.terms.values() if term.factors & users for column in term.columns]
+
+
+def with_values(encoder: FormulaEncoder, shard: Shard, changed: Mapping[str, Values]) -> Design:
+    """Some factors' values are replaced."""
+    return encoder.assemble({**shard.encoded.values, **changed}, shard.n_rows, shard.n_threads)
+
+
+def with_number(encoder: FormulaEncoder, shard: Shard, variable: str, values: np.ndarray) -> Design:
+    """For a small change. Steps, such as `x > 0`, have no derivative and stay as they are."""
+    smooth = [factor for factor in encoder.factors.values() if isinstance(factor, Numeric) and not factor.is_step]
+    return with_values(encoder, shard, _recomputed(smooth, shard, variable, pd.Series(values, copy=False)))
+
+
+def with_level(encoder: FormulaEncoder, shard: Shard, factor: Categorical, code: int) -> Design:
+    changed = {factor.name: [np.full(shard.n_rows, code, np.int32)]}
+    if factor.expression.is_variable and (variable := factor.variables[0]) in shared_variables(encoder):
+        others = [other for other in encoder.factors.values() if other is not factor]
+        series = pd.Series(factor.levels[code], range(shard.n_rows), shard.encoded.variables[variable].dtype)
+        changed |= _recomputed(others, shard, variable, series)
+    return with_values(encoder, shard, changed)
+
+
+def _recomputed(factors: Sequence[Factor], shard: Shard, variable: str, series: pd.Series) -> dict[str, Values]:
+    columns, changed = {**shard.encoded.variables, variable: series}, {}
+    users = [factor for factor in factors if variable in factor.variables]
+    for factor in users:
+        factor.check_row_wise()
+        raw = evaluate(factor.expression, columns, shard.n_rows)
+        changed[factor.name] = factor.values(raw, shard.n_threads)
+        if raw.missing().any() or (isinstance(factor, Categorical) and changed[factor.name][0].min() < 0):
+            raise ValueError(f"{factor.name!r} has no value that the fit knows once {variable!r} is changed.")
+    return changed

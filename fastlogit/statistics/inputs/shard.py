@@ -1,0 +1,81 @@
+"""Rows in memory, with what inference must know about each beyond its weight."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from fastlogit.data.design import Design
+from fastlogit.data.vectors import read
+from fastlogit.kernels.program import ONES, Program, Slot
+from fastlogit.objective.family import Family
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.response import Response
+from fastlogit.statistics.inputs.encoder import Encoded
+
+_PIECE_VALUES = 2**20
+
+
+class Details(NamedTuple):
+    """The engine's weight is the product of the frequency, the trials and any sampling weight."""
+
+    frequencies: np.ndarray | None = None
+    trials: np.ndarray | None = None
+    clusters: np.ndarray | None = None  # numbered from 0
+
+
+class Shard(MemoryRows):
+    """What `Rows.total` hands to this package's functions. Every row has a weight above zero."""
+
+    def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
+        super().__init__(encoded.design, family, response, n_threads)
+        self.encoded, self.details = encoded, details
+
+    def like(self, design: Design | None = None) -> "Shard":
+        """The same rows, with programs of their own and perhaps other columns."""
+        encoded = self.encoded._replace(design=design or self.design)
+        return Shard(encoded, self.family, self.response, self.details, self.n_threads)
+
+    def take(self, rows: np.ndarray) -> "Shard":
+        def some(values: np.ndarray | None) -> np.ndarray | None:
+            return None if values is None else values[rows]
+
+        y, weights, offset, summary = self.response
+        encoded = Encoded(self.design.take(rows, self.n_threads), np.ones(len(rows), bool))
+        response = Response(y[rows], some(weights), some(offset), summary)
+        taken = Shard(encoded, self.family, response, Details(*map(some, self.details)), self.n_threads)
+        taken.meter = self.meter
+        return taken
+
+    def frequencies(self, program: Program) -> Slot:
+        return ONES if self.details.frequencies is None else read(program, self.details.frequencies)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        weights = self.response.weights
+        return np.ones(self.n_rows) if weights is None else weights.astype(np.float64, copy=False)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of trials that each row records."""
+        known = [values for values in (self.details.frequencies, self.details.trials) if values is not None]
+        return functools.reduce(np.multiply, known, np.ones(self.n_rows))
+
+    @functools.cached_property
+    def _by_cluster(self) -> scipy.sparse.csr_array:
+        """SciPy's conversion is a counting sort."""
+        places = self.details.clusters, np.arange(self.n_rows, dtype=np.int32 if self.n_rows < 2**31 else np.int64)
+        return scipy.sparse.coo_array((np.ones(self.n_rows, bool), places)).tocsr()
+
+    def rows_of(self, clusters: range) -> np.ndarray:
+        starts = self._by_cluster.indptr
+        low, high = starts[np.minimum([clusters.start, clusters.stop], len(starts) - 1)]
+        return self._by_cluster.indices[low:high].astype(np.int64)
+
+
+def pieces(n_rows: int, values_per_row: float) -> Iterator[np.ndarray]:
+    """Row numbers, a few at a time, for work that needs a row of values for each."""
+    step = max(1, int(_PIECE_VALUES / max(values_per_row, 1)))
+    return (np.arange(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

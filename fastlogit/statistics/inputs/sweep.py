@@ -1,0 +1,102 @@
+"""Made-up rows along one variable, with the others at typical values."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.data.dense import dense_part
+from fastlogit.data.design import Design
+from fastlogit.data.vectors import read
+from fastlogit.kernels.program import ONES
+from fastlogit.statistics.inputs.encoder import Encoder
+from fastlogit.statistics.inputs.formula import FormulaEncoder
+from fastlogit.statistics.inputs.products import columns_of
+from fastlogit.statistics.inputs.scenarios import columns_using, is_measured
+from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present
+
+_POINTS = 200
+
+
+class Sweep(NamedTuple):
+    variable: str
+    design: Design
+    grid: np.ndarray  # the variable in each of the design's rows
+    observed: np.ndarray  # and in each of the shard's
+    levels: list[Any] | None  # for labels, of which `grid` and `observed` hold the numbers
+
+
+def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str, Any], finite: np.ndarray) -> Sweep:
+    """`finite` marks the columns whose estimates are. An average over the others would mean nothing."""
+    names = encoder.variables if isinstance(encoder, FormulaEncoder) else encoder.names
+    variable = _variable_meant(encoder, names, variable)
+    if unknown := [name for name in at if name not in names]:
+        raise ValueError(f"at names {unknown[0]!r}, which is not among the model's variables: {names[:30]}.")
+    levels = None
+    if isinstance(encoder, FormulaEncoder):
+        typical = {name: _typical(encoder, shard, name) for name in names if name not in {*at, variable}}
+        series = shard.encoded.variables[variable]
+        observed, levels = (
+            (series.to_numpy(np.float64), None) if _varies(encoder, shard, variable) else _coded(shard, variable)
+        )
+    else:
+        typical = dict(zip(names, _column_means(shard)))
+        observed = columns_of(shard.design, [names.index(variable)], shard.n_threads)[:, 0]
+    grid = np.linspace(observed.min(), observed.max(), _POINTS) if levels is None else np.arange(len(levels))
+    rows = pd.DataFrame({**typical, **at, variable: grid if levels is None else levels})[names]
+    encoded = encoder.encode(encoder.read(rows)[0], np.ones(len(grid), bool), shard.n_threads)
+    if not encoded.kept.all():
+        raise ValueError(f"Some term has no value along {variable!r}. Choose the other variables' values with at=.")
+    design = encoded.design
+    if isinstance(encoder, FormulaEncoder):
+        finite = finite.copy()
+        finite[[column for name in (*at, variable) for column in columns_using(encoder, name)]] = False
+        design = _averaged(design, shard, np.flatnonzero(finite))
+    return Sweep(variable, design, grid, observed, levels)
+
+
+def _averaged(design: Design, shard: Shard, columns: np.ndarray) -> Design:
+    """The commonest level of each of many factors can add up to a rare kind of row. Their shares do not."""
+    values = columns_of(design, list(range(design.n_columns)), shard.n_threads)
+    values[:, columns] = _column_means(shard)[columns]
+    return Design([dense_part(values)], design.n_rows)
+
+
+def _variable_meant(encoder: Encoder, names: list[str], variable: str | None) -> str:
+    """A term such as `np.log(x)` or `C(x)` stands for its variable."""
+    if variable is None and names:
+        return names[0]
+    if isinstance(encoder, FormulaEncoder) and variable in encoder.factors:
+        used = encoder.factors[variable].variables
+        variable = used[0] if len(used) == 1 else variable
+    if variable not in names:
+        raise ValueError(f"{variable!r} is not among the model's variables: {names[:30]}.")
+    return variable
+
+
+def _varies(encoder: FormulaEncoder, shard: Shard, name: str) -> bool:
+    """Whether values between the observed ones make sense."""
+    return is_measured(encoder, shard, name) and shard.encoded.variables[name].dtype != bool
+
+
+def _coded(shard: Shard, name: str) -> tuple[np.ndarray, list[Any]]:
+    coded = find_labels(shard.encoded.variables[name], shard.n_threads)
+    levels = levels_present(coded, name)
+    return codes_among(coded, levels, shard.n_threads), levels
+
+
+def _typical(encoder: FormulaEncoder, shard: Shard, name: str) -> Any:
+    weights = shard.response.weights
+    if _varies(encoder, shard, name):
+        return np.average(shard.encoded.variables[name].to_numpy(np.float64), weights=weights)
+    codes, levels = _coded(shard, name)
+    return levels[np.bincount(codes, weights).argmax()]
+
+
+def _column_means(shard: Shard) -> np.ndarray:
+    program, weights = shard.design.program(1, 0.0), shard.response.weights
+    sums = shard.design.accumulate(program, ONES if weights is None else read(program, weights), 1)
+    program.run(shard.n_threads)
+    return sums()[:, 0] / shard.weights.class_totals.sum()

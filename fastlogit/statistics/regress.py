@@ -1,0 +1,167 @@
+"""`regress`: check the options, fit, and say what a reader must know."""
+
+import inspect
+from collections import ChainMap, Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastlogit.objective.response import make_family
+from fastlogit.solving.setup import check_flag
+from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.sandwich import covariance
+from fastlogit.statistics.inference.totals import find_totals
+from fastlogit.statistics.inputs.encoder import Encoder
+from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.formula import FormulaEncoder, parse
+from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
+from fastlogit.statistics.inputs.model import Training, learn
+from fastlogit.statistics.inputs.tables import as_table, column_names
+from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
+from fastlogit.statistics.result import Result, in_engine
+
+_COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
+
+
+def regress(
+    formula: Any,
+    data: Any = None,
+    *,
+    family: str = "binomial",
+    link: str = "logit",
+    reference: Any = None,
+    trials: Any = None,
+    offset: Any = None,
+    freq_weights: Any = None,
+    sampling_weights: Any = None,
+    cov_type: str | None = None,
+    cluster: Any = None,
+    firth: bool = False,
+    fit_intercept: bool = True,
+    n_jobs: int | None = None,
+) -> Result:
+    """Fit by maximum likelihood, as `regress("y ~ x + group", data)` or as `regress(X, y)`.
+
+    Parameters
+    ----------
+    formula : str, or X as an array, a sparse matrix or a table
+    data : the formula's pandas, Polars or Arrow table, or y
+        Rows with a missing value in a used column are left out.
+    family : "binomial", "multinomial" or "ordinal"
+    link : "logit", "probit" or "cloglog"
+    reference : optional
+        The class that is not the event, or against which a multinomial model's others are compared.
+    trials, offset, freq_weights, sampling_weights, cluster : a column's name or an array, optional
+        With `trials`, the response counts successes. A frequency is a number of identical rows.
+    cov_type : "nonrobust", "HC0", "HC1" or "HC3", optional
+        The default is "HC0" with `cluster`, `sampling_weights` or a fractional response, and else "nonrobust".
+    firth : bool
+        Firth's penalty, which removes most small-sample bias and keeps every estimate finite.
+    fit_intercept : bool
+        For X. A formula leaves out its intercept with `0 +`.
+    n_jobs : int, optional
+        The number of threads. It changes no bit of the result.
+    """
+    if data is None:
+        raise TypeError("regress takes a formula and its data, or X and y.")
+    given = {"trials": trials, "offset": offset, "cluster": cluster}
+    given |= {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
+    _check_options(family, link, cov_type, check_flag(firth, "firth"), given | {"reference": reference})
+    if isinstance(formula, str):
+        if not check_flag(fit_intercept, "fit_intercept"):
+            raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
+        given["y"], encoder = _read_formula(formula, data, given, _callers_names())
+    else:
+        given["y"], data = data, formula
+        encoder = _encoder_for(data, given, check_flag(fit_intercept, "fit_intercept"))
+    if family == "ordinal" and not encoder.intercept:
+        raise ValueError("An ordinal model's thresholds are its intercepts, so they cannot be left out.")
+    fit = _fit(learn(encoder, data, given, family, link, reference, n_jobs), cov_type, bool(firth))
+    if fit.estimate.separation is not None:
+        warn(separation_message(fit), SeparationWarning)
+    if not fit.estimate.converged:
+        warn(NOT_CONVERGED, ConvergenceWarning)
+    return Result(fit)
+
+
+def _callers_names() -> Mapping[str, Any]:
+    """A formula may use the functions and constants of the code that called `regress`."""
+    frame = inspect.currentframe()
+    caller = frame and frame.f_back and frame.f_back.f_back
+    return ChainMap(dict(caller.f_locals), caller.f_globals) if caller else {}
+
+
+def _check_options(family: str, link: str, cov_type: Any, firth: bool, given: Mapping[str, Any]) -> None:
+    make_family(family, link, 2)
+    if cov_type is not None and cov_type not in _COV_TYPES:
+        raise ValueError(f"cov_type must be None, 'nonrobust', 'HC0', 'HC1' or 'HC3'; got {cov_type!r}.")
+    chosen = {name for name, value in given.items() if value is not None}
+    chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
+    for first, others, reason in _REFUSED:
+        for second in others:
+            if first in chosen and second in chosen:
+                raise ValueError(f"{first} cannot be combined with {second}: {reason}.")
+
+
+_SEVERAL_CLASSES = "family='multinomial'", "family='ordinal'"
+_REFUSED = [
+    ("trials", _SEVERAL_CLASSES, "give each class its own row, and its count as freq_weights"),
+    ("offset", ("family='multinomial'",), "adding one number to every class changes no probability"),
+    ("reference", ("family='ordinal'",), "its classes are in order, and none is a reference"),
+    ("cov_type='HC3'", (*_SEVERAL_CLASSES, "cluster"), "it needs one leverage for each score. Use 'HC1'"),
+    ("cov_type='nonrobust'", ("cluster",), "clustered errors are robust ones. Use 'HC0' or 'HC1'"),
+    (
+        "firth=True",
+        ("family='ordinal'", "link='probit'", "link='cloglog'"),
+        "the penalty removes bias only from binomial and multinomial logit models",
+    ),
+    (
+        "firth=True",
+        ("sampling_weights", "cluster", "cov_type='HC0'", "cov_type='HC1'", "cov_type='HC3'"),
+        "the penalty assumes that the likelihood is right, and robust errors assume that it is not",
+    ),
+]
+
+
+def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
+    """Those that no option names."""
+    taken = {value for value in given.values() if isinstance(value, str)}
+    return [name for name in columns if name not in taken]
+
+
+def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any) -> tuple[Expression, Encoder]:
+    frame = as_table(data)
+    if frame is None:
+        raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.")
+    return parse(formula, column_names(frame), _spare_columns(column_names(frame), given), scope)
+
+
+def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:
+    frame = as_table(X)
+    if frame is None:
+        return MatrixEncoder(X, intercept)
+    columns = _spare_columns(column_names(frame), given)
+    if len(columns) == frame.shape[1] and is_plainly_numeric(frame):
+        return MatrixEncoder(X, intercept)
+    return FormulaEncoder([[Expression(name)] for name in columns], intercept)
+
+
+@in_engine
+def _fit(training: Training, cov_type: str | None, firth: bool) -> Fit:
+    model, rows = training.model, training.rows
+    encoder, outcome, clusters = model.encoder, model.outcome, rows.details.clusters
+    names = ["Intercept"] * encoder.intercept + encoder.names
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"More than one term is named {repeated[0]!r}. Rename the column.")
+    if not names:
+        raise ValueError("The model has no terms and no intercept.")
+    if firth and outcome.fractional:
+        raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
+    robust = outcome.fractional or "sampling_weights" in model.origins or clusters is not None
+    found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
+    totals, n_clusters = find_totals(rows, not outcome.classes), None if clusters is None else int(clusters.max()) + 1
+    spread = covariance(rows, found, cov_type or ("HC0" if robust else "nonrobust"), n_clusters, totals.nobs)
+    return Fit(training, found, spread, totals, firth)

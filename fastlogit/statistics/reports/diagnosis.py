@@ -1,0 +1,162 @@
+"""The model's assumptions, checked and put in plain words."""
+
+import textwrap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.hypotheses import ChiSquared
+from fastlogit.statistics.inference.influence import influence
+from fastlogit.statistics.reports.binning import group_by_value, summarise
+from fastlogit.statistics.reports.evaluation import predicted
+from fastlogit.statistics.reports.linearity import linearity_tests
+from fastlogit.statistics.reports.text import listing, p_equals
+
+_LEVEL = 0.01  # of each check as a whole, however many terms or classes it covers
+_MOST_INFLATION, _LEAST_EVENTS, _CALIBRATION_BINS = 10, 10, 10
+_VISIBLE_GAP, _VISIBLE_DISPERSION = 0.05, 1.2  # with many rows, a departure can be certain and yet not matter
+
+
+class Finding(NamedTuple):
+    check: str
+    doubtful: bool
+    terms: list[str]  # those in doubt
+    message: str
+
+
+class Diagnosis:
+    """Print it. `findings` has one entry for each check, and `terms` the figures behind them."""
+
+    def __init__(self, findings: list[Finding], terms: pd.DataFrame) -> None:
+        self.findings, self.terms = findings, terms
+
+    @property
+    def doubtful(self) -> list[str]:
+        """The checks that the model does not pass."""
+        return [finding.check for finding in self.findings if finding.doubtful]
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self.findings)
+
+    def __getitem__(self, check: str) -> Finding:
+        return {finding.check: finding for finding in self.findings}[check]
+
+    def __repr__(self) -> str:
+        lines = (f"{'DOUBTFUL' if each.doubtful else 'ok':<9} {each.check}: {each.message}" for each in self.findings)
+        return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 10, break_on_hyphens=False) for line in lines)
+
+
+def diagnose(fit: Fit) -> Diagnosis:
+    tests, inflation = linearity_tests(fit), _variance_inflation(fit)
+    findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
+    if separated := fit.names_where(fit.estimate.signs != 0):
+        message = f"No finite estimate exists for {listing(separated)}. Merge rare levels, or pass firth=True."
+        findings.append(Finding("separation", True, separated, message))
+    if "trials" in fit.model.origins and fit.totals.nobs > len(fit.estimate.free) and not fit.covariance.robust:
+        findings.append(_dispersion(fit))
+    figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
+    return Diagnosis(findings, pd.DataFrame(figures, list(fit.model.encoder.terms), dtype=float))
+
+
+def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
+    scale = "log-odds are" if fit.family.link == "logit" else f"{fit.family.link} is"
+    curved = [
+        name
+        for name in sorted(tests, key=lambda name: tests[name].p_value)
+        if tests[name].p_value * len(tests) < _LEVEL
+    ]
+    if curved:
+        named = listing([f"{name} ({p_equals(tests[name].p_value)})" for name in curved])
+        advice = f"Try a logarithm, a square or a spline, such as bs({curved[0]}, df=4)."
+        return Finding("linearity", True, curved, f"The {scale} not linear in {named}. {advice}")
+    message = "No numeric term fits clearly better as a curve." if tests else "There is no numeric term to check."
+    return Finding("linearity", False, [], message)
+
+
+def _variance_inflation(fit: Fit) -> dict[str, float]:
+    """Fox and Monette's generalised factor, to the power of one over the term's number of parameters."""
+    known = np.zeros(len(fit.finite), bool)
+    known[fit.column_places] = fit.finite[fit.column_places]
+    root = fit.estimate.curvature.scaled_root[known]
+    root = root / np.linalg.norm(root, axis=1, keepdims=True)
+    inverse_root, position, found = np.linalg.pinv(root, 1e-15).T, known.cumsum() - 1, {}
+    for name, term in fit.model.encoder.terms.items():
+        places = fit.column_places[term.columns].ravel()
+        if len(own := position[places[known[places]]]):
+            logs = (np.linalg.slogdet(each[own] @ each[own].T)[1] for each in (root, inverse_root))
+            found[name] = float(np.exp(sum(logs) / len(own)))
+    return found
+
+
+def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
+    inflated = sorted(
+        (name for name in inflation if inflation[name] > _MOST_INFLATION), key=lambda name: -inflation[name]
+    )
+    aliased, sentences = fit.names_where(np.isnan(fit.values)), []
+    if aliased:
+        sentences.append(f"Earlier terms exactly determine {listing(aliased)}.")
+    if inflated:
+        named = listing([f"{name} ({inflation[name]:,.0f} times)" for name in inflated])
+        sentences.append(
+            f"Overlap with other terms inflates the variance of {named}. Predictions are unharmed, but these effects "
+            "are hard to tell apart. For powers and interactions, centre the variables first."
+        )
+    message = " ".join(sentences) or f"No term's variance is inflated more than {_MOST_INFLATION} times."
+    return Finding("collinearity", bool(sentences), aliased + inflated, message)
+
+
+def _events(fit: Fit) -> Finding:
+    shard, family = fit.rows, fit.family
+    totals = shard.weights.class_totals
+    if "sampling_weights" in fit.model.origins:  # they stand for people who were never seen
+        found = predicted(fit, shard)
+        totals = np.array([shard.counts @ found.share_of(label) for label in range(family.n_classes)])
+    rarest = totals.sum() - totals.max() if family.name == "ordinal" else totals.min()
+    n_terms = len(np.intersect1d(fit.column_places[:, 0], fit.estimate.free))
+    outcome = "outside the commonest class" if family.name == "ordinal" else "of the rarest outcome"
+    message = f"There are {rarest:,.0f} cases {outcome} for {n_terms} coefficient{'s' * (n_terms != 1)}."
+    if few := bool(rarest < _LEAST_EVENTS * n_terms):
+        advice = "Use fewer terms" + (
+            ", or profile intervals." if fit.firth or family.name == "ordinal" else ", or firth=True."
+        )
+        message += f" With under {_LEAST_EVENTS} each, estimates run too large and Wald intervals mislead. {advice}"
+    return Finding("events per term", few, [], message)
+
+
+def _calibration(fit: Fit) -> Finding:
+    """Hosmer and Lemeshow's test, for each class against the rest."""
+    found, counts, worst = predicted(fit, fit.rows), fit.rows.counts, []
+    labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
+    for label in labels:
+        chance = found.probabilities[:, label]
+        groups = group_by_value(chance, found.weights, _CALIBRATION_BINS)
+        bins = summarise(groups, chance, found.share_of(label), found.weights, counts)
+        variance, gaps = np.maximum(bins.position * (1 - bins.position), 1e-12), bins.rate - bins.position
+        test = ChiSquared.of(bins.size @ (gaps * gaps / variance), max(len(gaps) - 2, 1))
+        at = np.argmax(bins.size * gaps * gaps / variance)
+        doubtful = test.p_value * len(labels) < _LEVEL and abs(gaps[at]) > _VISIBLE_GAP * variance[at]
+        worst.append((not doubtful, test.p_value, label, bins.position[at], bins.rate[at]))
+    fine, p_value, label, expected, observed = min(worst)
+    if fine:
+        return Finding("calibration", False, [], "Observed rates are close to the predicted probabilities.")
+    of_class = f" of {fit.model.outcome.classes[label]!r}" if len(labels) > 1 else ""
+    message = (
+        f"Where the model predicts {expected:.1%}{of_class}, the rate is {observed:.1%} (Hosmer-Lemeshow "
+        f"{p_equals(p_value)}). A curve or an interaction may be missing, or another link may fit better."
+    )
+    return Finding("calibration", True, [], message)
+
+
+def _dispersion(fit: Fit) -> Finding:
+    squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.rows.details.frequencies
+    test = ChiSquared.of(
+        squares.sum() if frequencies is None else squares @ frequencies, fit.totals.nobs - len(fit.estimate.free)
+    )
+    ratio = test.statistic / test.df
+    message = f"The groups vary {ratio:.2f} times as much as binomial counts would."
+    if doubtful := test.p_value < _LEVEL and ratio > _VISIBLE_DISPERSION:
+        message += " The standard errors are too small: pass cov_type='HC1'."
+    return Finding("dispersion", doubtful, [], message)

@@ -1,0 +1,98 @@
+"""How well the probabilities predict, by `sklearn.metrics`."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.objective.predictor import Prediction
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.reports.binning import share_of
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Evaluation:
+    """With more than two classes, precision, recall and AUC are plain averages of each class against the rest."""
+
+    confusion_matrix: pd.DataFrame  # the actual class by the predicted one
+    accuracy: float
+    precision: float
+    recall: float
+    auc: float
+    brier: float
+    log_loss: float
+    n_dropped: int  # rows left out for a missing value or for having no weight
+
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __repr__(self) -> str:
+        scores = [f"{name:<10} {value:.4f}" for name, value in vars(self).items() if isinstance(value, float)]
+        dropped = [f"Rows left out: {self.n_dropped:,}"] * bool(self.n_dropped)
+        return "\n".join([self.confusion_matrix.to_string(), "", *scores, *dropped])
+
+
+class Predicted(NamedTuple):
+    """Columns are the engine's classes."""
+
+    probabilities: np.ndarray
+    y: np.ndarray  # a class, or the share of events
+    weights: np.ndarray
+
+    def share_of(self, label: int) -> np.ndarray:
+        return share_of(self.y, label, self.probabilities.shape[1])
+
+
+def predicted(fit: Fit, shard: Shard) -> Predicted:
+    prediction = Prediction(shard.design, fit.family, fit.estimate.theta, shard.n_threads, shard.response.offset)
+    return Predicted(prediction.probabilities(), shard.response.y, shard.row_weights)
+
+
+def evaluate(fit: Fit, shard: Shard, threshold: float) -> Evaluation:
+    from sklearn import metrics  # slow to load, and nothing else here needs it
+
+    n_classes = fit.family.n_classes
+    if not 0 <= threshold <= 1:
+        raise ValueError(f"threshold must lie between 0 and 1; got {threshold!r}.")
+    if n_classes > 2 and threshold != 0.5:
+        raise ValueError("threshold applies to two classes. With more, the likeliest class is predicted.")
+    probabilities, y, weights = _one_class_a_row(predicted(fit, shard), bool(fit.model.outcome.classes))
+    labels = np.arange(n_classes)
+    guess = (probabilities[:, 1] >= threshold).astype(int) if n_classes == 2 else probabilities.argmax(axis=1)
+    counts = metrics.confusion_matrix(y, guess, labels=labels, sample_weight=weights)
+    scored = [1] if n_classes == 2 else np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
+    # The cells stand for all their rows, so these scores need not read them again.
+    cells: dict[str, Any] = {"sample_weight": counts.ravel(), "labels": scored, "zero_division": np.nan}
+    pairs = labels.repeat(n_classes), np.tile(labels, n_classes)
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(*pairs, average="macro", **cells)
+    ranked = [label for label in scored if 0 < counts[label].sum() < counts.sum()]
+    areas = [metrics.roc_auc_score(y == label, probabilities[:, label], sample_weight=weights) for label in ranked]
+    return Evaluation(
+        _confusion_table(fit, counts),
+        float(counts.trace() / counts.sum()),
+        float(precision),
+        float(recall),
+        float(np.mean(areas)) if areas else np.nan,
+        float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        int(np.count_nonzero(~shard.encoded.kept)),
+    )
+
+
+def _one_class_a_row(found: Predicted, has_classes: bool) -> Predicted:
+    """A row of shares becomes its non-events and its events."""
+    if has_classes:
+        return found._replace(y=found.y.astype(int))
+    weights = np.concatenate([found.weights * found.share_of(label) for label in (0, 1)])
+    return Predicted(np.tile(found.probabilities, (2, 1)), np.repeat([0, 1], len(found.y)), weights)
+
+
+def _confusion_table(fit: Fit, counts: np.ndarray) -> pd.DataFrame:
+    outcome = fit.model.outcome
+    names, order = outcome.classes or [0, 1], [0, 1] if fit.family.name == "binomial" else outcome.own_order
+    if np.allclose(counts, np.rint(counts), rtol=1e-12, atol=1e-9):
+        counts = np.rint(counts).astype(np.int64)
+    table = pd.DataFrame(counts, pd.Index(names, name="actual"), pd.Index(names, name="predicted"))
+    return table.iloc[order, order]

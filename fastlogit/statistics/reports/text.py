@@ -1,0 +1,29 @@
+"""Numbers and lists as a reader wants them."""
+
+import math
+from collections.abc import Sequence
+
+_MOST_LISTED = 20
+
+
+def listing(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def number(value: float) -> str:
+    """Four significant digits, and more where the number would otherwise look like 1."""
+    if not math.isfinite(value):
+        return "" if math.isnan(value) else f"{value:+}"
+    digits = 4
+    if 0 < abs(value - 1) < 0.01:
+        digits = min(2 - math.floor(math.log10(abs(value - 1))) + (value > 1) - 1, 10)
+    return f"{value:#.{max(digits, 4)}g}".rstrip(".")
+
+
+def p_value(value: float) -> str:
+    return "" if math.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def p_equals(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.3f}"

@@ -1,0 +1,269 @@
+"""What `regress` returns."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.solving.setup import MAX_PARAMETERS, engine_context
+from fastlogit.statistics.inference import effects, hypotheses, influence, prediction
+from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
+from fastlogit.statistics.inference.profile import profile_intervals
+from fastlogit.statistics.reports import diagnosis, evaluation, summary
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def in_engine(function: Callable[_P, _T]) -> Callable[_P, _T]:
+    """Run it as a fit runs: with BLAS at one thread, and with infinite estimates raising no NumPy warnings."""
+
+    @functools.wraps(function)
+    def wrapped(*arguments: _P.args, **options: _P.kwargs) -> _T:
+        with engine_context(MAX_PARAMETERS):
+            return function(*arguments, **options)
+
+    return wrapped
+
+
+class Result:
+    """A fitted model. It keeps the columns that it used, so every method still works after pickling.
+
+    Estimates are a Series by term; for a multinomial model, a frame of terms by non-reference classes. Tables
+    with several columns have a row for each term, or for each class and term.
+    """
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit = fit
+
+    def __repr__(self) -> str:
+        fit = self._fit
+        return f"<{fit.family.name} {fit.family.link} fit of {fit.model.outcome.name!r}: see summary()>"
+
+    def _by_term(self, values: np.ndarray) -> pd.Series | pd.DataFrame:
+        fit = self._fit
+        if fit.family.k == 1:
+            return pd.Series(values[fit.places], fit.names)
+        return pd.DataFrame(
+            values[fit.places].reshape(fit.family.k - 1, -1).T, fit.names, fit.model.outcome.classes[1:]
+        )
+
+    def _by_threshold(self, values: np.ndarray) -> pd.Series:
+        if self._fit.family.name != "ordinal":
+            raise AttributeError("Only an ordinal model has thresholds.")
+        return pd.Series(values[self._fit.threshold_places], self._fit.threshold_names)
+
+    @property
+    def params(self) -> pd.Series | pd.DataFrame:
+        return self._by_term(self._fit.values)
+
+    @property
+    def bse(self) -> pd.Series | pd.DataFrame:
+        return self._by_term(self._fit.errors)
+
+    @property
+    def tvalues(self) -> pd.Series | pd.DataFrame:
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series | pd.DataFrame:
+        return two_sided(self.tvalues)
+
+    @property
+    def thresholds(self) -> pd.Series:
+        return self._by_threshold(self._fit.values)
+
+    @property
+    def thresholds_se(self) -> pd.Series:
+        return self._by_threshold(self._fit.errors)
+
+    @property
+    def aliased(self) -> list[str]:
+        """The terms that depend on earlier ones. Their estimates are NaN."""
+        return self._fit.names_where(np.isnan(self._fit.values))
+
+    @property
+    def separated(self) -> list[str]:
+        """The terms, and any thresholds, that have no finite estimate."""
+        return self._fit.names_where(np.isinf(self._fit.values))
+
+    @property
+    def classes(self) -> list[Any]:
+        """In the order of `predict`'s columns. For a binomial model: the non-event, then the event."""
+        outcome = self._fit.model.outcome
+        return list(outcome.classes) if self._fit.family.name == "binomial" else outcome.listed
+
+    @property
+    def converged(self) -> bool:
+        return self._fit.estimate.converged
+
+    @property
+    def cov_type(self) -> str:
+        return self._fit.covariance.kind
+
+    @property
+    def nobs(self) -> int:
+        return self._fit.totals.nobs
+
+    @property
+    def n_dropped(self) -> int:
+        return self._fit.training.n_dropped
+
+    @property
+    def n_passes(self) -> float:
+        """The rows read by the fit and by later calls from this thread, over the number of rows."""
+        return self._fit.rows.meter.rows_read / self._fit.rows.n_rows
+
+    @property
+    def df_model(self) -> int:
+        return len(np.intersect1d(self._fit.column_places, self._fit.estimate.free))
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - len(self._fit.estimate.free)
+
+    @property
+    def llf(self) -> float:
+        return self._fit.totals.log_combinations - self._fit.loss
+
+    @property
+    @in_engine
+    def llnull(self) -> float:
+        return self._fit.totals.log_combinations - self._fit.null_loss
+
+    @property
+    def penalized_llf(self) -> float:
+        """What Firth's fit maximised."""
+        if not self._fit.firth:
+            raise AttributeError("Only a fit with firth=True has a penalised likelihood.")
+        return self.llf + self._fit.estimate.curvature.log_determinant / 2
+
+    @property
+    def deviance(self) -> float:
+        return max(2 * (self._fit.loss - self._fit.totals.saturated_loss), 0.0)
+
+    @property
+    def null_deviance(self) -> float:
+        return max(self.deviance + 2 * (self.llf - self.llnull), 0.0)
+
+    @property
+    def prsquared(self) -> float:
+        """McFadden's. Grouped data give the same value as their single trials."""
+        return (self.llf - self.llnull) / self._fit.null_loss
+
+    def _criterion(self, cost: float) -> float:
+        return cost * len(self._fit.estimate.free) - 2 * self.llf if self._fit.has_likelihood else math.nan
+
+    @property
+    def aic(self) -> float:
+        """NaN with sampling weights or a fractional response, which have no likelihood."""
+        return self._criterion(2)
+
+    @property
+    def bic(self) -> float:
+        return self._criterion(math.log(self.nobs))
+
+    @in_engine
+    def cov_params(self, thresholds: bool = False) -> pd.DataFrame:
+        """The estimates' covariance, followed if asked by an ordinal model's thresholds'."""
+        fit = self._fit
+        places, labels = fit.places, fit.labels
+        if thresholds:
+            places, labels = np.append(places, fit.threshold_places), labels.append(self.thresholds.index)
+        root, finite = fit.covariance.root[places], fit.finite[places]
+        return pd.DataFrame(np.where(np.outer(finite, finite), root @ root.T, np.nan), labels, labels)
+
+    @in_engine
+    def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
+        """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
+        fit, z = self._fit, critical_value(alpha)
+        if method not in ("wald", "profile"):
+            raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
+        chosen = fit.choose(terms)
+        places = fit.places[chosen]
+        if method == "profile":
+            fit.require_likelihood("A profile interval", "method='wald'")
+            limits = profile_intervals(fit, places, z)
+        else:
+            limits = fit.values[places, None] + np.outer(fit.errors[places], [-z, z])
+        return pd.DataFrame(limits, fit.labels[chosen], ["low", "high"])
+
+    @in_engine
+    def odds_ratios(
+        self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None
+    ) -> pd.DataFrame:
+        """What one more unit of each term multiplies the odds by. `p_value` is the Wald test's."""
+        fit = self._fit
+        if fit.family.link != "logit":
+            raise ValueError(f"Odds ratios need the logit link, not {fit.family.link!r}. Use marginal_effects().")
+        table, places = np.exp(self.conf_int(alpha, method, terms)), fit.places[fit.choose(terms)]
+        values = fit.values[places]
+        table.insert(0, "odds_ratio", np.exp(values))
+        return table.assign(p_value=two_sided(values / fit.errors[places]), percent_change=100 * np.expm1(values))
+
+    @in_engine
+    def wald_test(self, constraints: Any) -> hypotheses.ChiSquared:
+        """A joint test of linear constraints: text such as "gre = 0, gpa = 1", a matrix, or (matrix, values).
+
+        In a multinomial model a constraint applies to every class, and `term@class` names one class's coefficient.
+        """
+        return hypotheses.wald_test(self._fit, constraints)
+
+    @in_engine
+    def drop1(self, test: str = "lr") -> pd.DataFrame:
+        """Test each formula term that no interaction contains. `test="wald"` also serves robust errors."""
+        return hypotheses.drop1(self._fit, test)
+
+    @in_engine
+    def predict(
+        self, data: Any = None, scale: str = "probability", interval: bool = False, alpha: float = 0.05,
+        offset: Any = None,
+    ) -> np.ndarray | pd.DataFrame:  # fmt: skip
+        """One value for each row of `data` or of the training data, or one for each class; NaN if an input is missing.
+
+        `scale` is "probability", "odds" or "linear". `offset` is needed only if the fit took its own as an array.
+        """
+        if data is None and offset is not None:
+            raise ValueError("offset goes with new data.")
+        inputs = None if data is None else self._fit.model.read(data, ("offset",), offset=offset)
+        return prediction.predict(self._fit, inputs, scale, critical_value(alpha) if interval else None)
+
+    @in_engine
+    def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The average derivative of the probability; for a level, the average change from the reference.
+
+        A variable's effect includes its interactions, powers and splines, which have no rows of their own.
+        """
+        return effects.marginal_effects(self._fit, critical_value(alpha))
+
+    @in_engine
+    def influence(self) -> pd.DataFrame:
+        """Leverage, Cook's distance and residuals for each row used, under its label in the data."""
+        return influence.influence(self._fit)
+
+    @in_engine
+    def evaluate(self, data: Any = None, threshold: float = 0.5, **vectors: Any) -> evaluation.Evaluation:
+        """Scores on `data`, or on the training rows. What the fit took as an array, pass again: `y=`, `trials=`, ..."""
+        return evaluation.evaluate(self._fit, self._fit.rows_of(data, vectors), threshold)
+
+    @in_engine
+    def diagnose(self) -> diagnosis.Diagnosis:
+        """Check linearity, collinearity, events per term and calibration."""
+        return diagnosis.diagnose(self._fit)
+
+    @in_engine
+    def summary(self, alpha: float = 0.05, method: str = "wald") -> summary.Summary:
+        """Text, which a notebook shows as HTML. `method` is that of the intervals."""
+        names = "llf", "deviance", "null_deviance", "df_resid", "prsquared", "aic", "bic"
+        limits = self.conf_int(alpha, method).to_numpy()
+        return summary.summary(self._fit, limits, alpha, method, {name: getattr(self, name) for name in names})
+
+
+def fit_of(result: Any) -> Fit:
+    """For the plots."""
+    if not isinstance(result, Result):
+        raise TypeError(f"Expected the result of fastlogit.regress; got {type(result).__name__}.")
+    return result._fit
