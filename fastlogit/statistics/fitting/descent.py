@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from fastlogit.statistics.fitting.newton import LOSS_NOISE
+from fastlogit.statistics.fitting.likelihood import LOSS_NOISE
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _MOST_STEPS, _MOST_HALVINGS, _MOST_SETBACKS = 500, 50, 3

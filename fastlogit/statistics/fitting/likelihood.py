@@ -15,6 +15,7 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.statistics.fitting.whitening import whiten
 
+LOSS_NOISE = 1e-11  # relative to the loss
 _EPSILON = np.finfo(np.float64).eps
 # The share of a column's curvature that may be rounding error. Sparse columns are summed in longer runs.
 _DENSE_NOISE, _SPARSE_NOISE = 2e-14, 3e-13
@@ -100,6 +101,11 @@ class Likelihood:
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = self.rows.evaluate(theta)
         return loss if np.isfinite(loss + gradient.sum()) else np.inf, gradient
+
+    def loss_noise(self, theta: np.ndarray, loss: float) -> float:
+        """A rise in the loss that may be rounding error. Predictors lose digits where a column is far from zero."""
+        cancelling = np.abs(self.basis.centre) @ np.abs(self.family.split(theta)[0])
+        return loss * max(LOSS_NOISE, _EPSILON * float(cancelling.max()))
 
     def null_theta(self) -> np.ndarray:
         return against_reference(self.family, self.problem.null_theta())

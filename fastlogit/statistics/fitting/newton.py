@@ -7,7 +7,6 @@ import numpy as np
 from fastlogit.objective.rows import Moves
 from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood
 
-LOSS_NOISE = 1e-11  # a relative rise in the loss that may be rounding error
 _LAST_MOVE = 3e-7  # of any row's predictor. The step after it would be lost in rounding
 _SAFE_MOVE = 1e-3
 _LONGEST_LEAP = 64
@@ -26,14 +25,14 @@ def climb(likelihood: Likelihood, theta: np.ndarray, here: Curvature | None = No
     for _ in range(_MOST_STEPS):
         whitened = here.gradient @ here.root
         step, decrement = -here.root @ whitened, float(whitened @ whitened)
-        moves = _moves(likelihood, theta, step)
-        setback = previous / 2 <= decrement <= LOSS_NOISE * here.loss
+        moves, noise = _moves(likelihood, theta, step), likelihood.loss_noise(theta, here.loss)
+        setback = previous / 2 <= decrement <= noise
         n_setbacks += setback
         if moves.largest <= _LAST_MOVE or (setback and moves.largest <= _SAFE_MOVE):
             return Summit(theta + step, here._replace(loss=here.loss - decrement / 2), True)
-        length = 1.0 if moves.largest <= _SAFE_MOVE else _step_length(likelihood, theta, step, here.loss, moves)
+        length = 1.0 if moves.largest <= _SAFE_MOVE else _step_length(likelihood, theta, step, here.loss + noise, moves)
         if not length or n_setbacks > _MOST_SETBACKS:
-            return Summit(theta, here, decrement <= LOSS_NOISE * here.loss)
+            return Summit(theta, here, decrement <= noise)
         theta, previous = theta + length * step, decrement
         here = likelihood.measure(theta)
     return Summit(theta, here, False)
@@ -44,13 +43,13 @@ def _moves(likelihood: Likelihood, theta: np.ndarray, step: np.ndarray) -> Moves
     return Moves(bound, bound) if bound <= _SAFE_MOVE else likelihood.rows.moves(theta, step)
 
 
-def _step_length(likelihood: Likelihood, theta: np.ndarray, step: np.ndarray, loss: float, moves: Moves) -> float:
+def _step_length(likelihood: Likelihood, theta: np.ndarray, step: np.ndarray, ceiling: float, moves: Moves) -> float:
     """A step that helps some rows and hardly harms any is stretched: alone, it would gain only a factor of e."""
     length = 1.0
     if moves.harmful < 0.01 * moves.largest:
         length = float(np.clip(0.5 / max(moves.harmful, 1e-300), 1, _LONGEST_LEAP))
     for _ in range(_MOST_HALVINGS):
-        if likelihood.evaluate(theta + length * step)[0] <= loss * (1 + LOSS_NOISE):
+        if likelihood.evaluate(theta + length * step)[0] <= ceiling:
             return length
         length = max(length / 4, 1) if length > 1 else length / 2
     return 0.0

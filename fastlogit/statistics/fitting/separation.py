@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, to_basis
-from fastlogit.statistics.fitting.newton import LOSS_NOISE, Summit, climb
+from fastlogit.statistics.fitting.newton import Summit, climb
 
 _MOST_PUSHES, _MOST_DOUBLINGS = 6, 60
 _LEAST_COSINE = 1e-7  # between a parameter and the flat directions; any less is rounding error
@@ -38,7 +38,8 @@ def find_limit(likelihood: Likelihood, summit: Summit, design: Curvature) -> tup
     for _ in range(_MOST_PUSHES):
         before = summit.curvature
         further = summit.theta + _describe(likelihood, summit, design).direction
-        if not before.root.size or likelihood.evaluate(further)[0] > before.loss * (1 + LOSS_NOISE):
+        ceiling = before.loss + likelihood.loss_noise(further, before.loss)
+        if not before.root.size or likelihood.evaluate(further)[0] > ceiling:
             break
         summit = climb(likelihood, further)
         if len(summit.curvature.lost) == len(before.lost):

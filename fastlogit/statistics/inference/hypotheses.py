@@ -111,8 +111,10 @@ def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
         return used.setdefault(match[1], f"_term{len(used)}")
 
     aliased = re.sub(rf"`?(?<![\w.])(?:({names})|(\d+\.?\d*[eE][-+]?\d+))(?![\w.\[(:@])`?", plain, text)
+    # The parser would take the "= -" in "x = -1" for one operator.
+    bracketed = ["(" + re.sub("==?", ") = (", each) + ")" for each in aliased.split(",")]
     try:
-        parsed = LinearConstraints.from_spec(aliased.replace("==", "="), list(used.values()))
+        parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
     except (FormulaicError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"Cannot read {text!r} as linear constraints on the terms {fit.names[:30]}.") from error
     rows, values = [np.zeros((0, len(fit.estimate.theta)))], []

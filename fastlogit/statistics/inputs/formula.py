@@ -30,7 +30,8 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tup
         sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
         parsed = formulaic.Formula(sides)
     except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"Cannot read the formula {formula!r}: {error}") from None
+        advice = " Inside a call, quote an awkward name as in C(Q('class'))." if isinstance(error, SyntaxError) else ""
+        raise ValueError(f"Cannot read the formula {formula!r}: {error}.{advice}") from None
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
     if not isinstance(left, formulaic.SimpleFormula) or not isinstance(right, formulaic.SimpleFormula):
         raise ValueError(f"The formula must look like 'response ~ terms', with no '|'; got {formula!r}.")
