@@ -161,7 +161,7 @@ class Program:
         n_results = self._n_sums + self._n_maxima
         chunk_rows = self._chunk_rows(n_results)
         self._n_chunks = max(1, -(-self.n_rows // chunk_rows))
-        per_thread = min(_CACHED_PARTIALS / (n_results + 1), _WAVE_COST / (chunk_rows * self.row_cost))
+        per_thread = min(_CACHED_PARTIALS / (n_results + 1), _WAVE_COST / (1 + chunk_rows * self.row_cost))
         wave = min(n_threads * max(1, int(per_thread)), max(1, _MOST_PARTIALS // (n_results + 1)))
         self._wave = min(wave, self._n_chunks)
         scratch_size = min(n_threads, self._wave) * self._scratch_bytes // 8

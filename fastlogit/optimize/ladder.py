@@ -58,7 +58,9 @@ class Ladder:
         return self.matrix(source, point)
 
     def _missed_an_outlier(self, sample: Problem) -> bool:
-        whole, seen = (0.5 * highest - 0.5 * lowest for lowest, highest in (self.problem.rows.ranges, sample.rows.ranges))
+        whole, seen = (
+            0.5 * highest - 0.5 * lowest for lowest, highest in (self.problem.rows.ranges, sample.rows.ranges)
+        )
         return self.exact_is_affordable and bool(((seen > 0) & (whole > 30 * seen)).any())
 
     def diagonal(self, point: Point) -> Curvature:
@@ -78,13 +80,13 @@ class Ladder:
 
     def renewed(self, old: Curvature, point: Point, pace: "Pace", hurried: bool) -> Curvature | None:
         """A better model, if it would save more passes than it costs, or if iterations are running out."""
-        slow = pace.passes_left(pace.rate) > 10
-        if hurried and slow and self.problem.size <= MAX_MATRIX_SIZE and pace.passes_spent >= 2:
-            return self.best(point)
+        if hurried and isinstance(old, MatrixCurvature):  # if smooth, the old one can precondition the true step
+            worth = not self.problem.penalty.smooth or 4 * pace.passes_spent > self.passes_for(self.problem)
+            return self.best(point) if worth else None
         if isinstance(old, DiagonalCurvature):
             source = self.sample or self.problem
             self.passes_on_diagonal += pace.last_passes
-            if slow and 2 * self.passes_on_diagonal > self.passes_for(source):
+            if pace.is_slow and 2 * self.passes_on_diagonal > self.passes_for(source):
                 return self.matrix(source, point)
             return self.diagonal(point) if pace.diagonal_is_stale(old.damped) else None
         if self.exact_is_affordable and old.damped and pace.decrement < 0.05:
@@ -117,6 +119,10 @@ class Pace:
         if self.decrement <= self.tol:
             return 0.0
         return math.ceil(math.log(self.tol / self.decrement) / math.log(min(max(rate, 1e-9), 0.95)))
+
+    @property
+    def is_slow(self) -> bool:
+        return self.passes_left(self.rate) > 12
 
     def diagonal_is_stale(self, damped: bool) -> bool:
         """Renewing the diagonal restarts L-BFGS, so it waits until progress is slow."""

@@ -158,7 +158,7 @@ def line_search(search: "Search") -> None:
         fell = trial.rise <= 1e-4 * trial.length * start.slope
         if not (fell or (trial.rise <= 1e-9 * origin.value and trial.slope <= -0.5 * start.slope)):
             long = trial
-        elif trial.length == 1 or trial.slope > 0.9 * start.slope:
+        elif trial.length == 1 or trial.slope > 0.9 * start.slope or -start.slope < 1e-14 * origin.value:
             short = trial
             break
         else:

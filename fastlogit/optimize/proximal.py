@@ -81,7 +81,9 @@ class ProximalDiagonal(_Proximal, DiagonalCurvature):
         free = np.flatnonzero(penalty.is_free(end))
         secants = [(step[free], change[free]) for step, change, _ in self.secants]
         usable = [
-            (step, change, float(step @ change)) for step, change in secants if step @ change > 1e-3 * rate * (change @ change)
+            (step, change, float(step @ change))
+            for step, change in secants
+            if step @ change > 1e-3 * rate * (change @ change)
         ]
         if not usable:
             return end, plain

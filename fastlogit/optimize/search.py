@@ -11,6 +11,7 @@ from fastlogit.optimize.conjugate import conjugate_step
 from fastlogit.optimize.curvature import Curvature, newton_step
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.ladder import Ladder, Pace
+from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 
 LARGEST_MOVE = 0.1  # of any row's linear predictor, in the last step
@@ -18,7 +19,7 @@ _FINEST_TOL = 1e-13
 _NEARLY_THERE = 1e-4  # a relative decrement below which a large move suggests separation
 _BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rounding error
 _STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
-_PATIENCE = 35  # iterations, after which a cheap method gives way to a sure one
+_PATIENCE = 20  # iterations
 _MOST_DRIFTS, _LEAP = 12, 8.0
 
 
@@ -33,6 +34,7 @@ class Search:
         self.point = self.last_evaluated = point
         self.status: Status | None = None
         self.own_step = False  # whether the next step must be `self.step` itself
+        self.hurried = False  # cheap steps were using up the iterations, so each must now be a true Newton step
         self.proved: Point | None = None
         self.n_drifts = self.n_setbacks = 0
         self._adopt(curvature)
@@ -45,6 +47,8 @@ class Search:
     def run(self) -> None:
         self._review()
         while self.status is None:
+            if self._needs_newton():
+                self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, 0.05), True
             before, method = self.point, self._method()
             method(self)
             if self.point is before and method is not methods.line_search:
@@ -58,6 +62,11 @@ class Search:
         assert self.status is not None
         return Outcome(self.point.theta, self.point.value, self.status, self.history.records)
 
+    def _needs_newton(self) -> bool:
+        has_matrix = isinstance(self.curvature, MatrixCurvature)
+        exact = has_matrix and (self._has_best_curvature or not self.problem.penalty.smooth)
+        return self.hurried and not (self.own_step or exact)
+
     def _method(self) -> Callable[["Search"], None]:
         solver = self.settings.solver
         if self.own_step or not self.problem.penalty.smooth or (solver == "auto" and self.ladder.always_exact):
@@ -65,9 +74,8 @@ class Search:
         if solver != "auto":
             return methods.lbfgs if solver == "lbfgs" else methods.trust_region
         # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
-        if isinstance(self.curvature, DiagonalCurvature):
-            return methods.lbfgs if len(self.history.records) < _PATIENCE else methods.trust_region
-        return methods.lbfgs if self.settings.rough else methods.trust_region
+        poor = self.settings.rough or isinstance(self.curvature, DiagonalCurvature)
+        return methods.lbfgs if poor else methods.trust_region
 
     def advance(self, point: Point) -> bool:
         """Move to a better point. Return whether the method that found it should carry on."""
@@ -81,7 +89,12 @@ class Search:
             self._renew()
             self.n_setbacks += before < _BELOW_ROUNDING and self.decrement > 0.9 * before
             self._review()
-        return self.status is None and self.curvature is curvature and self._method() is method
+        return (
+            self.status is None
+            and self.curvature is curvature
+            and self._method() is method
+            and not self._needs_newton()
+        )
 
     def _record(self, decrement: float) -> None:
         if not self.history.record(self.point.value, decrement):
@@ -97,8 +110,9 @@ class Search:
         self.step = self.curvature.step(self.point)
         self.pace.record(self.decrement, self.history.n_passes - self.passes_before)
         self.passes_before = self.history.n_passes
-        hurried = len(self.history.records) >= min(_PATIENCE, self.settings.max_iter / 3) and not self.settings.rough
-        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace, hurried)) is not None:
+        if len(self.history.records) >= max(_PATIENCE, self.settings.max_iter / 5) and self.pace.is_slow:
+            self.hurried = not self.settings.rough
+        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace, self.hurried)) is not None:
             self._adopt(renewed)
 
     @property
@@ -192,7 +206,7 @@ class Search:
             return not self.curvature.damped and self._worth_confirming()
         if self.curvature.damped or self.pace.travelled > 0.2:
             self._adopt(self.ladder.diagonal(self.point))
-        accuracy = 1e-4 if self.problem.may_separate or len(self.history.records) > _PATIENCE / 2 else 1e-2
+        accuracy = 1e-4 if self.problem.may_separate or len(self.history.records) > _PATIENCE else 1e-2
         self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, accuracy), True
         return self._worth_confirming()
 
@@ -208,6 +222,9 @@ class Search:
                 self.n_drifts > _MOST_DRIFTS or separation.is_shown_by(self.problem, self.point, step.direction)
             ):
                 self.status = Status.SEPARATED
+            elif self.n_drifts > _MOST_DRIFTS and self.decrement < _BELOW_ROUNDING:
+                self.proved = self.point  # rounding error in the step, magnified by an extreme row
+                self._finish()
             elif self.n_drifts % 2 == 0 and self.problem.penalty.smooth:
                 self.step = newton_step(self.point, _LEAP * step.direction, step.decrement)
 

@@ -17,8 +17,11 @@ def is_shown_by(problem: Problem, point: Point, direction: np.ndarray) -> bool:
 
 def is_complete(problem: Problem, point: Point) -> bool:
     """Whether the current coefficients already put every row on its own side."""
-    nearly_perfect = point.value < math.log(2) * problem.mean_weight
-    return nearly_perfect and problem.may_separate and (point.value == 0 or is_shown_by(problem, point, point.theta))
+    if point.value >= math.log(2) * problem.mean_weight:
+        return False
+    # A penalty or bound so weak that the objective all but vanishes is as good as none.
+    vanished = point.value <= 1e-22 * problem.mean_weight
+    return vanished or (problem.may_separate and is_shown_by(problem, point, point.theta))
 
 
 def is_hidden(problem: Problem, point: Point, curvature: Curvature) -> bool:
