@@ -8,6 +8,8 @@ import numpy as np
 
 from fastlogit.kernels.program import Program, Slot
 
+MAX_COEFFICIENTS = 50_000_000  # a fit keeps some forty vectors of this length
+
 
 class Ranges(NamedTuple):
     """Bounds on each column's values."""

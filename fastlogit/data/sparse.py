@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.dense import is_plain, take_rows
-from fastlogit.data.part import Part, Ranges
+from fastlogit.data.part import MAX_COEFFICIENTS, Part, Ranges
 from fastlogit.data.vectors import describe
 from fastlogit.kernels import sparse, vectors
 from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot, by_row, whole
@@ -155,6 +155,8 @@ def sparse_part(matrix: Any, n_threads: int) -> Csr:
     """Check a SciPy matrix before anything, SciPy included, follows its indices. CSR is then used in place."""
     if matrix.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers; got a sparse matrix of {matrix.dtype}.")
+    if matrix.shape[1] > MAX_COEFFICIENTS:
+        raise ValueError(f"X has {matrix.shape[1]:,} columns, and the limit is {MAX_COEFFICIENTS:,}.")
     if matrix.format != "csr":
         _check_before_conversion(matrix, n_threads)
         matrix = matrix.tocsr()

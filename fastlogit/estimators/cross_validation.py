@@ -59,7 +59,7 @@ class LogisticRegressionCV(LogisticModel):
     Cs_, l1_ratios_ : array
     scores_, n_iter_ : array of shape (folds, l1_ratios, Cs)
     coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
-    classes_, coef_, intercept_, coef_names_, n_features_in_, feature_names_in_
+    classes_, coef_, intercept_, coef_names_, n_passes_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
     """
 
@@ -138,6 +138,7 @@ class LogisticRegressionCV(LogisticModel):
         self._store(X, training, problem, coef, intercept)
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
         self.scores_, self.n_iter_ = grid.scores, grid.n_iter
+        self.n_passes_ = training.rows.meter.rows_read / training.rows.n_rows
         self.coefs_paths_ = grid.paths if self.fit_intercept else grid.paths[..., :-1]
         for status in grid.statuses:
             warn_unless_converged(status)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
 
-_SECANTS = 8
+_SECANTS = 6
 _WILD_MOVE = 3.0
 _LONGEST_MOVE = 20.0
 

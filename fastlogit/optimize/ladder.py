@@ -30,7 +30,7 @@ def matrix_cost(source: Problem) -> float:
 
 def is_tiny(problem: Problem) -> bool:
     """Whether the exact matrix is so cheap that it is formed afresh at every step."""
-    return matrix_cost(problem) < 2 * _ITERATION_OVERHEAD
+    return matrix_cost(problem) < 3.5 * _ITERATION_OVERHEAD
 
 
 class Ladder:

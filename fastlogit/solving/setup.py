@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.inputs import as_design
+from fastlogit.data.part import MAX_COEFFICIENTS
 from fastlogit.data.schema import Schema
 from fastlogit.data.vectors import as_numbers
 from fastlogit.kernels.threads import single_threaded_blas
@@ -18,7 +19,6 @@ from fastlogit.objective.response import Response, make_family, read_offset, rea
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.records import Settings
 
-MAX_PARAMETERS = 100_000_000
 SOLVERS = ("auto", "trust-region", "lbfgs")
 _TOO_SMALL_FOR_BLAS_THREADS = 64
 
@@ -41,9 +41,9 @@ def make_rows(
 
 
 def check_size(n_columns: int, family: Family) -> None:
-    if n_columns * family.k > MAX_PARAMETERS:
+    if n_columns * family.k > MAX_COEFFICIENTS:
         raise ValueError(
-            f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_PARAMETERS:,}."
+            f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}."
         )
 
 

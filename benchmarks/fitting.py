@@ -1,0 +1,88 @@
+"""Whole fits and predictions, through the calls that users make."""
+
+import fastlogit
+
+from .common import STORAGE, Measured, MeasuredFit, choices, dense, documents, outcomes, rows
+
+
+class _Solve(MeasuredFit):
+    def prepare(self, X, family="binomial", **options):
+        y = outcomes(X, 2 if family == "binomial" else 5, ordered=family == "ordinal")
+        self.arguments = {"X": X, "y": y, "family": family, "l2": 1.0, **options}
+        self.call()
+
+    def call(self):
+        return fastlogit.solve(**self.arguments)
+
+
+class ByStorage(_Solve):
+    params = list(STORAGE), choices("binomial", "multinomial", "ordinal")
+    param_names = ["storage", "family"]
+
+    def setup(self, storage, family):
+        self.prepare(STORAGE[storage](rows(300_000)), family)
+
+
+class ByLinkAndSolver(_Solve):
+    params = choices("probit", "cloglog", "logit"), ["trust-region", "lbfgs"]
+    param_names = ["link", "solver"]
+
+    def setup(self, link, solver):
+        self.prepare(dense(rows(300_000), 50), link=link, solver=solver)
+
+
+class ByThreads(_Solve):
+    params = choices(1, 2, 4, 16, 64)
+    param_names = ["threads"]
+
+    def setup(self, threads):
+        import numba
+
+        if threads > numba.config.NUMBA_NUM_THREADS:
+            raise NotImplementedError  # how asv is told to skip a case
+        self.prepare(dense(rows(2_000_000), 50), n_jobs=threads)
+
+
+class BySize(MeasuredFit):
+    params = choices("1000x20", "30000x20", "300000x20", "3000000x20", "50000x768", "300x5000")
+    param_names = ["shape"]
+
+    def setup(self, shape):
+        n, p = map(int, shape.split("x"))
+        self.X = dense(rows(n), p)
+        self.y = outcomes(self.X)
+        self.call()
+
+    def call(self):
+        return fastlogit.LogisticRegression().fit(self.X, self.y)
+
+
+class Predict(Measured):
+    params = choices(*STORAGE), choices(2, 5), [1, 500_000]
+    param_names = ["storage", "classes", "rows"]
+
+    def setup(self, storage, n_classes, n):
+        X = STORAGE[storage](rows(max(n, 10_000)))
+        self.model, self.X = fastlogit.LogisticRegression().fit(X, outcomes(X, n_classes)), X[:n]
+        self.call()
+
+    def call(self):
+        return self.model.predict_proba(self.X)
+
+
+class Penalised(MeasuredFit):
+    params = ["lasso", "path", "cross-validation"], choices("dense", "sparse")
+    param_names = ["call", "storage"]
+
+    def setup(self, name, storage):
+        self.name = name
+        self.X = dense(rows(100_000), 100) if storage == "dense" else documents(rows(30_000), 10_000)
+        self.y = outcomes(self.X, active=0.2)
+        self.call()
+
+    def call(self):
+        if self.name == "lasso":
+            return fastlogit.LogisticRegression(l1_ratio=1).fit(self.X, self.y)
+        if self.name == "path":
+            return fastlogit.path(self.X, self.y, Cs=[0.01 * 1.2**step for step in range(30)])
+        return fastlogit.LogisticRegressionCV(Cs=[0.01, 0.1, 1, 10]).fit(self.X, self.y)

@@ -1,0 +1,1 @@
+"""fastlogit beside other libraries, at equal accuracy: `python -m benchmarks.peers`."""

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import sklearn
+import sklearn.linear_model
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
+
+from fastlogit import LogisticRegression, LogisticRegressionCV
+from tests import oracle, storage
+
+X, y, rng = oracle.draw(240, 5)
+y3 = oracle.draw_classes(X, 3, rng)
+WEIGHTS, GROUPS = rng.random(240) * 3, np.arange(240) % 7
+
+
+def theirs(**options):
+    defaults = {"l1_ratios": (0,), "scoring": "neg_log_loss", "use_legacy_attributes": False}
+    return sklearn.linear_model.LogisticRegressionCV(solver="newton-cholesky", tol=1e-12, **defaults | options)
+
+
+@pytest.mark.parametrize("labels", [y, y3], ids=["binary", "multinomial"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"scoring": "accuracy"},
+        {"scoring": "neg_brier_score"},
+        {"refit": False},
+        {"class_weight": "balanced"},
+        {"fit_intercept": False, "cv": ShuffleSplit(2, random_state=0)},
+    ],
+    ids=str,
+)
+def test_results_are_scikit_learns(labels, options):
+    ours, expected = (make(Cs=4, **options).fit(X, labels, WEIGHTS) for make in (LogisticRegressionCV, theirs))
+    for name in "C_", "Cs_", "scores_", "coefs_paths_", "coef_", "intercept_":
+        np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), atol=1e-5, strict=True)
+    assert ours.score(X, labels, sample_weight=WEIGHTS) == pytest.approx(
+        expected.score(X, labels, sample_weight=WEIGHTS)
+    )
+
+
+@pytest.mark.parametrize("kind", ["rows", "csc", "pandas", "polars", "arrow"])
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc"])
+def test_a_grid_of_l1_ratios_on_every_storage_kind(kind, scoring):
+    frame, matrix = storage.mixed_table(240, np.random.default_rng(2))
+    labels = oracle.draw_classes(matrix, 2, np.random.default_rng(2))
+    Cs, ratios = [3.0, 0.2], [0.0, 0.5, 1.0]
+    model = LogisticRegressionCV(Cs=Cs, l1_ratios=ratios, scoring=scoring, cv=3).fit(
+        storage.stored(kind, frame, matrix), labels
+    )
+    search = GridSearchCV(LogisticRegression(), {"C": Cs, "l1_ratio": ratios}, scoring=scoring, cv=3).fit(
+        matrix, labels
+    )
+    np.testing.assert_allclose(model.scores_.mean(axis=0).T.ravel(), search.cv_results_["mean_test_score"], atol=1e-5)
+    assert {"C": model.C_, "l1_ratio": model.l1_ratio_} == search.best_params_
+
+
+def test_groups_with_and_without_routing():
+    expected = LogisticRegressionCV(Cs=3, cv=list(GroupKFold(3).split(X, y, GROUPS))).fit(X, y, WEIGHTS).scores_
+    direct = LogisticRegressionCV(Cs=3, cv=GroupKFold(3)).fit(X, y, WEIGHTS, groups=GROUPS)
+    with sklearn.config_context(enable_metadata_routing=True):
+        scorer = get_scorer("neg_log_loss").set_score_request(sample_weight=True)
+        routed = LogisticRegressionCV(Cs=3, cv=GroupKFold(3), scoring=scorer).fit(X, y, WEIGHTS, groups=GROUPS)
+    np.testing.assert_allclose(direct.scores_, expected)
+    np.testing.assert_allclose(routed.scores_, expected)
+
+
+def test_a_training_fold_may_repeat_rows():
+    train, test = rng.integers(0, 200, 200), np.arange(200, 240)
+    model = LogisticRegressionCV(Cs=[1.0], cv=[(train, test)]).fit(sp.csr_array(X), y)
+    np.testing.assert_allclose(model.coefs_paths_[0, 0, 0, 0], oracle.newton(X[train], y[train], l2=1)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_class_missing_from_a_training_fold_gets_no_probability(l1_ratio):
+    labels = np.where(np.arange(240) < 3, 2, y)
+    model = LogisticRegressionCV(Cs=[1.0], l1_ratios=[l1_ratio], cv=KFold(3)).fit(X, labels)
+    fold = LogisticRegression().fit(X, labels)
+    fold.coef_, fold.intercept_ = model.coefs_paths_[0, 0, 0, :, :-1], model.coefs_paths_[0, 0, 0, :, -1]
+    two_classes = LogisticRegression(C=1 if l1_ratio else 2, l1_ratio=l1_ratio).fit(X[80:], y[80:])
+    np.testing.assert_allclose(fold.predict_proba(X), np.c_[two_classes.predict_proba(X), np.zeros(240)], atol=1e-5)
+    assert np.isfinite(model.scores_).all()
+
+
+def test_f1_takes_the_second_class_as_the_event():
+    named, numbered = (
+        LogisticRegressionCV(Cs=[1], scoring="f1").fit(X, labels) for labels in (np.array(["n", "y"])[y], y)
+    )
+    np.testing.assert_array_equal(named.scores_, numbered.scores_)
+
+
+def test_the_progress_bar_counts_fits(capsys):
+    LogisticRegressionCV(Cs=2, cv=3, verbose=1).fit(X, y)
+    assert "6/6" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"Cs": 0}, "Cs"),
+        ({"l1_ratios": [2]}, "l1_ratios"),
+        ({"cv": [([0, 999], [1])]}, "row number"),
+        ({"scoring": "best"}, "scoring"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegressionCV(**options).fit(X, y)

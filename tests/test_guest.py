@@ -1,0 +1,144 @@
+"""fastlogit inside someone else's process. Most cases need an interpreter of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import fastlogit
+
+PREAMBLE = """
+import numpy as np
+rng = np.random.default_rng(0)
+X = rng.standard_normal((150_000, 70))
+y = rng.logistic(size=len(X)) < X[:, 0]
+def fit(_=None, **options):
+    import fastlogit
+    return fastlogit.solve(X, y, l2=1.0, **options).coef.tobytes()
+"""
+TINY_FIT = "import fastlogit; print(fastlogit.special.sigmoid(0.0), fastlogit.__file__)"
+can_fork = pytest.mark.skipif(sys.platform != "linux", reason="fork is safe only on Linux")
+
+
+def start(code, folder=None, **variables):
+    environment = {**os.environ, "NUMBA_NUM_THREADS": "5", **variables}
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(
+        command, env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process):
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == 0, errors
+    return output
+
+
+def run(code, **variables):
+    finish(start(PREAMBLE + textwrap.dedent(code), **variables))
+
+
+def test_solve_loads_no_heavy_package_and_changes_no_setting():
+    run("""
+        import multiprocessing, sys, numba, scipy.linalg, threadpoolctl
+        def settings():
+            pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+            return [pool["num_threads"] for pool in pools], np.geterr(), np.random.get_state()[1].tobytes()
+        before = settings()
+        fit(), fit(n_jobs=2)
+        assert settings() == before and numba.get_num_threads() == 5
+        assert multiprocessing.get_start_method(allow_none=True) is None
+        assert not {"sklearn", "pandas", "narwhals", "pyarrow", "dask", "matplotlib"} & set(sys.modules)
+    """)
+
+
+def test_every_number_of_threads_gives_the_same_bits():
+    run("""
+        import fastlogit, scipy.sparse as sp
+        S = sp.random_array((60_000, 30_000), density=1e-3, rng=rng, format="csr")
+        codes = rng.integers(0, 3, 60_000)
+        for data, options in [(X[:60_000], {"l1": 9.0}), (X[:60_000], {"l2": 1.0}), (S, {"l2": 1.0})]:
+            fits = [fastlogit.solve(data, codes, "multinomial", n_jobs=n, **options).coef.tobytes() for n in (1, 2, 5)]
+            assert len(set(fits)) == 1
+        assert fit(n_jobs=1) == fit(n_jobs=3) == fit(n_jobs=99)
+    """)
+
+
+@pytest.mark.parametrize("layer", ["default", "workqueue"])
+def test_overlapping_fits_in_threads(layer):
+    code = """
+        import scipy.linalg, threadpoolctl
+        from concurrent.futures import ThreadPoolExecutor
+        blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        before = blas.info()
+        assert set(ThreadPoolExecutor(4).map(fit, range(12))) == {fit()} and blas.info() == before
+    """
+    run(code, NUMBA_THREADING_LAYER=layer)
+
+
+@can_fork
+@pytest.mark.parametrize("parent", ["fit()", "numba.njit(parallel=True)(lambda a: (a * 2).sum())(X)"])
+def test_fits_in_forked_children(parent):
+    run(f"""
+        import multiprocessing, numba
+        {parent}
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            assert set(pool.map(fit, range(4))) == {{fit()}}
+    """)
+
+
+def test_ctrl_c_ends_a_fit_and_the_next_one_works():
+    run("""
+        import signal, threading, threadpoolctl
+        first = fit()
+        before = threadpoolctl.threadpool_info()
+        threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
+        try:
+            for _ in range(10_000):
+                fit()
+        except KeyboardInterrupt:
+            assert fit() == first and threadpoolctl.threadpool_info() == before
+        else:
+            raise AssertionError("not interrupted")
+    """)
+
+
+def test_thread_limits_in_the_environment_are_respected(monkeypatch):
+    from fastlogit.kernels.threads import count_threads
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert count_threads(None) == count_threads(-1) == 1
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """A folder with its own copy of the package."""
+    shutil.copytree(
+        Path(fastlogit.__file__).parent, tmp_path / "fastlogit", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    return tmp_path
+
+
+def test_an_edit_to_a_helper_is_never_hidden_by_the_cache(copy):
+    together = [start(TINY_FIT, copy) for _ in range(3)]  # they compile into one cache at once
+    assert all(finish(process).startswith(f"0.5 {copy}") for process in together)
+    helper = copy / "fastlogit" / "kernels" / "elementary.py"
+    helper.write_text(helper.read_text().replace("large = 1.0 / (1.0 + tail)", "large = 0.5 / (1.0 + tail)"))
+    assert finish(start(TINY_FIT, copy)).startswith("0.25")
+    for damaged in copy.rglob("*.nb[ci]"):
+        damaged.write_bytes(b"half written")
+    assert finish(start(TINY_FIT, copy)).startswith("0.25")
+
+
+def test_with_nowhere_to_write_a_cache(copy):
+    blocker = copy / "fastlogit" / "kernels" / "__pycache__"
+    blocker.write_text("a file, so that not even root can make the folder")
+    nowhere = {name: str(blocker / "x") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
+    assert finish(start(TINY_FIT, copy, **nowhere)).startswith("0.5")

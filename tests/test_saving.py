@@ -1,0 +1,90 @@
+import datetime
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
+
+import fastlogit
+from fastlogit import LogisticRegression, LogisticRegressionCV
+from tests import oracle, storage
+
+VERSION_1 = Path(__file__).with_name("data") / "model-version-1.npz"
+X, y, rng = oracle.draw(200)
+FRAME = storage.mixed_table(200, rng)[0].assign(
+    band=pd.cut(X[:, 0], 3),
+    day=pd.Categorical([datetime.date(2020, 1, 1 + i % 3) for i in range(200)]),
+    hour=pd.Categorical(pd.Timestamp("2020-01-01", tz="Europe/Oslo") + pd.to_timedelta(np.arange(200) % 3, "h")),
+    size=pd.Categorical(np.arange(200) % 3, categories=[2, 9, 1, 0]),
+)
+NAMES = np.array(["nein", "ja ✓", "evtl."], object)[oracle.draw_classes(X, 3, rng)]
+
+
+@pytest.mark.parametrize(
+    "model, data, labels",
+    [
+        (LogisticRegression(C=np.inf, class_weight={True: 2.0}), X.astype(np.float32), y == 1),
+        (LogisticRegression(l1_ratio=0.5, bounds=(None, np.ones(4)), penalty_factor=[1, 0, 2, 1]), X, y + 0.0),
+        (LogisticRegression(), FRAME, NAMES),
+        (LogisticRegressionCV(Cs=2, cv=3), pd.DataFrame(X), NAMES.astype(str)),
+    ],
+)
+def test_a_model_comes_back_whole(model, data, labels, tmp_path):
+    model.fit(data, labels).save(tmp_path / "model")
+    loaded = fastlogit.load(tmp_path / "model")
+    assert type(loaded) is type(model) and vars(loaded).keys() == vars(model).keys()
+    for name in vars(model).keys() - {"_schema"}:
+        np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
+    assert list(loaded.coef_names_) == list(model.coef_names_)
+    for method in "predict", "predict_proba":
+        np.testing.assert_array_equal(getattr(loaded, method)(data), getattr(model, method)(data), strict=True)
+
+
+def test_the_version_1_file_still_opens():
+    model = fastlogit.load(VERSION_1)
+    assert list(model.coef_names_) == ["dose", "arm[placebo]", "arm[drug]"] and model.C == 2.0
+    new = pd.DataFrame({"dose": [1.5, 0.0], "arm": ["drug", "other"]})
+    np.testing.assert_array_equal(model.decision_function(new), [0.25 + 1.5 * 0.5 + 1.0, 0.25])
+    assert list(model.predict(new)) == ["well", "well"]
+
+
+def test_a_splitter_cannot_be_kept_and_the_warning_says_so(tmp_path):
+    with pytest.warns(UserWarning, match="cv is a value of type KFold"):
+        LogisticRegressionCV(Cs=2, cv=KFold(2)).fit(X, y).save(tmp_path / "model")
+    assert fastlogit.load(tmp_path / "model").cv is None
+
+
+def test_damage_is_reported_or_harmless(tmp_path):
+    content, expected = VERSION_1.read_bytes(), fastlogit.load(VERSION_1).coef_
+    flipped = [content[:i] + bytes([content[i] ^ 16]) + content[i + 1 :] for i in range(0, len(content), 7)]
+    for damaged in [b"", content[:-30], pickle.dumps(LogisticRegression()), *flipped]:
+        (tmp_path / "model").write_bytes(damaged)
+        try:
+            np.testing.assert_array_equal(fastlogit.load(tmp_path / "model").coef_, expected)
+        except ValueError as error:
+            assert "damaged" in str(error)
+
+
+def test_a_newer_file_asks_for_an_upgrade(tmp_path):
+    header = json.dumps({"format": "fastlogit model", "version": 2}).encode()
+    np.savez(tmp_path / "model.npz", header=np.frombuffer(header, np.uint8))
+    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+        fastlogit.load(tmp_path / "model.npz")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def full_disk(file, **members):
+        file.write(b"half")
+        raise OSError("no space left")
+
+    (tmp_path / "model").write_bytes(b"old")
+    monkeypatch.setattr(np, "savez", full_disk)
+    with pytest.raises(OSError, match="no space"):
+        LogisticRegression().fit(X, y).save(tmp_path / "model")
+    with pytest.raises(NotFittedError):
+        LogisticRegression().save(tmp_path / "model")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]

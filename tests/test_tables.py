@@ -1,0 +1,133 @@
+import datetime
+import decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import fastlogit
+from fastlogit import LogisticRegression
+from tests import oracle, storage
+
+rng = np.random.default_rng(5)
+FRAME, MATRIX = storage.mixed_table(400, rng)
+y = oracle.draw_classes(MATRIX, 2, rng)
+EXPECTED = LogisticRegression().fit(MATRIX, y)
+
+FORMS = {
+    **storage.FROM_FRAME,
+    "nullable": lambda frame: frame.convert_dtypes(),
+    "arrow-backed": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "objects": lambda frame: frame.astype({"city": object, "score": object, "member": object}),
+    "polars in pieces": lambda frame: pl.concat(
+        [storage.FROM_FRAME["polars"](frame[:90]), storage.FROM_FRAME["polars"](frame[90:])]
+    ),
+    "odd index": lambda frame: frame.set_axis(np.arange(len(frame))[::-1] // 2),
+}
+every_library = pytest.mark.parametrize(
+    "convert", [lambda frame: frame, pl.from_pandas, pa.table], ids=["pandas", "polars", "arrow"]
+)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_is_its_dummy_matrix(form):
+    table = FORMS[form](FRAME)
+    model = LogisticRegression().fit(table, y)
+    names = ["plan[team]", "plan[free]", "plan[pro]", "age", "score", "city[Lima]", "city[Oslo]", "member", "ratio"]
+    assert list(model.coef_names_) == names and list(model.feature_names_in_) == list(FRAME)
+    np.testing.assert_allclose(model.coef_, EXPECTED.coef_, atol=1e-6)
+    for other in table, FRAME, pl.from_pandas(FRAME):
+        np.testing.assert_allclose(model.predict_proba(other), EXPECTED.predict_proba(MATRIX), atol=1e-6)
+
+
+@every_library
+def test_levels_are_matched_by_value(convert):
+    frame = FRAME.assign(month=pd.Categorical(np.arange(400) % 12 + 1))
+    model = LogisticRegression().fit(frame, y)
+    changed = frame.assign(plan=frame["plan"].astype(str), month=frame["month"].astype(int))[5:8]
+    np.testing.assert_array_equal(model.decision_function(convert(changed)), model.decision_function(frame)[5:8])
+
+
+@every_library
+def test_an_unseen_level_adds_nothing_under_a_penalty_and_is_refused_without_one(convert):
+    new = convert(FRAME[:1].assign(city="Pune"))
+    row = MATRIX[:1] * (np.arange(9) != 5) * (np.arange(9) != 6)
+    assert LogisticRegression().fit(FRAME, y).decision_function(new) == pytest.approx(EXPECTED.decision_function(row))
+    with pytest.raises(ValueError, match=r"'city'.*'Pune'"):
+        LogisticRegression(C=np.inf).fit(FRAME, y).predict(new)
+
+
+def test_without_a_penalty_levels_sum_to_zero_and_an_empty_one_is_unseen():
+    frame = FRAME.assign(plan=FRAME["plan"].cat.add_categories("gold"))
+    model = LogisticRegression(C=np.inf).fit(frame, y)
+    assert (model.coef_[0, :3].sum(), model.coef_[0, 3], model.coef_[0, 6:8].sum()) == pytest.approx(
+        (0, 0, 0), abs=1e-12
+    )
+    full_rank = np.delete(MATRIX, [0, 5], axis=1)
+    theta = oracle.newton(full_rank, y)[0]
+    np.testing.assert_allclose(model.decision_function(frame), full_rank @ theta[:-1] + theta[-1], atol=1e-5)
+    with pytest.raises(ValueError, match="gold"):
+        model.predict(frame.assign(plan="gold"))
+
+
+@every_library
+@pytest.mark.parametrize(
+    "column, dtype",
+    [("score", "f8"), ("age", "Int64"), ("member", "boolean"), ("plan", "category"), ("city", "string")],
+)
+def test_a_missing_value_names_its_column(convert, column, dtype):
+    frame = FRAME.astype({column: dtype})
+    frame.loc[17, column] = None
+    with pytest.raises(ValueError, match=f"Input X contains NaN.*'{column}'"):
+        LogisticRegression().fit(convert(frame), y)
+    with pytest.raises(ValueError, match=f"Input X contains NaN.*'{column}'"):
+        LogisticRegression().fit(FRAME, y).predict(convert(frame))
+
+
+@every_library
+@pytest.mark.parametrize(
+    "value", [datetime.datetime(2020, 1, 1), datetime.date(2020, 1, 1), datetime.timedelta(1), [1, 2], {"a": 1}]
+)
+def test_an_unusable_column_is_named(convert, value):
+    with pytest.raises(ValueError, match="'odd'"):
+        fastlogit.solve(convert(FRAME.assign(odd=[value] * 400)), y)
+
+
+@every_library
+def test_decimals_are_numbers(convert):
+    frame = FRAME.assign(age=[decimal.Decimal(int(age)) for age in FRAME["age"]])
+    assert LogisticRegression().fit(convert(frame), y).coef_[0, 3] == pytest.approx(EXPECTED.coef_[0, 3])
+
+
+@pytest.mark.parametrize("place", [0, 399])
+def test_text_mixed_with_numbers_is_named(place):
+    for usual, stray in (1.5, "n/a"), ("yes", 3):
+        values = np.full(400, usual, dtype=object)
+        values[place] = stray
+        with pytest.raises(ValueError, match="'odd'"):
+            fastlogit.solve(FRAME.assign(odd=values), y)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda frame: frame[frame.columns[::-1]], "feature names"),
+        (lambda frame: frame.drop(columns="age"), "age"),
+        (lambda frame: frame.assign(age="old"), "'age' holds labels"),
+        (lambda frame: frame[:0], "0 sample"),
+    ],
+)
+def test_a_table_that_does_not_match_is_refused(change, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegression().fit(FRAME, y).predict(change(FRAME))
+
+
+def test_a_hundred_thousand_levels():
+    users = rng.integers(0, 100_000, 300_000)
+    labels = rng.logistic(size=len(users)) < rng.standard_normal(100_000)[users]
+    frame = pd.DataFrame({"user": pd.Categorical(users, categories=range(100_000))})
+    model = LogisticRegression().fit(frame, labels)
+    residuals = labels - model.predict_proba(frame)[:, 1]
+    np.testing.assert_allclose(np.bincount(users, residuals, 100_000), model.coef_[0], atol=5e-3)
