@@ -204,9 +204,9 @@ class Design:
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
         return Design([part.select(own, n_threads) for part, own in kept if len(own)], self.n_rows, order)
 
-    def check_finite(self, n_threads: int) -> None:
-        """Name a column that holds NaN or infinity. Passes notice them for free, and call this only then."""
-        program = self.program(1, 0)
+    def check_finite(self, n_threads: int) -> Ranges:
+        """The ranges, or an error that names a column with NaN or infinity. Passes notice those for free."""
+        program = self.program(1, 0.1)
         # Zero times a finite number is zero, and times anything else is NaN.
         products, ranges = self.accumulate(program, program.scratch(), 1), self.ranges(program)
         program.run(n_threads)
@@ -215,6 +215,7 @@ class Design:
             infinite = any(np.isinf(side[bad[0]]) for side in ranges()) and ranges().highest[bad[0]] > -np.inf
             others = f" (and in {len(bad) - 1} more)" if len(bad) > 1 else ""
             raise nonfinite_error(f"{self.name_of(int(bad[0]))!r}{others}", infinite)
+        return ranges()
 
 
 def nonfinite_error(column: str, infinite: bool = False) -> ValueError:

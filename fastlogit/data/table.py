@@ -33,7 +33,7 @@ def table_design(
     names = list(frame.columns)
     if fitted is not None and len(names) != len(fitted.names):
         raise ValueError(f"X has {len(names)} columns, but the model was fitted on {len(fitted.names)}.")
-    if not (fitted and fitted.levels) and (block := _single_array(frame)) is not None:
+    if not (fitted and fitted.levels) and (block := single_array(frame)) is not None:
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
     coded: dict[int, Coded] = {}
@@ -56,7 +56,7 @@ def table_design(
     return Design(parts, len(frame), None if in_order else order, schema.name_of), schema
 
 
-def _single_array(frame: nw.DataFrame) -> np.ndarray | None:
+def single_array(frame: nw.DataFrame) -> np.ndarray | None:
     """The array behind a pandas frame that has only one, in whichever order it is stored."""
     native = frame.to_native()
     if not frame.implementation.is_pandas() or native.empty:

@@ -62,14 +62,18 @@ class MemoryRows(Rows):
     def row_norm(self) -> float:
         return sum(part.row_norm for part in self.design.parts)
 
-    @functools.cached_property
-    def _evaluation(self) -> tuple[Program, Callable[[], tuple[float, np.ndarray]]]:
-        terms = self.terms()
+    def add_gradient(self, terms: Terms) -> Callable[[], tuple[float, np.ndarray]]:
+        """Add the stages that sum the loss and its gradient. Call the result after each run."""
         program, loss = terms.program, terms.program.sums()
         program.add(vectors.add_rows, terms.loss, 1, loss)
         intercepts = terms.intercept_gradient()
         columns = self.design.accumulate(program, terms.slope, self.family.k)
-        return program, lambda: (float(program[loss][0]), _joined(columns(), program[intercepts]))
+        return lambda: (float(program[loss][0]), _joined(columns(), program[intercepts]))
+
+    @functools.cached_property
+    def _evaluation(self) -> tuple[Program, Callable[[], tuple[float, np.ndarray]]]:
+        terms = self.terms()
+        return terms.program, self.add_gradient(terms)
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         program, results = self._evaluation
