@@ -55,6 +55,8 @@ class Rows(ABC):
     pass_cost: float  # rough nanoseconds on one core
     hessian_cost: float
     inflation = 1.0  # for a sample: the most rows of average weight that one of its rows stands for
+    is_sharded = False  # the rows are not in memory: a read is dear, and `sample` gives one that is at hand
+    hessian_is_free = False  # beside the cost of reading the rows for the gradient
 
     @property
     @abstractmethod
@@ -65,6 +67,9 @@ class Rows(ABC):
     def row_norm(self) -> float:
         """A bound on the length of a row, where one comes free with `ranges`."""
         return np.inf
+
+    def expect_hessians(self, basis: Basis) -> None:  # noqa: B027
+        """A hint that `hessian` will follow each `evaluate`, so that one read can serve both."""
 
     @abstractmethod
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:

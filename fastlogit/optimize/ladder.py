@@ -36,7 +36,7 @@ def is_tiny(problem: Problem) -> bool:
 class Ladder:
     def __init__(self, problem: Problem, sample: Problem | None) -> None:
         self.problem, self.sample = problem, sample
-        self.always_exact = is_tiny(problem)
+        self.always_exact = is_tiny(problem) or problem.rows.hessian_is_free
         self.exact_is_affordable = self.passes_for(problem) < PASSES_WORTH_A_MATRIX
         self.passes_on_diagonal, self.decrement_at_renewal = 0.0, math.inf
         self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()

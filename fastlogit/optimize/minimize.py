@@ -13,7 +13,7 @@ from fastlogit.optimize.ladder import Ladder
 from fastlogit.optimize.proximal import ProximalMatrix
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import Search
-from fastlogit.optimize.warm_start import draw_sample, first_point, one_step
+from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, one_step
 
 _SAMPLE_ITERATIONS = 12
 
@@ -36,12 +36,28 @@ def minimize(
         return _without_iterating(problem, start)
     if trail.problem is not None and trail.point is not None:
         point, problem.basis = problem.repenalised(trail.point, trail.problem.penalty), trail.problem.basis
+    elif start is None and problem.rows.is_sharded:
+        start = _start_without_reading(problem, settings)
     if working_set.is_worthwhile(problem):
         point = point or first_point(problem, start)
         point, status = working_set.minimize_by_working_sets(problem, settings, point, history, _search_from)
         trail.problem, trail.point = problem, point
         return Outcome(point.theta, point.value, status, history.records)
     return _search(problem, settings, start, history, trail, point).outcome()
+
+
+def _start_without_reading(problem: Problem, settings: Settings) -> np.ndarray | None:
+    if (rows := kept_sample(problem)) is None:
+        return None
+    sample = Problem(rows, problem.penalty, problem.fit_intercept)
+    theta = minimize(sample, _rough_settings(sample, settings)).theta
+    problem.basis = problem.basis_about(sample.basis.centre)
+    return theta
+
+
+def _rough_settings(sample: Problem, settings: Settings) -> Settings:
+    """There is no use in solving a sample much more closely than it resembles the whole."""
+    return Settings(settings.solver, math.sqrt(0.1 * sample.size / sample.rows.n_rows), _SAMPLE_ITERATIONS, rough=True)
 
 
 def _search_from(problem: Problem, settings: Settings, point: Point) -> Search:
@@ -66,6 +82,8 @@ def _search(
     trail.sample = trail.sample or draw_sample(problem, settings.tol)
     sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
     ladder = Ladder(problem, sample)
+    if problem.rows.hessian_is_free:
+        problem.rows.expect_hessians(problem.basis)
     if point is not None:
         curvature = _inherited(trail.curvature, ladder)
     elif sample is None or start is not None:
@@ -85,10 +103,7 @@ def _start_from_sample(
         start, matrix = one_step(sample, ladder)
         point = first_point(problem, start)
         return point, matrix.adapted(problem, point)
-    # There is no use in solving a sample much more closely than it resembles the whole.
-    tol = math.sqrt(0.1 * sample.size / sample.rows.n_rows)
-    rough = Settings(settings.solver, tol, _SAMPLE_ITERATIONS, rough=True)
-    search = _search(sample, rough, None, History(sample.rows), Trail())
+    search = _search(sample, _rough_settings(sample, settings), None, History(sample.rows), Trail())
     ladder.precise |= search.ladder.precise and not search.ladder.always_exact
     return first_point(problem, search.point.theta), None
 

@@ -48,9 +48,20 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
 
 
 def draw_sample(problem: Problem, tol: float) -> Rows | None:
-    rows, size = problem.rows, _sample_size(problem, tol)
-    if size is None:
-        return None
+    if problem.rows.is_sharded:
+        return None if problem.rows.hessian_is_free else kept_sample(problem)
+    size = _sample_size(problem, tol)
+    return None if size is None else _sample_of_every_class(problem.rows, size)
+
+
+def kept_sample(problem: Problem) -> Rows | None:
+    """The sample that sharded rows have at hand, unless it is too small to be of use."""
+    least = _ROWS_PER_PARAMETER // 4 * problem.size
+    sample = _sample_of_every_class(problem.rows, least)
+    return sample if sample is not None and sample.n_rows >= least else None
+
+
+def _sample_of_every_class(rows: Rows, size: int) -> Rows | None:
     sample = rows.sample(size)
     if np.count_nonzero(sample.weights.class_totals) < np.count_nonzero(rows.weights.class_totals):
         return None

@@ -18,7 +18,8 @@ RunSearch = Callable[[Problem, Settings, Point], Search]
 
 
 def is_worthwhile(problem: Problem) -> bool:
-    return problem.rows.n_columns > _FEW_COLUMNS and bool(problem.penalty.l1.any())
+    rows = problem.rows
+    return rows.n_columns > _FEW_COLUMNS and bool(problem.penalty.l1.any()) and not rows.hessian_is_free
 
 
 def minimize_by_working_sets(
