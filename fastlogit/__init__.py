@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastlogit import special
+from fastlogit.data.sources.batches import Batches
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
 from fastlogit.solving.objective import Objective
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batches",
     "ConvergenceWarning",
     "Iteration",
     "LogisticRegression",

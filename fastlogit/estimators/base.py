@@ -10,15 +10,25 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit.data.inputs import as_design
 from fastlogit.data.schema import Schema
-from fastlogit.estimators.inputs import check_not_empty, check_several_classes, read_labels, weighted_response
+from fastlogit.data.sources.detect import is_large
+from fastlogit.data.sources.source import Source
+from fastlogit.estimators.inputs import (
+    check_not_empty,
+    check_several_classes,
+    family_for,
+    read_labels,
+    weighted_response,
+)
+from fastlogit.estimators.large_prediction import accuracy, predict_large
+from fastlogit.estimators.sources import sharded_training
 from fastlogit.kernels.threads import count_threads
-from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.problem import Problem
-from fastlogit.objective.response import check_classes, make_family
+from fastlogit.objective.response import check_classes
 from fastlogit.objective.rows import Rows
 from fastlogit.solving.setup import check_size, penalised_columns
+from fastlogit.solving.sources import open_source
 
 
 class Training(NamedTuple):
@@ -28,17 +38,16 @@ class Training(NamedTuple):
     dtype: type[np.floating]
 
 
-def family_for(n_classes: int) -> Family:
-    return make_family("binomial" if n_classes == 2 else "multinomial", "logit", n_classes)
-
-
 class LogisticModel(ClassifierMixin, BaseEstimator):
     coef_: Any
     class_weight: Any
     fit_intercept: bool
     n_jobs: int | None
+    verbose: int
 
     def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        if is_large(X):
+            return self._read_large_training(X, y, sample_weight)
         n_threads = count_threads(self.n_jobs)
         design, schema = as_design(X, n_threads)
         check_not_empty(design, design.n_columns)
@@ -50,13 +59,25 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         check_classes(family, response.summary.class_totals, self.fit_intercept)
         return Training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
 
+    def _open(self, X: Any, y: Any, sample_weight: Any) -> Source:
+        return open_source(X, {"y": y, "weights": sample_weight}, count_threads(self.n_jobs), self.verbose)
+
+    def _read_large_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+        rows, found = sharded_training(self._open(X, y, sample_weight), self.class_weight)
+        check_size(rows.n_columns, rows.family)
+        check_classes(rows.family, rows.weights.class_totals, self.fit_intercept)
+        _, schema, classes = found.layout
+        return Training(rows, schema, classes, np.float32 if found.single_precision else np.float64)
+
     def _store(self, X: Any, training: Training, problem: Problem, coef: np.ndarray, intercept: Any) -> None:
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
         schema = training.schema
-        if schema is None:
-            self.__dict__.pop("feature_names_in_", None)
-        else:
+        if schema is not None and not is_large(X):
             validate_data(self, X, skip_check_array=True)
+        elif schema is not None and all(isinstance(name, str) for name in schema.names):
+            self.feature_names_in_ = np.array(schema.names, dtype=object)
+        else:
+            self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = training.rows.n_columns if schema is None else len(schema.names)
         self.classes_ = training.classes
         self.coef_ = np.array(coef, training.dtype, ndmin=2)
@@ -107,22 +128,36 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each."""
+        if is_large(X):
+            return predict_large(self, "decision_function", X)
         prediction, dtype = self._prediction(X)
         return prediction.linear(dtype)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
+        if is_large(X):
+            return predict_large(self, "predict", X)
         return self._prediction(X)[0].labels(np.asarray(self.classes_))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
+        if is_large(X):
+            return predict_large(self, "predict_proba", X)
         prediction, dtype = self._prediction(X)
         return prediction.probabilities(dtype=dtype)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1."""
+        if is_large(X):
+            return predict_large(self, "predict_log_proba", X)
         prediction, dtype = self._prediction(X)
         return prediction.probabilities(log=True, dtype=dtype)
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of rows whose class is predicted rightly. `Batches` bring their own labels and weights."""
+        if is_large(X):
+            return accuracy(self, self._open(X, y, sample_weight))
+        return super().score(X, y, sample_weight)
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.linear_model.LogisticRegression` that predicts the same; the way to ONNX.

@@ -10,6 +10,7 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
+from fastlogit.data.sources.detect import is_large
 from fastlogit.estimators import folds
 from fastlogit.estimators.base import LogisticModel, Training
 from fastlogit.estimators.logistic import LogisticRegression
@@ -109,9 +110,14 @@ class LogisticRegressionCV(LogisticModel):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
         """`sample_weight` counts in both fitting and scoring, and `groups` goes to the splitter."""
         check_parameters(self)
+        if is_large(X):
+            raise TypeError(
+                "LogisticRegressionCV needs its rows in memory. Choose C on a sample, or with fastlogit.path and "
+                "rows held out, and then fit LogisticRegression to all the data."
+            )
         Cs, l1_ratios = self._read_grid()
         split_params, score_params = self._route("fit", params, sample_weight=sample_weight, groups=groups)
         training = self._read_training(X, y, sample_weight)
@@ -205,7 +211,7 @@ class LogisticRegressionCV(LogisticModel):
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
         return folds.scorer_score(self.scoring or "accuracy", model, X, y, test, params)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, **params: Any) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """The score by `scoring`, which is the negative log loss by default."""
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()

@@ -11,7 +11,11 @@ from fastlogit.data.labels import encode_labels
 from fastlogit.data.vectors import check_length, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
-from fastlogit.objective.response import Response, read_weights
+from fastlogit.objective.response import Response, make_family, read_weights
+
+
+def family_for(n_classes: int) -> Family:
+    return make_family("binomial" if n_classes == 2 else "multinomial", "logit", n_classes)
 
 
 def check_not_empty(design: Design, n_features: int) -> None:

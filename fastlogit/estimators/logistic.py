@@ -35,7 +35,7 @@ class LogisticRegression(LogisticModel):
         All reach the same optimum. scikit-learn's other names mean "auto".
     max_iter : int
     verbose : int
-        1 shows a progress bar, and 2 a line for each iteration.
+        1 shows a progress bar, with one for each read of data that are not in memory, and 2 a line for each iteration.
     warm_start : bool
         Start from the last fit, if its classes and columns were the same.
     n_jobs : int, optional
@@ -95,8 +95,8 @@ class LogisticRegression(LogisticModel):
         self.penalty_factor = penalty_factor
         self.bounds = bounds
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to an array, a sparse matrix or a table, and labels of any type."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to an array, a sparse matrix, a table, `Batches` or a Dask collection, and labels of any type."""
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)

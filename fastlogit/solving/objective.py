@@ -26,7 +26,7 @@ class Objective:
     def __init__(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         family: str = "binomial",
         link: str = "logit",
         weights: Any = None,

@@ -55,7 +55,7 @@ class ElasticNet:
 
 def path(
     X: Any,
-    y: Any,
+    y: Any = None,
     l1_ratio: float = 1.0,
     Cs: Any = 100,
     *,

@@ -30,7 +30,12 @@ def _print_line(record: Iteration) -> None:
     )
 
 
-def progress_bar(unit: str, total: int | None = None) -> Any:
+def read_bar(title: str, n_batches: int | None) -> Any:
+    """For one read of data that are not in memory."""
+    return progress_bar(" batches", n_batches, f"fastlogit {title}")
+
+
+def progress_bar(unit: str, total: int | None = None, title: str = "fastlogit") -> Any:
     from tqdm.auto import tqdm
 
-    return tqdm(desc="fastlogit", total=total, unit=unit)
+    return tqdm(desc=title, total=total, unit=unit)

@@ -1,6 +1,7 @@
 """From a caller's arguments to a `Problem`, and between the two layouts of the parameters."""
 
 import contextlib
+import functools
 import numbers
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from fastlogit.data.inputs import as_design
 from fastlogit.data.part import MAX_COEFFICIENTS
 from fastlogit.data.schema import Schema
+from fastlogit.data.sources.detect import is_large
 from fastlogit.data.vectors import as_numbers
 from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.family import Family
@@ -18,20 +20,40 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import Response, make_family, read_offset, read_weights, read_y
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.records import Settings
+from fastlogit.solving.sources import open_source, sharded_rows
 
 SOLVERS = ("auto", "trust-region", "lbfgs")
 _TOO_SMALL_FOR_BLAS_THREADS = 64
 
 
 def make_rows(
-    X: Any, y: Any, family: str, link: str, weights: Any, offset: Any, n_threads: int
+    X: Any, y: Any, family: str, link: str, weights: Any, offset: Any, n_threads: int, verbose: int = 0
 ) -> tuple[Rows, Schema | None]:
-    design, schema = as_design(X, n_threads)
+    if not is_large(X):
+        return _memory_rows(family, link, n_threads, X, y, weights, offset)
+    source = open_source(X, {"y": y, "weights": weights, "offset": offset}, n_threads, verbose)
+    rows, schema = sharded_rows(source, functools.partial(_memory_rows, family, link, source.n_threads), family, link)
+    check_size(rows.n_columns, rows.family)
+    return rows, schema
+
+
+def _memory_rows(
+    family: str,
+    link: str,
+    n_threads: int,
+    X: Any,
+    y: Any,
+    weights: Any,
+    offset: Any,
+    schema: Schema | None = None,
+    least_classes: int = 0,
+) -> tuple[MemoryRows, Schema | None]:
+    design, schema = as_design(X, n_threads, schema)
     n_rows = design.n_rows
     if not n_rows:
         raise ValueError("X has no rows.")
     y, n_classes = read_y(y, family, n_rows, n_threads)
-    outcome = make_family(family, link, n_classes)
+    outcome = make_family(family, link, max(n_classes, least_classes))
     check_size(design.n_columns, outcome)
     weights, offset = (
         read_weights(weights, "weights", n_rows, n_threads),

@@ -58,7 +58,7 @@ class Solution:
 
 def solve(
     X: Any,
-    y: Any,
+    y: Any = None,
     family: str = "binomial",
     link: str = "logit",
     weights: Any = None,
@@ -73,13 +73,14 @@ def solve(
     max_iter: int = 100,
     n_jobs: int | None = None,
     callback: Callable[[Iteration], object] | None = None,
+    verbose: int = 0,
 ) -> Solution:
     """Minimise `sum_i weights_i * loss_i + sum_j (l1_j * |coef_j| + l2_j / 2 * coef_j**2)`.
 
     Parameters
     ----------
-    X : array, sparse matrix or table
-        It is never changed, and may have no columns.
+    X : array, sparse matrix, table, Batches or Dask collection
+        It is never changed, and may have no columns. `Batches` bring their own y and weights.
     y : array
         Any values in [0, 1] for the binomial family; otherwise class codes from 0.
     family : "binomial", "multinomial" or "ordinal"
@@ -101,12 +102,14 @@ def solve(
         The number of threads. It changes no bit of the result.
     callback : function, optional
         Gets each `Iteration`, and may raise `StopIteration` to end the fit.
+    verbose : int
+        1 shows a progress bar for each read of data that are not in memory.
     """
     settings, fit_intercept = (
         make_settings(solver, tol, max_iter, callback),
         check_flag(fit_intercept, "fit_intercept"),
     )
-    rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs))
+    rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs), verbose)
     check_classes(rows.family, rows.weights.class_totals, fit_intercept)
     problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2, l1, bounds), fit_intercept)
     solution = solve_problem(problem, settings, read_start(start, rows, fit_intercept), schema)

@@ -1,0 +1,27 @@
+"""Tell data in memory from a source, without importing Dask."""
+
+from typing import Any
+
+from fastlogit.data.sources.batches import Batches, BatchStream
+from fastlogit.data.sources.source import Source
+
+
+def is_dask(data: Any) -> bool:
+    # Looked up on the type, since a frame would search its columns. xarray has the method for any storage.
+    return hasattr(type(data), "__dask_graph__") and type(data).__module__.startswith("dask")
+
+
+def is_large(X: Any) -> bool:
+    return isinstance(X, Batches) or is_dask(X)
+
+
+def as_source(X: Any, vectors: dict[str, Any], n_threads: int) -> Source:
+    """`vectors` holds the arguments that have a value for each row, by name. None stands for one that is not given."""
+    given = {name: values for name, values in vectors.items() if values is not None}
+    if is_dask(X):
+        from fastlogit.data.sources.partitions import Partitions
+
+        return Partitions(X, given)
+    if given:
+        raise ValueError(f"Each of Batches is (X, y) or (X, y, weights). Do not pass {' or '.join(given)} too.")
+    return BatchStream(X, n_threads)

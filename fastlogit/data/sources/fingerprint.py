@@ -1,0 +1,118 @@
+"""A number that changes if any value in a batch does, but not if whole rows change places."""
+
+import functools
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastlogit.data.dense import is_plain
+from fastlogit.data.sparse import sparse_part
+from fastlogit.data.vectors import readable
+from fastlogit.kernels import hashing
+from fastlogit.kernels.program import Program, by_row
+
+
+def fingerprint(items: Mapping[str, Any], n_threads: int) -> int:
+    """`items` holds arrays, sparse matrices, tables and series that belong to the same rows."""
+    blocks, layout = [], []
+    for name, item in items.items():
+        names, own = _read(item, n_threads)
+        blocks += own
+        layout.append((name, names, [block.shape for block in own] if names is None else len(item)))
+    lengths = {block.shape[0] for block in blocks}
+    total = _sum_of_hashes(blocks, lengths.pop(), n_threads) if len(lengths) == 1 else 0
+    return total ^ _checksum(layout)
+
+
+def _sum_of_hashes(blocks: list[Any], n_rows: int, n_threads: int) -> int:
+    width = sum(block.shape[1] for block in blocks)
+    keys, hashes = _keys(width), np.zeros(n_rows, np.uint64)
+    program, first = Program(n_rows, 1 + 0.3 * sum(block.size for block in blocks) / max(n_rows, 1)), 0
+    for block in blocks:
+        _add_block(program, block, keys[first:], hashes, n_threads)
+        first += block.shape[1]
+    program.add(hashing.scramble, keys[first:], by_row(hashes))
+    program.run(n_threads)
+    return int(hashes.sum())
+
+
+@functools.lru_cache(maxsize=1)
+def _keys(n_columns: int) -> np.ndarray:
+    """An odd number for each column, and two to spare."""
+    return np.random.PCG64(0).random_raw(n_columns + 2) | np.uint64(1)
+
+
+def _add_block(program: Program, block: Any, keys: np.ndarray, hashes: np.ndarray, n_threads: int) -> None:
+    if scipy.sparse.issparse(block):
+        program.add(hashing.add_sparse_rows, *sparse_part(block, n_threads).block(), keys, by_row(hashes))
+    elif block.shape[1] == 1 or block.flags.f_contiguous:
+        for j, column in enumerate(block.T):
+            program.add(hashing.add_column, by_row(readable(column)), keys[j:], by_row(hashes))
+    else:
+        rows = block if is_plain(block.dtype) and block.flags.c_contiguous else readable(block)
+        program.add(hashing.add_rows, by_row(rows), rows.shape[1], rows.shape[1], keys, by_row(hashes))
+
+
+def _read(item: Any, n_threads: int) -> tuple[list[Any] | None, list[Any]]:
+    """A table's column names, and the item as matrices of numbers."""
+    if scipy.sparse.issparse(item):
+        return None, [item]
+    if not isinstance(item, np.ndarray | list | tuple) and not np.isscalar(item):
+        import narwhals.stable.v2 as nw
+
+        found = nw.from_native(item, allow_series=True, pass_through=True)
+        if isinstance(found, nw.DataFrame):
+            return list(found.columns), list(_table_blocks(found, n_threads))
+        if isinstance(found, nw.Series):
+            return None, [_series_block(found, n_threads)]
+    array = np.asarray(item)
+    return None, [_as_block(array)] if array.ndim else []
+
+
+def _table_blocks(frame: Any, n_threads: int) -> Iterator[np.ndarray]:
+    from fastlogit.data.table import single_array
+
+    if (block := single_array(frame)) is not None:
+        yield block
+    else:
+        yield from (_series_block(series, n_threads) for series in frame.iter_columns())
+
+
+def _series_block(series: Any, n_threads: int) -> np.ndarray:
+    import narwhals.stable.v2 as nw
+
+    from fastlogit.data.categorical import encode
+
+    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _as_block(series.to_numpy())
+    present = ~series.is_null().to_numpy() if series.null_count() else slice(None)
+    checksums = np.zeros(len(series))
+    if (coded := encode(series if isinstance(present, slice) else series.drop_nulls(), n_threads)) is not None:
+        checksums[present] = coded.table(list(map(_checksum, coded.values)), np.float64)[coded.codes]
+    return checksums[:, None]
+
+
+def _as_block(array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "mM":
+        array = array.view(np.int64)
+    elif array.dtype.kind in "SU":
+        array = (
+            np.ascontiguousarray(array).view(np.uint8 if array.dtype.kind == "S" else np.uint32).reshape(len(array), -1)
+        )
+    elif array.dtype.kind not in "biuf":
+        values = array.ravel().tolist()
+        checksums = {value: _number_for(value) for value in set(values)}
+        array = np.fromiter(map(checksums.__getitem__, values), np.float64, len(values)).reshape(array.shape)
+    return array.reshape(len(array), -1) if array.size else np.empty((len(array), 0))
+
+
+def _number_for(value: Any) -> float:
+    return float(value) if isinstance(value, int | float | np.number) else _checksum(value)
+
+
+def _checksum(value: Any) -> int:
+    """Python's own `hash` of text differs from one process to the next."""
+    return zlib.crc32(ascii(value).encode())

@@ -1,0 +1,117 @@
+"""A weighted random sample of bounded size, drawn batch by batch.
+
+A row is kept with a chance in proportion to its weight, such that each class gets an equal share, and its weight is
+divided by that chance. Doing the same again to the rows that were kept leaves every sum unbiased.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from fastlogit.data.dense import ColumnMajor, RowMajor
+from fastlogit.data.design import Design
+from fastlogit.data.part import Part
+from fastlogit.data.sparse import Codes, Csr
+from fastlogit.objective.layout import Layout
+from fastlogit.objective.memory_rows import MemoryRows
+
+# Newton's method on all the rows then needs about three steps, and no fewer with ten times the sample.
+_ROWS_PER_COLUMN = 400
+_LEAST_ROWS, _MOST_ROWS = 2**14, 2**18
+_MOST_VALUES = 2**22
+_MOST_PIECES = 256
+_LEAST_SENT, _ROWS_FOR_EACH_SENT = 32, 50  # by each partition on a cluster
+
+
+class Piece(NamedTuple):
+    """Rows as plain arrays, which can travel between processes."""
+
+    layout: Layout
+    X: Any  # dense or CSR
+    y: np.ndarray
+    weights: np.ndarray
+    offset: np.ndarray | None
+
+    def in_layout(self, layout: Layout) -> "Piece":
+        X, y = self.X, self.y
+        if scipy.sparse.issparse(X) and self.layout.schema is not layout.schema:
+            arrays = X.data, self.layout.columns_in(layout)[X.indices], X.indptr
+            X = scipy.sparse.csr_array(arrays, shape=(len(y), layout.n_columns))
+        if not np.array_equal(places := self.layout.classes_in(layout), np.arange(len(places))):
+            y = places[y.astype(np.int64)].astype(np.float64)
+        return Piece(layout, X, y, self.weights, self.offset)
+
+
+class Reservoir(NamedTuple):
+    pieces: tuple[Piece, ...]
+    size: int  # the rows wanted. Twice as many may gather before they are thinned
+
+    @classmethod
+    def of(cls, shard: MemoryRows, layout: Layout, seed: int, n_partitions: int | None) -> "Reservoir":
+        design, (y, weights, offset, _) = shard.design, shard.response
+        most = min(_MOST_VALUES / max(design.n_dense + design.sparse_entries, 1), _MOST_ROWS)
+        size = share = int(min(max(_ROWS_PER_COLUMN * design.n_columns * shard.family.k, _LEAST_ROWS), most))
+        if n_partitions is not None:
+            share = min(max(size // n_partitions, _LEAST_SENT), shard.n_rows // _ROWS_FOR_EACH_SENT + 1)
+        rows, new_weights = _draw(y, weights, share, (0, seed))
+        X = _as_matrix(design.take(rows, shard.n_threads))
+        piece = Piece(layout, X, y[rows].astype(np.float64), new_weights, None if offset is None else offset[rows])
+        return cls((piece,), size)
+
+    def merged(self, later: "Reservoir", layout: Layout, seed: int) -> "Reservoir":
+        both = Reservoir(self.pieces + later.pieces, max(self.size, later.size))
+        if len(both.pieces) <= _MOST_PIECES and sum(len(piece.y) for piece in both.pieces) <= 2 * both.size:
+            return both
+        _, X, y, weights, offset = both.joined(layout)
+        rows, weights = _draw(y, weights, both.size, (1, seed)) if len(y) > both.size else (slice(None), weights)
+        return Reservoir(
+            (Piece(layout, X[rows], y[rows], weights, None if offset is None else offset[rows]),), both.size
+        )
+
+    def joined(self, layout: Layout) -> Piece:
+        _, matrices, y, weights, offsets = zip(*(piece.in_layout(layout) for piece in self.pieces))
+        if any(map(scipy.sparse.issparse, matrices)):
+            X = scipy.sparse.vstack(list(map(scipy.sparse.csr_array, matrices)), format="csr")
+        else:
+            X = np.concatenate(matrices)
+        offset = None if offsets[0] is None else np.concatenate(offsets)
+        return Piece(layout, X, np.concatenate(y), np.concatenate(weights), offset)
+
+
+def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """About `size` rows, and their new weights."""
+    classes = (y + 0.5 if y.dtype.kind == "f" else y).astype(np.intp)
+    totals = np.bincount(classes, weights)
+    with np.errstate(all="ignore"):  # a class may have no weight
+        each = totals * (np.count_nonzero(totals) / size)  # the weight that a row of the sample stands for
+        bars = np.random.default_rng(seed).random(len(y)) * each[classes]
+    rows = np.flatnonzero(bars < (1 if weights is None else weights))
+    return rows, np.maximum(each[classes[rows]], 1 if weights is None else weights[rows])
+
+
+def _as_matrix(design: Design) -> Any:
+    """The values of a design that `take` has just made."""
+    blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
+    if any(map(scipy.sparse.issparse, blocks)):
+        matrix = scipy.sparse.hstack(list(map(_as_csr, blocks)), format="csr")
+    else:
+        matrix = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.hstack(blocks)
+    return matrix if design.order is None else matrix[:, np.argsort(design.order)]
+
+
+_as_csr = functools.partial(scipy.sparse.csr_array, dtype=np.float64)
+
+
+def _values(part: Part) -> Any:
+    if isinstance(part, RowMajor):
+        return part.values
+    if isinstance(part, ColumnMajor):
+        return part.owner
+    if isinstance(part, Codes):
+        arrays = np.ones(part.codes.size), part.codes.ravel(), np.arange(part.n_rows + 1) * part.codes.shape[1]
+    else:
+        assert isinstance(part, Csr)
+        arrays = part.values, part.indices, part.starts
+    return scipy.sparse.csr_array(arrays, shape=(part.n_rows, part.n_columns))

@@ -1,0 +1,135 @@
+"""Rows in many shards. Each question costs a read, and its answer is merged from the shards' answers."""
+
+import copy
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fastlogit.data.design import Basis
+from fastlogit.data.part import Ranges
+from fastlogit.data.sources.source import Batch, Merge, Source, T
+from fastlogit.objective.family import Family
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.rows import Diagonal, Moves, Rows
+from fastlogit.objective.survey import Survey
+
+# Costs are rough nanoseconds on one core.
+_BATCH_COST = 1e6
+_ENTRY_COST = 5  # to clear, send and add up one entry of a shard's Hessian
+_READS_WORTH_A_HESSIAN = 4
+_LARGEST_FREE_HESSIAN = 2048
+
+# Reads a batch with the levels and classes of all the data. It may be sent to another process.
+ReadShard = Callable[[Batch], MemoryRows | None]
+
+
+class ShardedRows(Rows):
+    is_sharded = True
+
+    def __init__(self, source: Source, read_shard: ReadShard, family: Family, survey: Survey) -> None:
+        self.source, self._read_shard, self.family = source, read_shard, family
+        self.n_rows, self.weights, self._n_batches = survey.n_rows, survey.weights, survey.n_batches
+        self._row_norm, sample = survey.row_norm, survey.sample(family, source.n_threads)
+        self.has_offset, self.meter = sample.has_offset, sample.meter
+        self.meter.rows_read += self.n_rows * source.n_reads
+        values = self.n_rows * (sample.design.n_dense + 2 * sample.design.sparse_entries + 1)
+        self._read_cost = values * source.value_cost + self._n_batches * _BATCH_COST
+        self._set_columns(sample, survey.ranges, survey.is_dense)
+
+    def _set_columns(self, sample: MemoryRows, ranges: Ranges, is_dense: np.ndarray) -> None:
+        self._sample, self._ranges, self.is_dense, self.n_columns = sample, ranges, is_dense, sample.n_columns
+        growth, size = self.n_rows / max(sample.n_rows, 1), self.n_columns * self.family.k + self.family.n_intercepts
+        self.pass_cost = self._read_cost + growth * sample.pass_cost
+        arithmetic = growth * sample.hessian_cost + self._n_batches * _ENTRY_COST * size**2
+        self.hessian_cost = self._read_cost + arithmetic
+        self.hessian_is_free = size <= _LARGEST_FREE_HESSIAN and arithmetic <= _READS_WORTH_A_HESSIAN * self.pass_cost
+        self._expected: Basis | None = None
+        self._kept: tuple[np.ndarray, Basis, np.ndarray] | None = None
+
+    def fold(self, function: Callable[[Any], T], merge: Merge[T]) -> T:
+        """Call `function` on each shard, and merge the results in the shards' order."""
+        self.meter.rows_read += self.n_rows
+        on_batch = functools.partial(_on_batch, self._read_shard, function)
+        return self.source.fold(on_batch, functools.partial(_merge_lists, merge))[0]
+
+    def total(self, function: Callable[[MemoryRows], Sequence[Any]]) -> list[Any]:
+        return list(self.fold(function, functools.partial(_elementwise, operator.add)))
+
+    @property
+    def ranges(self) -> Ranges:
+        return self._ranges
+
+    @property
+    def row_norm(self) -> float:
+        return self._row_norm
+
+    def expect_hessians(self, basis: Basis) -> None:
+        self._expected = basis
+
+    def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        loss, gradient, *hessian = self.total(functools.partial(_derivatives, theta, self._expected))
+        if self._expected is not None:
+            self._kept = theta.copy(), self._expected, hessian[0]
+        return loss, gradient
+
+    def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
+        if self._kept is not None:
+            at, kept_basis, matrix = self._kept
+            if np.array_equal(at, theta) and all(map(np.array_equal, kept_basis, basis)):
+                return matrix.copy()
+        if self._expected is not None:
+            self._expected = basis
+        return self.fold(operator.methodcaller("hessian", theta, basis, precise), operator.add)
+
+    def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return self.fold(operator.methodcaller("hessp", theta, direction), operator.add)
+
+    def diagonal(self, theta: np.ndarray, basis: Basis) -> Diagonal:
+        return Diagonal(*self.total(operator.methodcaller("diagonal", theta, basis)))
+
+    def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
+        return Moves(*self.fold(operator.methodcaller("moves", theta, step), functools.partial(_elementwise, max)))
+
+    def select(self, columns: np.ndarray) -> "ShardedRows":
+        rows, sample = copy.copy(self), self._sample.select(columns)
+        rows._read_shard = functools.partial(_read_columns, self._read_shard, columns)
+        sample.inflation = self._sample.inflation
+        rows._set_columns(sample, Ranges(*(side[columns] for side in self._ranges)), self.is_dense[columns])
+        return rows
+
+    def sample(self, size: int) -> MemoryRows:
+        """The one that the first read kept, whatever its size. Another would cost a read."""
+        return self._sample
+
+
+def _on_batch(read_shard: ReadShard, function: Callable[[MemoryRows], T], batch: Batch) -> list[T]:
+    """The list is empty if none of the batch's rows is used."""
+    shard = read_shard(batch)
+    with np.errstate(all="ignore"):  # a trial step may overflow, and this is not the caller's thread
+        return [] if shard is None else [function(shard)]
+
+
+def _merge_lists(merge: Merge[T], first: list[T], second: list[T]) -> list[T]:
+    with np.errstate(all="ignore"):
+        return [merge(first[0], second[0])] if first and second else first or second
+
+
+def _elementwise(merge: Merge[Any], first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    return list(map(merge, first, second))
+
+
+def _read_columns(read_shard: ReadShard, columns: np.ndarray, batch: Batch) -> MemoryRows | None:
+    shard = read_shard(batch)
+    return None if shard is None else shard.select(columns)
+
+
+def _derivatives(theta: np.ndarray, basis: Basis | None, shard: MemoryRows) -> list[Any]:
+    """The loss, its gradient and, given a basis, its Hessian."""
+    terms = shard.terms(for_gram=basis is not None)
+    value_and_gradient = shard.add_gradient(terms)
+    hessian = None if basis is None else terms.hessian(shard.design, basis, True)
+    shard.run(terms.program, theta)
+    return [*value_and_gradient()] if hessian is None else [*value_and_gradient(), hessian()]
