@@ -150,8 +150,10 @@ def test_a_dot_leaves_out_the_options_columns():
 
 def test_odd_names_and_the_callers_functions():
     data, cut, C = people().rename(columns={"x": "cost ($)", "z": "scale", "g": "class"}), 20, 1.0  # noqa: F841
-    result = regress("y ~ np.abs(`cost ($)`) + scale(scale) + class + I(scipy.special.expit(income - cut))", data)
-    expected = regress("y ~ np.abs(x) + z + g + I(1 / (1 + np.exp(20 - income)))", people())
+    result = regress(
+        "y ~ np.abs(`cost ($)`) + scale + scale(site) + class + I(scipy.special.expit(income - cut))", data
+    )
+    expected = regress("y ~ np.abs(x) + z + site + g + I(1 / (1 + np.exp(20 - income)))", people())
     close(pickle.loads(pickle.dumps(result)).predict(data), expected.predict())
 
 
@@ -199,6 +201,7 @@ def test_new_rows():
         ("y ~ I(x^2)", {}, r"\*\*"),
         ("y ~ I((x + 1)^2)", {}, r"\*\*"),
         ("y ~ x^2", {}, r"\*\*"),
+        ("y ~ g * (x + np.abs(x)**2)", {}, r"inside I\(\)"),
         ("y ~ age", {}, "no column named 'age'"),
         ("y ~ np.log(age)", {}, "age"),
         ("y ~ x +", {}, "Cannot read"),

@@ -10,7 +10,8 @@ from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood
 _LAST_MOVE = 3e-7  # of any row's predictor. The step after it would be lost in rounding
 _SAFE_MOVE = 1e-3
 _LONGEST_LEAP = 64
-_MOST_STEPS, _MOST_HALVINGS, _MOST_SETBACKS = 200, 40, 8
+_MOST_STEPS, _MOST_HALVINGS = 300, 40
+_MOST_SETBACKS = 80  # rounding error can hide the progress of separated rows for this many steps
 
 
 class Summit(NamedTuple):

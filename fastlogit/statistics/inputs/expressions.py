@@ -16,7 +16,7 @@ from formulaic.utils.stateful_transforms import stateful_eval
 
 from fastlogit.statistics.inputs.tables import is_numeric
 
-CARET_ADVICE = "'^' is not a power in a formula's terms. Write '**' inside I(), as in I(age**2)."
+POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(age**2)."
 
 
 class Categorized(NamedTuple):
@@ -52,7 +52,7 @@ class Expression:
         tree = ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), self.name).strip(), mode="eval").body
         nodes = list(ast.walk(tree))
         if any(isinstance(node, ast.BitXor) for node in nodes):
-            raise ValueError(f"In {self.name!r}: {CARET_ADVICE}")
+            raise ValueError(f"In {self.name!r}: {POWER_ADVICE}")
         called = [node.func for node in nodes if isinstance(node, ast.Call)]
         for node in nodes:
             if isinstance(node, ast.Name):
@@ -84,7 +84,8 @@ class Expression:
             with np.errstate(all="ignore"):  # NaN and infinity are reported afterwards, with the term's name
                 return stateful_eval(self.name, environment, None, self.state, None)
         except Exception as error:
-            raise ValueError(f"Cannot evaluate {self.name!r}: {type(error).__name__}: {error}") from error
+            advice = " A column's name goes in backticks if it has dots or spaces." * isinstance(error, NameError)
+            raise ValueError(f"Cannot evaluate {self.name!r}: {type(error).__name__}: {error}.{advice}") from error
 
     def _widened(self, series: pd.Series) -> pd.Series:
         """Arithmetic on integers overflows silently, and on float32 loses digits."""

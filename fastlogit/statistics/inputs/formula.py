@@ -14,7 +14,7 @@ from fastlogit.data.design import Design
 from fastlogit.exceptions import warn
 from fastlogit.statistics.inputs.blocks import Block, assemble
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
-from fastlogit.statistics.inputs.expressions import CARET_ADVICE, Expression
+from fastlogit.statistics.inputs.expressions import POWER_ADVICE, Expression
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Raw, Values, evaluate, learn_factor
 from fastlogit.statistics.inputs.tables import Table, read_table, select
 
@@ -24,8 +24,7 @@ _Product = list[tuple[str, bool]]
 
 def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tuple[Expression, "FormulaEncoder"]:
     """The response and the predictors. `.` stands for the `spare` columns, less the response's."""
-    if re.search(r"[\w`]\s*\^", re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'""", "_", formula)):
-        raise ValueError(f"In {formula!r}: {CARET_ADVICE}")
+    _refuse_bare_powers(formula)
     try:
         sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
         parsed = formulaic.Formula(sides)
@@ -46,6 +45,15 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tup
 
     terms = [[expression(factor) for factor in term.factors] for term in right if str(term) != "1"]
     return expression(left[0].factors[0]), FormulaEncoder(terms, intercept=len(terms) < len(right))
+
+
+def _refuse_bare_powers(formula: str) -> None:
+    """`(a + b)^2` asks for interactions, and by that rule `age^2` would silently be `age`."""
+    outline, changes = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|\{[^}]*\}""", "_", formula), 1
+    while changes:  # from the inside out, a call becomes a name and other brackets are set aside
+        outline, changes = re.subn(r"(\w?)\(([^()]*)\)", lambda found: found[1] or f"[{found[2]}]", outline)
+    if re.search(r"\w\s*(\^|\*\*)", outline):
+        raise ValueError(f"In {formula!r}: {POWER_ADVICE}")
 
 
 class FormulaEncoder(Encoder):
