@@ -8,10 +8,11 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
-from fastlogit.solving.setup import MAX_PARAMETERS, engine_context
+from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.inference import effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
 from fastlogit.statistics.inference.profile import profile_intervals
+from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
 
 _P = ParamSpec("_P")
