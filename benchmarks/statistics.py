@@ -1,6 +1,5 @@
-"""`regress` and what is asked of its result. FASTLOGIT_BENCH_SMALL=1 makes the data tiny."""
+"""`regress` and what is asked of its result."""
 
-import os
 import warnings
 
 import numpy as np
@@ -9,7 +8,9 @@ import scipy.sparse
 
 import fastlogit
 
-ROWS = 2000 if os.environ.get("FASTLOGIT_BENCH_SMALL") == "1" else 1_000_000
+from .common import Measured, MeasuredFit, choices, dense, outcomes, rows
+
+ROWS = rows(1_000_000)
 
 
 def _events(rng, eta):
@@ -57,10 +58,10 @@ def _fit(arguments, **options):
         return fastlogit.regress(*arguments, **options)
 
 
-class Fit:
+class Regress(MeasuredFit):
     """The estimates and their standard errors."""
 
-    params = [list(DATA), ["plain", "HC1", "HC3", "cluster", "firth"]]
+    params = list(DATA), choices("plain", "HC1", "HC3", "cluster", "firth")
     param_names = ["data", "variant"]
     timeout = 300
 
@@ -69,32 +70,23 @@ class Fit:
         self.arguments = DATA[data](rng)
         special = {"plain": {}, "cluster": {"cluster": rng.integers(ROWS // 20, size=ROWS)}, "firth": {"firth": True}}
         self.options = special.get(variant, {"cov_type": variant})
-        self.passes = _fit(self.arguments, **self.options).n_passes  # compiles, too
+        self.call()
 
-    def time_regress(self, data, variant):
-        _fit(self.arguments, **self.options)
-
-    def peakmem_regress(self, data, variant):
-        _fit(self.arguments, **self.options)
-
-    def track_passes(self, data, variant):
-        return self.passes
-
-    track_passes.unit = "passes"
+    def call(self):
+        return _fit(self.arguments, **self.options)
 
 
-class SeveralClasses:
+class SeveralClasses(MeasuredFit):
     params = ["multinomial", "ordinal"]
     param_names = ["family"]
 
     def setup(self, family):
-        rng = np.random.default_rng(0)
-        self.X = rng.standard_normal((ROWS, 20))
-        self.y = np.digitize(self.X @ rng.standard_normal(20) / 4 + rng.logistic(size=ROWS), [-1, 0, 1])
-        self.time_regress(family)
+        self.X, self.family = dense(ROWS, 20), family
+        self.y = outcomes(self.X, 4, ordered=family == "ordinal")
+        self.call()
 
-    def time_regress(self, family):
-        fastlogit.regress(self.X, self.y, family=family)
+    def call(self):
+        return fastlogit.regress(self.X, self.y, family=self.family)
 
 
 QUESTIONS = {
@@ -107,17 +99,14 @@ QUESTIONS = {
 }
 
 
-class FollowUp:
-    params = [["dense", "factors", "interactions"], list(QUESTIONS)]
+class FollowUp(Measured):
+    params = choices("factors", "dense", "interactions"), list(QUESTIONS)
     param_names = ["data", "question"]
     timeout = 300
 
     def setup(self, data, question):
-        self.result = _fit(DATA[data](np.random.default_rng(0)))
-        QUESTIONS[question](self.result)
+        self.result, self.ask = _fit(DATA[data](np.random.default_rng(0))), QUESTIONS[question]
+        self.call()
 
-    def time_follow_up(self, data, question):
-        QUESTIONS[question](self.result)
-
-    def peakmem_follow_up(self, data, question):
-        QUESTIONS[question](self.result)
+    def call(self):
+        return self.ask(self.result)

@@ -72,6 +72,18 @@ def test_influence_with_two_multinomial_classes_is_the_binomial_one():
     close(multinomial, binomial[multinomial.columns].abs())
 
 
+@pytest.mark.parametrize("family", ["multinomial", "ordinal"])
+def test_cooks_distance_foretells_the_fit_without_the_row(family):
+    data = people(1000)
+    result = regress("grade ~ x + g", data, family=family)
+    (theta, cov), found = estimates(result, family), result.influence()
+    for row in range(5):
+        change = estimates(regress("grade ~ x + g", data.drop(row), family=family), family)[0] - theta
+        close(found["cooks"][row], change @ np.linalg.solve(cov, change) / len(theta), 0.02)
+    close(found["hat"].sum(), len(theta), 1e-9 if family == "multinomial" else 0.01)
+    close((found["resid_deviance"] ** 2).sum(), result.deviance)
+
+
 def test_a_fractional_response_gets_robust_errors():
     data = people().assign(share=lambda data: (data["y"] + data["count"] / 4) / 2)
     result = regress("share ~ x", data)

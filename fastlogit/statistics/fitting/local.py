@@ -1,18 +1,18 @@
-"""Each row's own predictors, for models that have several: one a class, or one a threshold."""
+"""The uncertainty of each row's own predictors, as stages."""
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 from fastlogit.data.design import Design, predictor_stride
-from fastlogit.kernels import inference, vectors
+from fastlogit.kernels import classes, inference, vectors
 from fastlogit.kernels.program import Program, Slot, by_row
+from fastlogit.kernels.simd import padded
 from fastlogit.objective.binomial import LINKS, BinomialTerms
 from fastlogit.objective.family import Family, Terms
 from fastlogit.objective.memory_rows import MemoryRows
-from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.inputs.products import add_product, product
+from fastlogit.objective.predictor import Predictor
+from fastlogit.statistics.inputs.products import add_product
 
 
 def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
@@ -39,6 +39,15 @@ def add_leverage(terms: Terms, shard: MemoryRows, root: np.ndarray) -> Slot:
     return out
 
 
+def add_distribution(program: Program, link: str, eta: Slot, sign: int, shifts: np.ndarray) -> tuple[Slot, Slot]:
+    """Add the stages for the link's distribution function and density at each of `shifts + sign * eta`."""
+    stride = predictor_stride(len(shifts))
+    z, below, density = (program.scratch(stride) for _ in range(3))
+    program.add(inference.add_shifts, eta, sign, np.pad(shifts, (0, stride - len(shifts))), stride, z)
+    program.add(inference.distribution, LINKS[link], z, stride, below, density)
+    return below, density
+
+
 def distribution(link: str, z: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The link's distribution function at `z`, and its density."""
     z = np.ascontiguousarray(z)
@@ -49,40 +58,37 @@ def distribution(link: str, z: np.ndarray, n_threads: int) -> tuple[np.ndarray, 
     return below, density
 
 
-def predictors(design: Design, family: Family, directions: np.ndarray, n_threads: int) -> np.ndarray:
-    """What each column of `directions` adds to each row's predictors: shape (rows, intercepts, directions)."""
-    coef, intercepts = directions[: -family.n_intercepts], directions[-family.n_intercepts :]
-    if not directions.size:
-        return np.zeros((design.n_rows, *intercepts.shape))
-    found = product(design, coef.reshape(design.n_columns, family.k * directions.shape[1]), n_threads)
-    found = found.reshape(design.n_rows, family.k, -1)
-    return intercepts + found if family.intercept_sign > 0 else intercepts - found
-
-
 class Local(NamedTuple):
-    """A multinomial or ordinal model at some rows."""
+    """A program that finds, for each row of a multinomial or ordinal model, what `kernels.classes` works on."""
 
-    probabilities: np.ndarray  # (rows, classes)
-    jacobian: np.ndarray  # of those in the predictors: (rows, classes, predictors)
-    covariance: np.ndarray  # of the predictors: (rows, predictors, predictors)
-
-
-def local_width(family: Family, root: np.ndarray) -> int:
-    """The values that `local_model` needs for each row."""
-    return family.n_classes * max(root.shape[1], family.n_classes)
+    program: Program
+    mean: Slot
+    jacobian: Slot
+    covariance: Slot
 
 
 def local_model(
-    design: Design, family: Family, theta: np.ndarray, root: np.ndarray, offset: np.ndarray | None, n_threads: int
+    design: Design, family: Family, theta: np.ndarray, root: np.ndarray, offset: np.ndarray | None
 ) -> Local:
-    """It takes `local_width` values a row, so give it the rows in pieces."""
-    prediction, identity = Prediction(design, family, theta, n_threads, offset), np.eye(family.n_classes)
-    if family.name == "multinomial":
-        mean = scipy.special.softmax(prediction.linear(), axis=1)
-        jacobian = mean[:, :, None] * (identity - mean[:, None, :])
-    else:
-        mean = prediction.probabilities()
-        density = distribution(family.link, family.split(theta)[1] - prediction.linear()[:, None], n_threads)[1]
-        jacobian = (identity[:, :-1] - identity[:, 1:]) * density[:, None, :]
-    whitened = predictors(design, family, root, n_threads)
-    return Local(mean, jacobian, whitened @ whitened.transpose(0, 2, 1))
+    q, predictor = family.n_classes - 1, Predictor(design, family)
+    rank = padded(max(root.shape[1], 2))
+    program = design.program(rank * max(family.k - 1, 1), family.row_cost * q + q * q * (rank / 8 + q))
+    predictor.load(theta)
+    eta, density, stride = predictor.eta(program, offset), None, predictor_stride(q)
+    mean, jacobian = program.scratch(q + 1), program.scratch((q + 1) * q)
+    family.probabilities(program, eta, predictor.intercept, False, mean)
+    if family.name == "ordinal":
+        density = add_distribution(program, family.link, eta, -1, family.split(theta)[1])[1]
+    program.add(classes.jacobians, q, mean, density, stride, jacobian)
+    wide = np.pad(root, [(0, 0), (0, rank - root.shape[1])])
+    return Local(program, mean, jacobian, _add_covariances(program, design, family, wide))
+
+
+def _add_covariances(program: Program, design: Design, family: Family, root: np.ndarray) -> Slot:
+    """An ordinal model's predictors differ only in their thresholds, so one product serves them all."""
+    q, rank, first = family.n_classes - 1, root.shape[1], int(family.k > 1)
+    coef = root[: -family.n_intercepts].reshape(design.n_columns, family.k, rank)[:, first:]
+    width, out = (family.k - first) * rank, program.scratch(q * q)
+    whitened = add_product(program, design, family.intercept_sign * coef.reshape(-1, width), np.zeros(width))
+    program.add(classes.covariances, q, rank, whitened, width, first * rank, np.ascontiguousarray(root[-q:]), out)
+    return out

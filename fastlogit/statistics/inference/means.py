@@ -8,9 +8,10 @@ from fastlogit.data.design import Design, predictor_stride
 from fastlogit.data.vectors import read
 from fastlogit.kernels import inference, vectors
 from fastlogit.kernels.program import ONES, Program, Slot
-from fastlogit.objective.binomial import LINKS
 from fastlogit.objective.family import Family
 from fastlogit.objective.predictor import Predictor
+from fastlogit.statistics.fitting.local import add_distribution
+from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Shard
 
 _WIDEST_ROW = 128  # values of scratch a row, in one read
@@ -69,16 +70,11 @@ def _cumulative_means(rows: _Rows, shifts: np.ndarray) -> Means:
     family = rows.family
     sign, top = family.intercept_sign, family.n_intercepts
     width, stride = len(shifts) * top, predictor_stride(len(shifts) * top)
-    offsets = np.zeros(stride)
-    offsets[:width] = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
+    offsets = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
     program, eta, weights = rows.start(width)
-    (z, below, density), sums = (program.scratch(stride) for _ in range(3)), program.sums(width)
-    program.add(inference.add_shifts, eta, sign, offsets, stride, z)
-    program.add(inference.distribution, LINKS[family.link], z, stride, below, density)
+    (below, density), sums = add_distribution(program, family.link, eta, sign, offsets), program.sums(width)
     if rows.weights is not None:
-        program.add(inference.scale_rows, below, stride, weights, z)
-        program.add(inference.scale_rows, density, stride, weights, below)
-        below, density = z, below
+        below, density = (add_scaled(program, each, width, weights) for each in (below, density))
     program.add(vectors.add_rows, below, stride, sums)
     columns, slopes = rows.finish(program, density, width)
     slopes = slopes.reshape(-1, top, 1)

@@ -8,12 +8,14 @@ import scipy.special
 
 from fastlogit.data.design import Design
 from fastlogit.exceptions import warn
+from fastlogit.kernels import classes
+from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.fitting.local import distribution, local_model, local_width, predictors, variances
+from fastlogit.statistics.fitting.local import distribution, local_model, variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.model import Inputs
-from fastlogit.statistics.inputs.shard import pieces
+from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.tables import missing_rows
 
 SCALES = ("probability", "odds", "linear")
@@ -83,8 +85,8 @@ def _stacked(columns: list[np.ndarray]) -> np.ndarray:
 def _warn_if_blind(fit: Fit, design: Design) -> None:
     blind = fit.estimate.blind
     if blind.size:
-        mixture = blind @ np.cos(np.arange(blind.shape[1]))[:, None]
-        moves = np.abs(predictors(design, fit.family, mixture, fit.model.n_threads)).max(axis=(1, 2))
+        coef, intercepts = fit.family.split(blind @ np.cos(np.arange(blind.shape[1])))
+        moves = np.abs(product(design, coef, fit.model.n_threads) + fit.family.intercept_sign * intercepts).max(axis=1)
         if count := np.count_nonzero(moves > _BLIND_MOVE):
             warn(
                 f"In {count:,} of these rows an aliased term does not follow from the others, as it did in the fit. "
@@ -156,11 +158,9 @@ def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
     estimate = mean if scale == "probability" else mean / rest
     if z is None:
         return [estimate]
-    error = np.empty_like(mean)
-    for rows in pieces(design.n_rows, local_width(family, root)):
-        some_offset = None if offset is None else offset[rows]
-        _, jacobian, covariance = local_model(design.take(rows, n_threads), family, theta, root, some_offset, n_threads)
-        error[rows] = np.sqrt(np.maximum((jacobian @ covariance * jacobian).sum(axis=2), 0))
+    error, (program, _, jacobian, covariance) = np.empty_like(mean), local_model(design, family, theta, root, offset)
+    program.add(classes.probability_errors, family.n_classes - 1, jacobian, covariance, by_row(error))
+    program.run(n_threads)
     if fit.estimate.separation is not None:  # where doubling the distance matters, the limit is 0 or 1
         further = Prediction(design, family, theta + fit.estimate.separation.direction, n_threads, offset)
         vanishing = further.probabilities() <= mean * (1 - _LEAST_MARGIN)

@@ -10,15 +10,16 @@ from fastlogit.data.design import Basis, Design, predictor_stride
 from fastlogit.data.groups import sum_by_group
 from fastlogit.kernels import inference, ordinal
 from fastlogit.kernels.program import Slot, by_row
-from fastlogit.objective.family import Terms
 from fastlogit.objective.ordinal import OrdinalTerms
 from fastlogit.objective.rows import Rows
 from fastlogit.statistics.fitting.estimate import Estimate
 from fastlogit.statistics.fitting.local import add_leverage
-from fastlogit.statistics.inputs.shard import Shard, pieces
+from fastlogit.statistics.inputs.products import add_scaled
+from fastlogit.statistics.inputs.shard import Shard
 
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
 _MOST_SCORES, _WINDOW_SCORES = 2**21, 2**18
+_COPIED_VALUES = 2**21  # of a window's rows, at a time
 
 
 class Covariance(NamedTuple):
@@ -67,12 +68,6 @@ def meat(
     return matrix
 
 
-def _scaled(terms: Terms, values: Slot, k: int, factor: Slot) -> Slot:
-    out = terms.program.scratch(predictor_stride(k))
-    terms.program.add(inference.scale_rows, values, predictor_stride(k), factor, out)
-    return out
-
-
 def _threshold_scores(terms: OrdinalTerms) -> Slot:
     out = terms.program.scratch(predictor_stride(terms.top))
     terms.program.add(ordinal.add_to_cuts, *terms.cuts, *terms.end_slopes, predictor_stride(terms.top), out)
@@ -83,8 +78,8 @@ def _row_products(theta: np.ndarray, basis: Basis, hat_root: np.ndarray | None, 
     terms, k = shard.terms(for_gram=True), shard.family.k
     program, factor, n_undefined = terms.program, terms.program.scratch(), terms.program.sums()
     hat = None if hat_root is None else add_leverage(terms, shard, hat_root)
-    program.add(inference.score_factors, shard.frequencies(program), hat, factor, n_undefined)
-    score = _scaled(terms, terms.slope, k, factor)
+    program.add(inference.score_factors, shard.read_frequencies(program), hat, factor, n_undefined)
+    score = add_scaled(program, terms.slope, k, factor)
     matrix = shard.design.gram(program, basis, score, k)
     if isinstance(terms, OrdinalTerms):
         matrix = _with_thresholds(terms, shard.design, basis, score, factor, matrix)
@@ -96,9 +91,9 @@ def _with_thresholds(
     terms: OrdinalTerms, design: Design, basis: Basis, score: Slot, factor: Slot, gram: Callable[[], np.ndarray]
 ) -> Callable[[], np.ndarray]:
     program, top, p = terms.program, terms.top, design.n_columns
-    by_threshold, own = _scaled(terms, _threshold_scores(terms), top, factor), program.sums(top * top)
+    by_threshold, own = add_scaled(program, _threshold_scores(terms), top, factor), program.sums(top * top)
     program.add(inference.add_outer, by_threshold, top, predictor_stride(top), own)
-    moments = design.moments(program, basis, _scaled(terms, by_threshold, top, score), top)
+    moments = design.moments(program, basis, add_scaled(program, by_threshold, top, score), top)
 
     def assembled() -> np.ndarray:
         mixed = moments()[0]
@@ -112,7 +107,8 @@ def _cluster_scores(theta: np.ndarray, basis: Basis, window: range, whole: bool,
     if whole:
         return [_summed_scores(theta, basis, window, shard)]
     rows, design = shard.rows_of(window), shard.design
-    parts = (shard.take(rows[some]) for some in pieces(len(rows), (design.n_dense + design.sparse_entries) / 4))
+    step = int(_COPIED_VALUES / (design.n_dense + design.sparse_entries + 1))
+    parts = (shard.take(rows[first : first + step]) for first in range(0, len(rows), step))
     scores = (_summed_scores(theta, basis, window, part) for part in parts)
     return [functools.reduce(np.add, scores) if len(rows) else np.zeros((len(window), len(theta)))]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastlogit.data.design import Design, predictor_stride
-from fastlogit.kernels import vectors
+from fastlogit.kernels import inference, vectors
 from fastlogit.kernels.program import Program, Slot, by_row
 
 
@@ -15,6 +15,13 @@ def add_product(program: Program, design: Design, coef: np.ndarray, constant: np
     start[:width], out = constant, program.scratch(len(start))
     program.add(vectors.begin_predictors, start, None, out, len(start))
     design.multiply(program, buffer, out)
+    return out
+
+
+def add_scaled(program: Program, values: Slot, width: int, factor: Slot) -> Slot:
+    """Add the stage that multiplies each row of `values` by its `factor`."""
+    out = program.scratch(predictor_stride(width))
+    program.add(inference.scale_rows, values, predictor_stride(width), factor, out)
     return out
 
 

@@ -1,7 +1,6 @@
 """Rows in memory, with what inference must know about each beyond its weight."""
 
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,6 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import Response
 from fastlogit.statistics.inputs.encoder import Encoded
-
-_PIECE_VALUES = 2**20
 
 
 class Details(NamedTuple):
@@ -49,7 +46,10 @@ class Shard(MemoryRows):
         taken.meter = self.meter
         return taken
 
-    def frequencies(self, program: Program) -> Slot:
+    def read_weights(self, program: Program) -> Slot:
+        return ONES if self.response.weights is None else read(program, self.response.weights)
+
+    def read_frequencies(self, program: Program) -> Slot:
         return ONES if self.details.frequencies is None else read(program, self.details.frequencies)
 
     @property
@@ -73,9 +73,3 @@ class Shard(MemoryRows):
         starts = self._by_cluster.indptr
         low, high = starts[np.minimum([clusters.start, clusters.stop], len(starts) - 1)]
         return self._by_cluster.indices[low:high].astype(np.int64)
-
-
-def pieces(n_rows: int, values_per_row: float) -> Iterator[np.ndarray]:
-    """Row numbers, a few at a time, for work that needs a row of values for each."""
-    step = max(1, int(_PIECE_VALUES / max(values_per_row, 1)))
-    return (np.arange(start, min(start + step, n_rows)) for start in range(0, n_rows, step))

@@ -8,8 +8,6 @@ import pandas as pd
 
 from fastlogit.data.dense import dense_part
 from fastlogit.data.design import Design
-from fastlogit.data.vectors import read
-from fastlogit.kernels.program import ONES
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.products import columns_of
@@ -96,7 +94,7 @@ def _typical(encoder: FormulaEncoder, shard: Shard, name: str) -> Any:
 
 
 def _column_means(shard: Shard) -> np.ndarray:
-    program, weights = shard.design.program(1, 0.0), shard.response.weights
-    sums = shard.design.accumulate(program, ONES if weights is None else read(program, weights), 1)
+    program = shard.design.program(1, 0.0)
+    sums = shard.design.accumulate(program, shard.read_weights(program), 1)
     program.run(shard.n_threads)
     return sums()[:, 0] / shard.weights.class_totals.sum()
