@@ -177,6 +177,19 @@ def test_marginal_effects_by_brute_force(family, response, link, terms):
     close(found["se"], delta_errors(effects, theta, cov), 1e-5)
 
 
+@pytest.mark.parametrize("link", oracle.DISTRIBUTIONS)
+def test_marginal_effects_of_many_levels_lose_no_digits(link):
+    data = people(12_000).assign(site=np.arange(12_000) % 100)
+    result = regress("y ~ x + C(site)", data, link=link)
+    (theta, cov), F = estimates(result, "binomial"), oracle.DISTRIBUTIONS[link]
+    eta = theta[0] + theta[1] * data[["x"]].to_numpy() + np.r_[0, theta[2:]]
+    means, slopes = F.cdf(eta).mean(axis=0), F.pdf(eta).mean(axis=0)
+    gradients = np.c_[slopes, data["x"].to_numpy() @ F.pdf(eta) / len(data), np.diag(slopes)[:, 1:]]
+    changes, found = gradients[1:] - gradients[0], result.marginal_effects()[1:]
+    close(found["estimate"], means[1:] - means[0], 0, 1e-13)
+    close(found["se"], np.sqrt(np.diag(changes @ cov @ changes.T)), 1e-11, 0)
+
+
 def test_marginal_effect_of_a_spline_is_that_of_its_variable():
     data = people()
     spline, powers = (

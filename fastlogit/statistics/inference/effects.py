@@ -13,7 +13,7 @@ import pandas as pd
 
 from fastlogit.data.design import Design
 from fastlogit.statistics.inference.fit import Fit, by_class, two_sided
-from fastlogit.statistics.inference.means import shifted_means
+from fastlogit.statistics.inference.means import means_of_many_shifts, shifted_means
 from fastlogit.statistics.inputs import scenarios
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric
@@ -137,7 +137,7 @@ def _shifted_levels(
     family, base = shard.family, theta.copy()
     places = family.split(np.arange(len(theta)))[0][columns]
     base[places] = 0
-    values, gradients, slopes = shifted_means(shard, base, coding @ theta[places])
+    values, gradients, slopes = means_of_many_shifts(shard, base, coding @ theta[places])
     gradients[:, :, places] = coding[:, None, :, None] * slopes[:, :, None, :]
     return _against(reference, values, gradients)
 

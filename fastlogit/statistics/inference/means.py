@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial import chebyshev
 
 from fastlogit.data.design import Design, predictor_stride
 from fastlogit.data.vectors import read
@@ -15,6 +16,9 @@ from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Shard
 
 _WIDEST_ROW = 128  # values of scratch a row, in one read
+# Enough for an error of about 1e-13 with the complementary log-log link, which is the least smooth.
+_NODES = chebyshev.chebpts1(24)
+_LAGRANGE = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
 
 
 class Means(NamedTuple):
@@ -35,6 +39,29 @@ def shifted_means(
     rows = _Rows(shard, design or shard.design, shard.response.weights if weights is None else weights, theta)
     found = [one_read(rows, shifts[first : first + step]) for first in range(0, len(shifts), step)]
     return Means(*map(np.concatenate, zip(*found)))
+
+
+def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) -> Means:
+    """As `shifted_means`, at a cost that stops growing with the number of shifts if they are single numbers.
+
+    The sums are analytic in the shift, so in a crowded stretch of that axis a few Chebyshev nodes give them all.
+    """
+    if shard.family.k > 1:
+        return shifted_means(shard, theta, shifts)
+    points, middle = shifts[:, 0], np.median(shifts)
+    centres = middle + 2 * np.round((points - middle) / 2)  # each stretch reaches 1 to either side
+    nodes, blocks = [], []
+    for centre in np.unique(centres):
+        own = np.flatnonzero(centres == centre)
+        crowded = len(own) > len(_NODES)
+        nodes.append(centre + _NODES if crowded else points[own])
+        block = np.zeros((len(points), len(nodes[-1])))
+        block[own] = chebyshev.chebval(points[own] - centre, _LAGRANGE).T if crowded else np.eye(len(own))
+        blocks.append(block)
+    mixture = np.hstack(blocks)
+    return Means(
+        *(np.tensordot(mixture, part, 1) for part in shifted_means(shard, theta, np.concatenate(nodes)[:, None]))
+    )
 
 
 class _Rows(NamedTuple):
