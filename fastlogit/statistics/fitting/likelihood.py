@@ -20,7 +20,7 @@ _EPSILON = np.finfo(np.float64).eps
 # The share of a column's curvature that may be rounding error. Sparse columns are summed in longer runs.
 _DENSE_NOISE, _SPARSE_NOISE = 2e-14, 3e-13
 _ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
-_NO_CURVATURE = 1e-30  # in units of a row's weight
+_NO_CURVATURE, _FAINT_CURVATURE = 1e-30, 1e-11  # in units of a row's weight
 _WELL_CONDITIONED = 1e3
 
 
@@ -126,6 +126,11 @@ class Likelihood:
         sums = self.rows.total(functools.partial(_plain_derivatives, theta, self.basis, True))
         return self._factor(sums, self.basis, _ALIASING_MARGIN)
 
+    def nearly_flat(self, here: Curvature) -> np.ndarray:
+        """As `here.flat`, with directions whose curvature is merely faint. It reads no rows."""
+        sums = [np.array([here.loss]), here.gradient, here.matrix]
+        return self._factor(sums, here.basis, _ALIASING_MARGIN, _FAINT_CURVATURE).flat
+
     def _recentre(self, theta: np.ndarray) -> bool:
         """Centre the columns where their curvature lies, if that is far from where they are centred."""
         if not self.problem.can_centre.any():
@@ -141,12 +146,16 @@ class Likelihood:
         noise = _DENSE_NOISE * diagonal
         (columns, _), (own, intercepts) = self.family.split(noise), self.family.split(diagonal)
         columns[~self.rows.is_dense] = _SPARSE_NOISE * own[~self.rows.is_dense]
-        columns += intercepts.max() * (4 * _EPSILON * basis.centre * basis.scale)[:, None] ** 2
-        return noise + _NO_CURVATURE * self.problem.mean_weight
+        last_bits, total = 4 * _EPSILON * np.abs(basis.centre * basis.scale)[:, None], intercepts.max()
+        # Gradients are centred only after they are summed, and Newton cannot follow a curvature below their error.
+        columns += total * last_bits**2 + 16 * last_bits * np.sqrt(total * self.problem.mean_weight)
+        return noise
 
-    def _factor(self, sums: list[np.ndarray], basis: Basis, margin: float = 1) -> Curvature:
+    def _factor(
+        self, sums: list[np.ndarray], basis: Basis, margin: float = 1, floor: float = _NO_CURVATURE
+    ) -> Curvature:
         (loss,), gradient, matrix = sums
-        free, noise = self.free, margin * self._noise(matrix.diagonal(), basis)
+        free, noise = self.free, margin * self._noise(matrix.diagonal(), basis) + floor * self.problem.mean_weight
         whitened, kept = whiten(matrix[np.ix_(free, free)], noise[free])
         scaled = np.zeros((self.size, len(free)))
         scaled[free] = whitened.T

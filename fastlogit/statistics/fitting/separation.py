@@ -36,20 +36,29 @@ def hurry_if_complete(likelihood: Likelihood, theta: np.ndarray) -> np.ndarray:
 def find_limit(likelihood: Likelihood, summit: Summit, design: Curvature) -> tuple[Summit, Separation]:
     """Push on along the flat directions until no more appear. `design` is `likelihood.measure_design()`."""
     for _ in range(_MOST_PUSHES):
-        before = summit.curvature
-        further = summit.theta + _describe(likelihood, summit, design).direction
-        ceiling = before.loss + likelihood.loss_noise(further, before.loss)
-        if not before.root.size or likelihood.evaluate(further)[0] > ceiling:
+        n_lost = len(summit.curvature.lost)
+        if not summit.curvature.root.size or (further := _push(likelihood, summit, design)) is None:
             break
         summit = climb(likelihood, further)
-        if len(summit.curvature.lost) == len(before.lost):
+        if len(summit.curvature.lost) == n_lost:
             break
-    return summit, _describe(likelihood, summit, design)
+    return summit, _describe(likelihood, summit.theta, summit.curvature.flat, design)
 
 
-def _describe(likelihood: Likelihood, summit: Summit, design: Curvature) -> Separation:
+def _push(likelihood: Likelihood, summit: Summit, design: Curvature) -> np.ndarray | None:
+    """Twice as far out, if that costs nothing. A direction that went flat early can hold others back, faint but not
+    yet flat, so they are tried too."""
+    theta, here, _ = summit
+    for flat in likelihood.nearly_flat(here), here.flat:
+        further = theta + _describe(likelihood, theta, flat, design).direction
+        if likelihood.evaluate(further)[0] <= here.loss + likelihood.loss_noise(further, here.loss):
+            return further
+    return None
+
+
+def _describe(likelihood: Likelihood, theta: np.ndarray, flat: np.ndarray, design: Curvature) -> Separation:
     """Lengths and angles are those of the directions' effects on the rows, so the columns' units do not matter."""
-    both = to_basis(likelihood.family, design.basis, np.column_stack([summit.curvature.flat, summit.theta]))
+    both = to_basis(likelihood.family, design.basis, np.column_stack([flat, theta]))
     whitened = design.scaled_root.T @ (design.matrix @ both)
     axes = np.linalg.qr(whitened[:, :-1])[0]
     flat = design.root @ axes
