@@ -36,7 +36,7 @@ def check_against_linear_program(seed, family, link):
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
 @pytest.mark.parametrize("family, link", MODELS)
 def test_infinite_terms_are_those_of_a_linear_program(family, link):
-    for seed in *range(25), 540, 623, 967:  # in the last three, Newton's method alone stalls
+    for seed in *range(25), 540, 623, 967, 1370:  # in the last four, Newton's method alone stalls
         check_against_linear_program(seed, family, link)
 
 

@@ -40,14 +40,13 @@ def find_limit(likelihood: Likelihood, summit: Summit, design: Curvature) -> tup
         if not summit.curvature.root.size or (further := _push(likelihood, summit, design)) is None:
             break
         summit = climb(likelihood, further)
-        if len(summit.curvature.lost) == n_lost:
+        if likelihood.nearly_flat(summit.curvature).shape[1] == n_lost:
             break
     return summit, _describe(likelihood, summit.theta, summit.curvature.flat, design)
 
 
 def _push(likelihood: Likelihood, summit: Summit, design: Curvature) -> np.ndarray | None:
-    """Twice as far out, if that costs nothing. A direction that went flat early can hold others back, faint but not
-    yet flat, so they are tried too."""
+    """Twice as far out, if that costs nothing. Faint directions go too: one that went flat early can hold them back."""
     theta, here, _ = summit
     for flat in likelihood.nearly_flat(here), here.flat:
         further = theta + _describe(likelihood, theta, flat, design).direction
