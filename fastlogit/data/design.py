@@ -14,6 +14,7 @@ from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot
 from fastlogit.kernels.simd import LANES, padded
 
 _TILE_BYTES = 512 * 1024
+_SMALL_MATRIX = 200
 
 
 class Basis(NamedTuple):
@@ -169,11 +170,21 @@ class Design:
             columns_first = np.append(self._place + (self._place >= self.n_dense), self.n_dense)
             place = (columns_first[:, None] * k + np.arange(k)).ravel()
 
+        def mirror() -> tuple[Program, np.ndarray]:
+            copying, full = Program(size, size, 16), np.empty((size, size))
+            copying.add(tiles.symmetrize, START, program[G], g_stride, size, n_tiled, place, by_row(full))
+            return copying, full
+
+        kept: list[tuple[Program, np.ndarray]] = []
+
         def symmetric() -> np.ndarray:
-            full, mirror = np.empty((size, size)), Program(size, size, 16)
-            mirror.add(tiles.symmetrize, START, program[G], g_stride, size, n_tiled, place, by_row(full))
-            mirror.run(program.n_threads)
-            return full
+            # Copying a small matrix costs less than building the program again.
+            copying, full = kept[0] if kept else mirror()
+            copying.run(program.n_threads)
+            if size > _SMALL_MATRIX:
+                return full
+            kept[:] = [(copying, full)]
+            return full.copy()
 
         return symmetric
 
@@ -203,6 +214,9 @@ class Design:
         kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
         return Design([part.select(own, n_threads) for part, own in kept if len(own)], self.n_rows, order)
+
+    def occupied_columns(self) -> np.ndarray | None:
+        return self.parts[0].occupied_columns() if len(self.parts) == 1 else None
 
     def check_finite(self, n_threads: int) -> Ranges:
         """The ranges, or an error that names a column with NaN or infinity. Passes notice those for free."""

@@ -60,3 +60,6 @@ class Part(ABC):
     @abstractmethod
     def select(self, columns: np.ndarray, n_threads: int) -> "Part":
         """The columns with these rising numbers."""
+
+    def occupied_columns(self) -> np.ndarray | None:
+        return None

@@ -106,6 +106,13 @@ class Csr(SparsePart):
 
         return with_zeros
 
+    def occupied_columns(self) -> np.ndarray | None:
+        if self.n_columns < 2000 or self.starts[-1] > 4 * self.n_columns:
+            return None
+        occupied = np.zeros(self.n_columns, bool)
+        occupied[self.indices[: self.starts[-1]]] = True
+        return occupied if np.count_nonzero(occupied) < 0.6 * self.n_columns else None
+
     def _overall_range(self, program: Program) -> Callable[[], Ranges]:
         squared = program.maxima()
         program.add(sparse.longest_norm, by_row(self.starts), self.values, squared)

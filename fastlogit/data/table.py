@@ -1,7 +1,7 @@
 """pandas, Polars and Arrow tables. Numeric columns are read in place, and the others become codes."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -37,12 +37,15 @@ def table_design(
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
     coded: dict[int, Coded] = {}
-    series: Any
-    for position, series in enumerate(frame.iter_columns()):
-        labels = series.dtype in _LABELS
-        if position in fitted.levels if fitted else labels:
+    for position, column in enumerate(_columns(frame)):
+        was_categorical = fitted is not None and position in fitted.levels
+        if isinstance(column, np.ndarray) and not was_categorical:
+            numeric[position] = [column]  # a pass will find any NaN
+            continue
+        series: Any = frame[:, position] if isinstance(column, np.ndarray) else column
+        if was_categorical or (fitted is None and series.dtype in _LABELS):
             coded[position] = _codes(series, n_threads)
-        elif labels:
+        elif series.dtype in _LABELS:
             raise ValueError(f"Column {series.name!r} holds labels, but it was numeric when the model was fitted.")
         else:
             numeric[position] = _numeric_pieces(series)
@@ -67,6 +70,16 @@ def single_array(frame: nw.DataFrame) -> np.ndarray | None:
     return None
 
 
+def _columns(frame: nw.DataFrame) -> Iterator[Any]:
+    """Each column as a series; or as an array, if pandas holds it so. Wrapping those would outweigh a small fit."""
+    if not frame.implementation.is_pandas():
+        yield from frame.iter_columns()
+        return
+    for _, series in frame.to_native().items():
+        plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+        yield series.to_numpy() if plain else nw.from_native(series, series_only=True)
+
+
 def _codes(series: nw.Series, n_threads: int) -> Coded:
     coded = encode(series, n_threads)
     if coded is None:
@@ -78,8 +91,6 @@ def _codes(series: nw.Series, n_threads: int) -> Coded:
 
 def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
     dtype, native, library = series.dtype, series.to_native(), series.implementation
-    if library.is_pandas_like() and isinstance(native.dtype, np.dtype) and native.dtype.kind in "biuf":
-        return [native.to_numpy()]  # a pass will find any NaN
     if library.is_pandas_like() and hasattr(native.dtype, "fill_value"):
         raise ValueError(f"Column {series.name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense.")
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):

@@ -1,6 +1,7 @@
 """A program: stages that run in turn on each block of rows, while the block is in cache."""
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -43,8 +44,11 @@ class Slot(NamedTuple):
 START = Slot(int, driver.ABSOLUTE, 0, 1)  # the number of the block's first row
 
 
-def address(array: np.ndarray) -> int:
-    return array.ctypes.data
+def address(array: Any) -> int:
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # three times as fast, where it works
+    except (TypeError, ValueError):  # read-only, not contiguous, or empty
+        return array.ctypes.data
 
 
 def whole(array: np.ndarray) -> Slot:
@@ -140,7 +144,7 @@ class Program:
             count = min(self._wave, self._n_chunks - first)
             plan[driver.NEXT_CHUNK] = plan[driver.FIRST_CHUNK] = first
             plan[driver.END_CHUNK] = first + count
-            run_plan(self._plan_address, min(count, n_threads))
+            run_plan(self._plan_address, min(count, n_threads), self.n_rows * self.row_cost * count / self._n_chunks)
             if self._merge is not None:
                 self._n_partials[0] = count
                 self._merge.run(n_threads)

@@ -3,10 +3,12 @@
 import contextlib
 import ctypes
 import functools
+import math
 import multiprocessing
 import numbers
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,7 +53,7 @@ class _Process:
     """The state that a forked child must not inherit."""
 
     def __init__(self, forked: bool) -> None:
-        self.forked = forked
+        self.spare_until = math.inf if forked else 0.0  # the time until which Numba's threads are avoided
         self.numba_pool_in_use = threading.Lock()
         self.spare_pool = ThreadPoolExecutor(4 * numba.config.NUMBA_NUM_THREADS, "fastlogit")
         self.blas_lock = threading.Lock()
@@ -79,20 +81,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_in_child)
 
 
-def run_plan(plan: int, n_workers: int) -> None:
-    """Run the plan at this address.
+def run_plan(plan: int, n_workers: int, cost: float) -> None:
+    """Run the plan at this address, which should take one core about `cost` nanoseconds.
 
-    GNU OpenMP dies in a forked child, and Numba's `workqueue` aborts when two threads enter it. In those cases
-    ordinary threads run the same serial kernel, with the same result.
+    GNU OpenMP dies in a forked child, and Numba's `workqueue` aborts when two threads enter it. On a busy machine
+    both wait for a thread that has no core, a whole time slice for each pass. In those cases ordinary threads run
+    the same serial kernel, with the same result.
     """
-    work, process = _serial_call(), _process
+    process = _process
     if n_workers == 1:
-        work(plan, 0)
-    elif not process.forked and process.numba_pool_in_use.acquire(blocking=False):
+        return _serial_call()(plan, 0)
+    if time.monotonic() > process.spare_until and process.numba_pool_in_use.acquire(blocking=False):
         try:
-            _run_on_numba_threads(plan, n_workers)
+            seconds = _run_on_numba_threads(plan, n_workers)
         finally:
             process.numba_pool_in_use.release()
+        if seconds > 2e-3 + 2e-9 * cost:
+            process.spare_until = time.monotonic() + min(20 * seconds, 0.2)
     else:
         _run_on_spare_threads(plan, n_workers)
 
@@ -113,13 +118,14 @@ def _parallel_call() -> Callable[[int, int], None]:
     return functools.partial(kernel, driver.serial_kernel().address)
 
 
-def _run_on_numba_threads(plan: int, n_workers: int) -> None:
+def _run_on_numba_threads(plan: int, n_workers: int) -> float:
+    """Return the seconds taken."""
     call, before = _parallel_call(), numba.get_num_threads()
-    if before == n_workers:
-        return call(plan, n_workers)
     numba.set_num_threads(n_workers)
     try:
+        start = time.perf_counter()
         call(plan, n_workers)
+        return time.perf_counter() - start
     finally:
         numba.set_num_threads(before)
 

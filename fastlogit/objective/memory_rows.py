@@ -32,15 +32,20 @@ class MemoryRows(Rows):
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
         self._predictor = Predictor(design, family)
         self._ranges: Ranges | None = None
+        self._kept_theta = np.empty(0)
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
-    def terms(self, for_gram: bool = False) -> Terms:
+    def terms(self, for_gram: bool = False, known_eta: np.ndarray | None = None) -> Terms:
         """Start a program that finds each row's loss and slope. Add stages to `terms.program`, then `run` it."""
         start = self.design.gram_program if for_gram else self.design.program
         program, response = start(self.family.k, self.family.row_cost), self.response
         y = read(program, response.y)
         weights = ONES if response.weights is None else read(program, response.weights)
-        eta = self._predictor.eta(program, response.offset)
+        if known_eta is None:
+            eta = self._predictor.eta(program, response.offset)
+        else:
+            k_stride = known_eta.shape[1]
+            program.add(vectors.write_rows, by_row(known_eta), k_stride, k_stride, eta := program.scratch(k_stride))
         return self.family.terms(Block(program, eta, self._predictor.intercept, y, weights))
 
     def run(self, program: Program, theta: np.ndarray) -> None:
@@ -94,8 +99,14 @@ class MemoryRows(Rows):
         return Predictor(self.design, self.family)
 
     @functools.cached_property
+    def _kept_eta(self) -> np.ndarray | None:
+        """Products come many to a point, so the predictors there are kept, if they are small beside X."""
+        k_stride = self._predictor.k_stride
+        return np.empty((self.n_rows, k_stride)) if self.design.row_cost > 20 * k_stride**0.5 else None
+
+    @functools.cached_property
     def _product(self) -> tuple[Program, Callable[[], np.ndarray]]:
-        terms = self.terms()
+        terms = self.terms(known_eta=self._kept_eta)
         program = terms.program
         slopes, intercepts = terms.curve(self._direction.eta(program), self._direction.intercept)
         columns = self.design.accumulate(program, slopes, self.family.k)
@@ -103,6 +114,13 @@ class MemoryRows(Rows):
 
     def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
         program, result = self._product
+        if self._kept_eta is not None and not np.array_equal(theta, self._kept_theta):
+            self._kept_theta, k_stride = np.empty(0), self._kept_eta.shape[1]  # in case of an interruption
+            keeping = self.design.program(self.family.k, 0)
+            eta = self._predictor.eta(keeping, self.response.offset)
+            keeping.add(vectors.write_rows, eta, k_stride, k_stride, by_row(self._kept_eta))
+            self.run(keeping, theta)
+            self._kept_theta = theta.copy()
         self._direction.load(direction)
         self.run(program, theta)
         return result()
@@ -134,6 +152,9 @@ class MemoryRows(Rows):
 
     def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
         return list(function(self))
+
+    def occupied_columns(self) -> np.ndarray | None:
+        return self.design.occupied_columns()
 
     def select(self, columns: np.ndarray) -> "MemoryRows":
         design = self.design.select(columns, self.n_threads)

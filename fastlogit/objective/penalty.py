@@ -22,6 +22,9 @@ class Penalty(NamedTuple):
     def smooth(self) -> bool:
         return not len(self.l1)
 
+    def select(self, parameters: np.ndarray) -> "Penalty":
+        return Penalty(*(part[parameters] for part in self if len(part)))
+
     def value(self, theta: np.ndarray) -> float:
         ridge = 0.5 * float((self.l2 * theta) @ theta)
         return ridge if self.smooth else ridge + float(self.l1 @ np.abs(theta))

@@ -55,7 +55,7 @@ class Problem:
         if columns.all():
             return self
         inside = self.parameters_of(columns)
-        return Problem(self.rows.select(columns), Penalty(*(part[inside] for part in self.penalty)), self.fit_intercept)
+        return Problem(self.rows.select(columns), self.penalty.select(inside), self.fit_intercept)
 
     def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
         return self.rows.hessp(theta, direction) + self.penalty.l2 * direction
@@ -64,7 +64,7 @@ class Problem:
         if not self.zero_sum:
             return vector
         by_class = vector.reshape(-1, self.family.k)
-        return (by_class - by_class.mean(axis=1, keepdims=True)).ravel()
+        return (by_class - by_class @ np.full((self.family.k, 1), 1 / self.family.k)).ravel()
 
     @functools.cached_property
     def shiftable(self) -> np.ndarray:

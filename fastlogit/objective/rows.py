@@ -94,6 +94,10 @@ class Rows(ABC):
         Rows in memory are one shard. `function` may be sent to another process, and must `run` what it builds.
         """
 
+    def occupied_columns(self) -> np.ndarray | None:
+        """A mask of the columns that have entries, if so few do that the others are worth leaving out."""
+        return None
+
     @abstractmethod
     def select(self, columns: np.ndarray) -> "Rows":
         """The same rows with only the columns in this mask."""

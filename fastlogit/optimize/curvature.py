@@ -56,7 +56,7 @@ class Curvature(ABC):
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """W' gradient, where W W' is the model's inverse."""
-        return self._whiten_scaled(self.centred(self.problem.project(gradient)) * self.stretch)
+        return self._whiten_scaled(self.centred(gradient) * self.stretch)
 
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         """W whitened: a step in theta."""
@@ -68,25 +68,17 @@ class Curvature(ABC):
     @abstractmethod
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray: ...
 
+    @abstractmethod
     def learn(self, old: Point, new: Point) -> None:
         """Take in the change of gradient over a step, which is exact curvature from all the rows."""
-        step, change = new.theta - old.theta, new.gradient - old.gradient
-        product = float(step @ change)
-        if product > 1e-22 * new.value:  # any less is rounding error
-            self.secants.append((step, change, product))
 
-    def _rescaling(self, change: np.ndarray, product: float) -> float:
-        whitened = self.whiten(change)
-        return product / (float(whitened @ whitened) or product)
-
+    @abstractmethod
     def step(self, point: Point) -> Step:
-        """The Newton step, with the model corrected by the secants."""
-        if not self.secants:
-            whitened = self.whiten(point.gradient)
-            return newton_step(point, -self.unwhiten(whitened), float(whitened @ whitened))
-        scale = self._rescaling(*self.secants[-1][1:])
-        uphill = two_loop(point.gradient, self.secants, lambda vector: self.unwhiten(scale * self.whiten(vector)))
-        return newton_step(point, -uphill, abs(float(point.gradient @ uphill)))
+        """The model's Newton step."""
+
+    def _keep_secant(self, step: np.ndarray, change: np.ndarray, value: float) -> None:
+        if (product := float(step @ change)) > 1e-22 * value:  # any less is rounding error
+            self.secants.append((step, change, product))
 
     def gradient_noise(self) -> np.ndarray:
         """The size of the rounding error in each element of the gradient."""
@@ -95,26 +87,28 @@ class Curvature(ABC):
         self.family.split(noise)[0][...] *= np.maximum(highest, -lowest)[:, None]
         return noise
 
-    def damping(self, scale: np.ndarray, mean: np.ndarray, variance: np.ndarray, own: np.ndarray) -> np.ndarray | None:
+    def damping(self, scale: np.ndarray, own: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray | float:
         """Curvature to add to the diagonal, in the basis, where a Newton step would overshoot wildly.
 
         The loss of a few badly fitted rows looks exponential. If Newton would move them by m, their minimum is
-        near log(1 + m). `mean` and `variance` describe each column, in raw units and weighted by curvature; `own`
-        is each parameter's curvature, and `scale` its unit.
+        near log(1 + m). `scale` and `own` are each parameter's unit and curvature. `mean` and `variance` describe
+        each column in the basis, weighted by curvature.
         """
         (theta, _, smooth), penalty = self.point, self.problem.penalty
-        pulls = penalty.violation(theta, smooth), smooth - penalty.l2 * theta  # the penalty alone never overshoots
-        gradient = np.minimum(*(np.abs(self.centred(pull)) for pull in pulls))
-        lowest, highest = (side[:, None] for side in self.problem.rows.ranges)
-        pull, width = gradient * scale, (highest - lowest) * self.family.split(scale)[0]
+        gradient = np.abs(self.centred(penalty.violation(theta, smooth)))
+        pull = gradient * scale
+        if self.source is self.problem and not (2 * pull > _WILD_MOVE * own).any():  # no column is wider than 2
+            return 0.0
+        gradient = np.minimum(gradient, np.abs(self.centred(smooth - penalty.l2 * theta)))  # a penalty never overshoots
+        pull, basis = gradient * scale, self.source.basis
+        lowest, highest = (((side - basis.centre) * basis.scale)[:, None] for side in self.problem.rows.ranges)
         # How far from the mean the rows lie that hold a column's curvature: all its width for a rare flag, and a
         # small part of it for a bell curve.
-        edge = np.minimum(mean - lowest, highest - mean) * self.family.split(scale)[0]
-        reach = np.where((variance > 0) & (variance < edge * width), variance / np.where(edge > 0, edge, 1), width)
-        self.family.split(pull)[0][...] *= reach
+        edge, width = np.minimum(mean - lowest, highest - mean), highest - lowest
+        self.family.split(pull)[0][...] *= np.where((variance > 0) & (variance < edge * width), variance / edge, width)
         wild = pull > _WILD_MOVE * own
         if not wild.any() or not (wild := wild & (gradient > self.gradient_noise())).any():
-            return None
+            return 0.0
         self.damped, extra = True, np.zeros_like(own)
         move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
         extra[wild] = pull[wild] / np.log1p(move) - own[wild]

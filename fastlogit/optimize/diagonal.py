@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.curvature import Curvature, inverse_root, parameter_scale
+from fastlogit.optimize.curvature import Curvature, Step, inverse_root, newton_step, parameter_scale
 
 
 class DiagonalCurvature(Curvature):
@@ -20,9 +20,19 @@ class DiagonalCurvature(Curvature):
         self.centre = raw_mean if problem.fit_intercept else np.zeros((len(mean), 1))
         own = np.append(spread if problem.fit_intercept else sums.squares, sums.intercepts)
         own += problem.penalty.l2 * scale * scale
-        if (extra := self.damping(scale, raw_mean, spread / total, own)) is not None:
-            own += extra
-        self.stretch = scale * inverse_root(own)
+        self.stretch = scale * inverse_root(own + self.damping(scale, own, mean, spread / total))
+        self._rate = 1.0  # the inverse of the scaled curvature along the last step
+
+    def learn(self, old: Point, new: Point) -> None:
+        change = new.gradient - old.gradient
+        if (product := float((new.theta - old.theta) @ change)) > 1e-22 * new.value:
+            whitened = self.whiten(change)
+            self._rate = product / (float(whitened @ whitened) or product)
+
+    def step(self, point: Point) -> Step:
+        """Only a guide to progress, for which a better one would cost as much as a pass."""
+        whitened = self.whiten(point.gradient)
+        return newton_step(point, self.unwhiten(-self._rate * whitened), self._rate * float(whitened @ whitened))
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
         return gradient

@@ -53,7 +53,9 @@ class Ladder:
 
     def first(self, point: Point) -> Curvature:
         source = self.problem if self.sample is None or self._missed_an_outlier(self.sample) else self.sample
-        if self.passes_for(source) > PASSES_WORTH_A_MATRIX:
+        # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
+        times = 1 if self.sample or self.always_exact else 3 if source.rows.n_rows < 8 * source.size else 2
+        if times * self.passes_for(source) > PASSES_WORTH_A_MATRIX:
             return self.diagonal(point)
         return self.matrix(source, point)
 
@@ -86,7 +88,7 @@ class Ladder:
         if isinstance(old, DiagonalCurvature):
             source = self.sample or self.problem
             self.passes_on_diagonal += pace.last_passes
-            if pace.is_slow and 2 * self.passes_on_diagonal > self.passes_for(source):
+            if pace.is_slow and (2 if self.sample else 0.5) * self.passes_on_diagonal > self.passes_for(source):
                 return self.matrix(source, point)
             return self.diagonal(point) if pace.diagonal_is_stale(old.damped) else None
         if self.exact_is_affordable and old.damped and pace.decrement < 0.05:
@@ -105,15 +107,16 @@ class Ladder:
 class Pace:
     """How fast the relative decrement has fallen since the curvature was last formed."""
 
-    def __init__(self, tol: float, decrement: float) -> None:
-        self.tol, self.decrement = tol, decrement
+    def __init__(self, tol: float, decrement: float, n_passes: float) -> None:
+        self.tol, self.decrement, self.n_passes = tol, decrement, n_passes
         self.rate = self.travelled = self.passes_spent = self.last_passes = 0.0
 
-    def record(self, decrement: float, passes: float) -> None:
+    def record(self, decrement: float, n_passes: float) -> None:
         self.rate = decrement / self.decrement if self.decrement else 1.0
         self.travelled += self.decrement
-        self.passes_spent, self.last_passes = self.passes_spent + passes, passes
-        self.decrement = decrement
+        self.last_passes = n_passes - self.n_passes
+        self.passes_spent += self.last_passes
+        self.decrement, self.n_passes = decrement, n_passes
 
     def passes_left(self, rate: float) -> float:
         if self.decrement <= self.tol:

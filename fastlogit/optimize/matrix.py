@@ -5,7 +5,7 @@ import scipy.linalg
 from scipy.linalg import blas, lapack
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.curvature import Curvature, inverse_root, parameter_scale
+from fastlogit.optimize.curvature import Curvature, Step, inverse_root, newton_step, parameter_scale, two_loop
 
 _EPSILON = np.finfo(np.float64).eps
 # The least eigenvalue, with ones on the diagonal, at which a Cholesky factor is safe in each precision.
@@ -44,16 +44,14 @@ class MatrixCurvature(Curvature):
             return False
         total, self._mean, self._variance = self._column_moments(hessian, diagonal)
         # A column that varies only in its last bits, on the rows that count, is constant.
-        columns = self.family.split(diagonal)[0]
-        constant = np.flatnonzero(columns < total * (4 * _EPSILON * basis.centre * basis.scale)[:, None] ** 2)
-        if len(constant):
-            hessian[constant], hessian[:, constant] = 0, 0
+        constant = self.family.split(diagonal)[0] < total * (4 * _EPSILON * self.centre * basis.scale[:, None]) ** 2
+        if constant.any():
+            hessian[np.flatnonzero(constant)] = hessian[:, np.flatnonzero(constant)] = 0
         ridge = problem.penalty.l2 * scale * scale
-        own = diagonal + ridge
+        own = diagonal.copy()
         if problem.fit_intercept:
-            self.family.split(own)[0][...] = self._variance * total + self.family.split(ridge)[0]
-        extra = self.damping(scale, self.centre + self._mean / basis.scale[:, None], self._variance, own)
-        self._add_ridge(hessian, diagonal, ridge if extra is None else ridge + extra)
+            np.multiply(self._variance, total, out=self.family.split(own)[0])
+        self._add_ridge(hessian, diagonal, ridge + self.damping(scale, own + ridge, self._mean, self._variance))
         equalise = inverse_root(diagonal) * (scale > 0)
         self.stretch = scale * equalise * self._shrinkage(problem)
         hessian *= equalise
@@ -78,7 +76,7 @@ class MatrixCurvature(Curvature):
         n_intercepts, k = self.family.n_intercepts, self.family.k
         mixed = hessian[:-n_intercepts, -n_intercepts:]
         if self.family.intercept_sign > 0:
-            total, linear = diagonal[-k:], np.einsum("jcc->jc", mixed.reshape(-1, k, k))
+            total, linear = diagonal[-k:], mixed.reshape(-1, k, k).diagonal(0, 1, 2)
         else:
             total, linear = hessian[-n_intercepts:, -n_intercepts:].sum(), -mixed.sum(axis=1, keepdims=True)
         total = np.maximum(total, 1e-300)
@@ -146,9 +144,18 @@ class MatrixCurvature(Curvature):
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
         return self._basis @ whitened if self._root is None else blas.dtrsv(self._root, whitened, lower=True, trans=1)
 
-    def _rescaling(self, change: np.ndarray, product: float) -> float:
-        # One direction that the sample missed must not shrink the step in all the others.
-        return max(1.0, super()._rescaling(change, product))
+    def learn(self, old: Point, new: Point) -> None:
+        self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value)
+
+    def step(self, point: Point) -> Step:
+        if not self.secants:
+            whitened = self.whiten(point.gradient)
+            return newton_step(point, -self.unwhiten(whitened), float(whitened @ whitened))
+        # An old matrix tends to be too stiff. But one direction that a sample missed must not shrink all the others.
+        whitened, product = self.whiten(self.secants[-1][1]), self.secants[-1][2]
+        scale = max(1.0, product / (float(whitened @ whitened) or product))
+        uphill = two_loop(point.gradient, self.secants, lambda vector: self.unwhiten(scale * self.whiten(vector)))
+        return newton_step(point, -uphill, abs(float(point.gradient @ uphill)))
 
     def adapted(self, problem: Problem, point: Point) -> "MatrixCurvature | None":
         """This sample's matrix for `problem`, brought to a new point by two products instead of hundreds.

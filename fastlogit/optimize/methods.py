@@ -137,6 +137,11 @@ def trust_region(search: "Search") -> None:
     whitened.minimize("trust-ncg", hessp=whitened.hessp, options=options)
 
 
+def newton_cg(search: "Search") -> None:
+    search.solve_for_step(0.05)
+    line_search(search)
+
+
 def line_search(search: "Search") -> None:
     """Take the search's own Newton step, shortened until it helps.
 

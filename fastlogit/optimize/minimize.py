@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize import working_set
 from fastlogit.optimize.curvature import Curvature
@@ -31,19 +32,36 @@ class Trail:
 def minimize(
     problem: Problem, settings: Settings, start: np.ndarray | None = None, trail: Trail | None = None
 ) -> Outcome:
-    history, trail, point = History(problem.rows, settings.callback), trail or Trail(), None
     if settings.max_iter == 0:
         return _without_iterating(problem, start)
+    if problem.penalty.smooth and (occupied := problem.rows.occupied_columns()) is not None:
+        return _without_empty_columns(problem, occupied, settings, start, trail)
+    history, trail, point = History(problem.rows, settings.callback), trail or Trail(), None
+    if trail.problem is not None and trail.problem.size != problem.size:  # only one of the two left columns out
+        trail = Trail()
     if trail.problem is not None and trail.point is not None:
         point, problem.basis = problem.repenalised(trail.point, trail.problem.penalty), trail.problem.basis
     elif start is None and problem.rows.is_sharded:
         start = _start_without_reading(problem, settings)
+    elif start is None and not settings.rough and (reduced := in_row_space(problem)) is not None:
+        small, to_columns = reduced
+        start = to_columns(minimize(small, Settings(settings.solver, 0.1 * settings.tol, settings.max_iter)).theta)
     if working_set.is_worthwhile(problem):
         point = point or first_point(problem, start)
         point, status = working_set.minimize_by_working_sets(problem, settings, point, history, _search_from)
         trail.problem, trail.point = problem, point
         return Outcome(point.theta, point.value, status, history.records)
     return _search(problem, settings, start, history, trail, point).outcome()
+
+
+def _without_empty_columns(
+    problem: Problem, occupied: np.ndarray, settings: Settings, start: np.ndarray | None, trail: Trail | None
+) -> Outcome:
+    """Hashed features leave most columns empty. Their coefficients are zero, and would only cost time and memory."""
+    inside, theta = problem.parameters_of(occupied), np.zeros(problem.size)
+    outcome = minimize(problem.select(occupied), settings, None if start is None else start[inside], trail)
+    theta[inside] = outcome.theta
+    return outcome._replace(theta=theta)
 
 
 def _start_without_reading(problem: Problem, settings: Settings) -> np.ndarray | None:

@@ -87,7 +87,7 @@ class ProximalDiagonal(_Proximal, DiagonalCurvature):
         ]
         if not usable:
             return end, plain
-        slope, lower, upper = Penalty(*(part[free] for part in penalty)).orthant(end[free], gradient[free])
+        slope, lower, upper = penalty.select(free).orthant(end[free], gradient[free])
         better = end.copy()
         better[free] = np.clip(start[free] - two_loop(gradient[free] + slope, usable, lambda v: rate * v), lower, upper)
         fall = -float(gradient @ (better - start) + penalty.absolute_change(start, better))
@@ -102,6 +102,4 @@ class ProximalDiagonal(_Proximal, DiagonalCurvature):
         return product / float(moved @ moved)
 
     def learn(self, old: Point, new: Point) -> None:
-        step, change = self._scaled_secant(old, new)
-        if step @ change > 1e-22 * new.value:
-            self.secants.append((step, change, float(step @ change)))
+        self._keep_secant(*self._scaled_secant(old, new), new.value)

@@ -1,0 +1,148 @@
+"""When a search may stop: the Newton step d has sqrt(d' H d / objective) <= tol, and moves no row much.
+
+The search's d comes from a model of H. If the model overstates the curvature then d is too short, and the rule
+would hold too soon. So most of this module is about whether the model can be believed.
+"""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize import separation
+from fastlogit.optimize.conjugate import conjugate_step
+from fastlogit.optimize.curvature import newton_step
+from fastlogit.optimize.diagonal import DiagonalCurvature
+from fastlogit.optimize.records import Status
+
+if TYPE_CHECKING:
+    from fastlogit.optimize.search import Search
+
+LARGEST_MOVE = 0.1  # of any row's linear predictor, in the last step
+NEARLY_THERE = 1e-4  # a relative decrement below which a large move suggests separation
+BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rounding error
+_STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
+_MOST_DRIFTS, _LEAP = 12, 8.0
+_PASSES_TO_SOLVE = 8  # about what conjugate gradients take
+
+
+def _largest_move(source: Problem, theta: np.ndarray, step: np.ndarray, enough: float) -> float:
+    """Reads the rows only if the free bound is above `enough`."""
+    bound = source.move_bound(step)
+    return bound if bound <= enough else source.rows.moves(theta, step).largest
+
+
+class StoppingRule:
+    def __init__(self, tol: float) -> None:
+        self.tol = tol
+        self.n_drifts = 0  # steps that failed only by moving a row too far
+        self.n_setbacks = 0  # steps that made no progress because of rounding
+        self.proved: Point | None = None  # a point known to be good, which a rough step might spoil
+
+    def apply(self, search: "Search") -> None:
+        """End the search, or leave it to go on, perhaps with a better model or step."""
+        if separation.is_complete(search.problem, search.point):
+            search.status = Status.SEPARATED
+        elif search.settings.rough:
+            if search.decrement <= self.tol:
+                search.finish(Status.CONVERGED, take_step=not isinstance(search.curvature, DiagonalCurvature))
+        elif self._is_close(search) and self._model_holds(search) and self._is_close(search):
+            self._check_moves(search)
+
+    def status_when_stuck(self, search: "Search") -> Status:
+        """No step helps, not even with the best curvature."""
+        if self.n_drifts and search.problem.may_separate:
+            return Status.SEPARATED
+        return Status.CONVERGED if search.decrement < BELOW_ROUNDING else Status.STALLED
+
+    def _is_small(self, search: "Search") -> bool:
+        """The first half of the rule. It also holds once the decrement has stopped falling at rounding error."""
+        return search.decrement <= max(self.tol, BELOW_ROUNDING * (self.n_setbacks >= 3))
+
+    def _is_close(self, search: "Search") -> bool:
+        # Separation must be seen before rounding swallows its curvature, however fine the tolerance.
+        return self._is_small(search) or (search.decrement <= NEARLY_THERE and search.problem.may_separate)
+
+    def _model_holds(self, search: "Search") -> bool:
+        """Check the search's model, and replace it if need be."""
+        if isinstance(search.curvature, DiagonalCurvature):
+            return self._holds_without_matrix(search, search.curvature.decrement_bound(search.point))
+        if search.curvature.damped and not search.has_best_curvature:
+            search.adopt_best()
+        elif self._is_out_of_date(search):
+            search.adopt(search.ladder.matrix(search.curvature.source, search.point))
+        return not search.curvature.damped and self._is_close(search) and self._sample_can_vouch(search)
+
+    def _is_out_of_date(self, search: "Search") -> bool:
+        formed, source, point = search.curvature.point, search.curvature.source, search.point
+        if formed is point:
+            return False
+        may_be_near = search.pace.travelled < 0.25
+        if may_be_near and _largest_move(source, formed.theta, point.theta - formed.theta, _STALE_MOVE) <= _STALE_MOVE:
+            return False
+        if source is search.problem or search.ladder.passes_for(source) < 0.3 or not source.penalty.smooth:
+            return True
+        # A few products with the sample's Hessian at this point cost less than forming it.
+        return conjugate_step(search.curvature, source, point, 0.2).decrement > 4 * search.step.decrement
+
+    def _sample_can_vouch(self, search: "Search") -> bool:
+        """A sample overstates curvature by at most its inflation, and only where few of its rows count.
+
+        Those rows then move visibly. A sample may also understate it, which only a step can show.
+        """
+        source, slack = search.curvature.source, max(1, self.tol / NEARLY_THERE)
+        if source is search.problem:
+            return True
+        # What the step leaves undone must be a small part of a standard error, however many rows there are.
+        undone = search.pace.rate * math.sqrt(search.step.decrement / search.problem.mean_weight)
+        tested = (bool(search.history.records) or search.decrement < 1e-10) and undone <= 0.02 * slack
+        limit = slack * LARGEST_MOVE / source.rows.inflation
+        if tested and _largest_move(source, search.point.theta, search.step.direction, limit) <= limit:
+            return True
+        if search.pace.rate <= 0.5 and search.decrement >= BELOW_ROUNDING:
+            return False
+        search.adopt_best()
+        return not search.curvature.damped
+
+    def _holds_without_matrix(self, search: "Search", bound: float) -> bool:
+        problem = search.problem
+        # The second limit is a twentieth of a standard error, at the default tolerance.
+        excess = bound / (self.tol**2 * min(search.point.value, 500**2 * problem.mean_weight))
+        if excess <= 1:
+            self.proved = search.point
+            return True
+        if excess < 1e3 and not search.own_step and search.pace.rate < 0.8:
+            return False  # a few more iterations are cheaper than solving for the step
+        ill_conditioned = problem.may_separate or search.hurried
+        if search.ladder.passes_for(problem) < _PASSES_TO_SOLVE * (3 if ill_conditioned else 1):
+            search.adopt_best()
+            return not search.curvature.damped
+        if search.curvature.damped or search.pace.travelled > 0.2:
+            search.adopt(search.ladder.diagonal(search.point))
+        search.solve_for_step(1e-4 if ill_conditioned else 1e-2)
+        return True
+
+    def _check_moves(self, search: "Search") -> None:
+        problem, point = search.problem, search.point
+        if _largest_move(problem, point.theta, search.step.direction, LARGEST_MOVE) > LARGEST_MOVE:
+            if search.decrement <= NEARLY_THERE:
+                self._follow_drift(search)
+        elif self._is_small(search):
+            hidden = separation.is_hidden(problem, point, search.curvature)
+            search.finish(Status.SEPARATED if hidden else Status.CONVERGED, take_step=self.proved is not point)
+
+    def _follow_drift(self, search: "Search") -> None:
+        """A few rows hold a direction's curvature, and Newton moves them by about 1 a step.
+
+        They may be separated, or be outliers that hide the other rows. Every second step leaps, to find out sooner.
+        """
+        problem, step = search.problem, search.step
+        self.n_drifts, search.own_step = self.n_drifts + 1, True
+        exhausted = self.n_drifts > _MOST_DRIFTS
+        if problem.may_separate and (exhausted or separation.is_shown_by(problem, search.point, step.direction)):
+            search.status = Status.SEPARATED
+        elif exhausted and search.decrement < BELOW_ROUNDING:
+            search.finish(Status.CONVERGED, take_step=False)  # it is rounding error, magnified by an extreme row
+        elif self.n_drifts % 2 == 0 and problem.penalty.smooth:
+            search.step = newton_step(search.point, _LEAP * step.direction, step.decrement)
