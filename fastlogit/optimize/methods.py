@@ -138,7 +138,8 @@ def trust_region(search: "Search") -> None:
 
 
 def newton_cg(search: "Search") -> None:
-    search.solve_for_step(0.05)
+    # Far from the optimum the quadratic model is poor, and solving it closely is a waste.
+    search.solve_for_step(min(max(0.5 * math.sqrt(search.decrement), 0.03), 0.3))
     line_search(search)
 
 
