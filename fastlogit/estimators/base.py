@@ -59,7 +59,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         check_classes(family, response.summary.class_totals, self.fit_intercept)
         return Training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
 
-    def _open(self, X: Any, y: Any, sample_weight: Any) -> Source:
+    def _open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
         return open_source(X, {"y": y, "weights": sample_weight}, count_threads(self.n_jobs), self.verbose)
 
     def _read_large_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
@@ -129,27 +129,27 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each."""
         if is_large(X):
-            return predict_large(self, "decision_function", X)
+            return predict_large(self, "decision_function", self._open(X))
         prediction, dtype = self._prediction(X)
         return prediction.linear(dtype)
 
     def predict(self, X: Any) -> np.ndarray:
         """The most probable class of each row."""
         if is_large(X):
-            return predict_large(self, "predict", X)
+            return predict_large(self, "predict", self._open(X))
         return self._prediction(X)[0].labels(np.asarray(self.classes_))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """The probability of each class, in the order of `classes_`."""
         if is_large(X):
-            return predict_large(self, "predict_proba", X)
+            return predict_large(self, "predict_proba", self._open(X))
         prediction, dtype = self._prediction(X)
         return prediction.probabilities(dtype=dtype)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1."""
         if is_large(X):
-            return predict_large(self, "predict_log_proba", X)
+            return predict_large(self, "predict_log_proba", self._open(X))
         prediction, dtype = self._prediction(X)
         return prediction.probabilities(log=True, dtype=dtype)
 

@@ -78,13 +78,13 @@ def test_a_fit_survives_the_loss_of_a_worker(client):
 
 
 def test_only_sums_and_a_small_sample_leave_a_partition(monkeypatch):
-    sizes, visit = [], partitions._visit_partition
+    sizes, visit = [], partitions._on_partition
 
     def measured(*arguments):
         sizes.append(len(pickle.dumps(result := visit(*arguments))))
         return result
 
-    monkeypatch.setattr(partitions, "_visit_partition", measured)
+    monkeypatch.setattr(partitions, "_on_partition", measured)
     rows, y, _ = draw(100_000, 10)
     solve(da.from_array(rows, chunks=(25_000, 10)), y)
     assert sum(sizes[:4]) < 0.03 * rows.nbytes

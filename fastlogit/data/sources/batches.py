@@ -1,15 +1,14 @@
-"""`Batches`, and the source that reads one batch while it computes on the one before."""
+"""`Batches`: data that a user's own function yields, a part at a time."""
 
 import contextlib
-from abc import abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
-from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, is_empty, naming_batch
+from fastlogit.data.sources.source import Batch, is_empty, naming_batch
+from fastlogit.data.sources.stream import Stream
 
 _AFRESH = "make_iterator must start afresh at each call, and yield the same batches in the same order."
 
@@ -44,7 +43,7 @@ class Batches:
         return iter(items)
 
 
-def split_batch(item: Any) -> tuple[Any, dict[str, Any]]:
+def _split(item: Any) -> tuple[Any, dict[str, Any]]:
     """X, and the vectors that come with it."""
     if isinstance(item, tuple | list):
         if not 1 <= len(item) <= 3:
@@ -56,45 +55,9 @@ def split_batch(item: Any) -> tuple[Any, dict[str, Any]]:
         import pyarrow as pa
 
         X = pa.table(X)
+    elif isinstance(X, Mapping):
+        raise TypeError("A batch's X must be an array, a sparse matrix or a table; got a mapping. Make it a table.")
     return X, {name: values for name, values in zip(("y", "weights"), rest) if values is not None}
-
-
-class Stream(Source):
-    """Batches that arrive one after another."""
-
-    value_cost = 8.0
-
-    def __init__(self, n_threads: int) -> None:
-        super().__init__()
-        self.n_threads = n_threads
-
-    @abstractmethod
-    def batches(self) -> Generator[Batch, None, None]:
-        """Batches that nobody else will change."""
-
-    def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> tuple[list[int], T | None]:
-        fingerprints: list[int] = []
-        result: T | None = None
-
-        def take_in(batch: Batch) -> None:
-            nonlocal result
-            found, part = visit(batch)
-            fingerprints.append(found)
-            result = part if result is None else merge(result, part)
-            if advance is not None:
-                advance()
-
-        # The caller's thread reads and a helper computes, not the other way round: a database cursor may be tied to
-        # its thread, and Ctrl-C can then interrupt a read that hangs.
-        with ThreadPoolExecutor(1, "fastlogit-batch") as helper, contextlib.closing(self.batches()) as batches:
-            pending: Future[None] | None = None
-            for batch in batches:
-                if pending is not None:
-                    pending.result()
-                pending = helper.submit(take_in, batch)
-            if pending is not None:
-                pending.result()
-        return fingerprints, result
 
 
 class BatchStream(Stream):
@@ -103,26 +66,58 @@ class BatchStream(Stream):
     def __init__(self, batches: Batches, n_threads: int) -> None:
         super().__init__(n_threads)
         self._batches = batches
+        self._columns: Collection[str] | None = None
+        self._begun: tuple[Batch, Generator[Batch, None, None]] | None = None
+
+    def example(self) -> Batch:
+        """The first batch. The next read carries on from it."""
+        if self._begun is None:
+            rest = self._as_given()
+            if (first := next(rest, None)) is None:
+                raise ValueError("X has no rows.")
+            self._begun = first, rest
+        return self._begun[0]
+
+    def keep_columns(self, names: Collection[str]) -> None:
+        self._columns = names
 
     def batches(self) -> Generator[Batch, None, None]:
+        given = self._as_given() if self._begun is None else self._begun[1]
+        with contextlib.closing(given):
+            if self._begun is not None:
+                first, self._begun = [self._own(self._begun[0])], None
+                yield first.pop()
+            yield from map(self._own, given)
+
+    def _as_given(self) -> Generator[Batch, None, None]:
         items, number = iter(self._batches), 0
         # After an error a generator's files are closed at once, and not when the traceback is dropped.
         with contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext():
             for item in items:
                 with naming_batch(number):
-                    batch = self._own(number, item)
-                del item  # so that it is freed before the next is made
-                if batch is not None:
-                    yield batch
+                    X, vectors = _split(item)
+                    empty = is_empty(X, vectors)
+                if not empty:
+                    yield Batch(number, X, vectors)
                     number += 1
+                del item, X, vectors  # so that they are freed before the next are made
         if not number and self.n_reads > 1:
             raise ValueError(f"The batches could be read only once: the iterator is exhausted. {_AFRESH}")
 
-    def _own(self, number: int, item: Any) -> Batch | None:
-        X, vectors = split_batch(item)
-        if is_empty(X, vectors):
-            return None
-        return Batch(number, _copy(X), {name: _copy(values) for name, values in vectors.items()})
+    def _own(self, batch: Batch) -> Batch:
+        X = batch.X if self._columns is None else _only(batch.X, self._columns)
+        return Batch(batch.number, _copy(X), {name: _copy(values) for name, values in batch.vectors.items()})
+
+
+def _only(table: Any, names: Collection[str]) -> Any:
+    import narwhals.stable.v2 as nw
+
+    if hasattr(table, "iloc"):
+        return table.loc[:, [str(name) in names for name in table.columns]]
+    frame = nw.from_native(table, pass_through=True)
+    if not isinstance(frame, nw.DataFrame):
+        raise TypeError(f"The first batch was a table, so all must be; got {type(table).__name__}.")
+    return frame.select([name for name in frame.columns if name in names]).to_native()
 
 
 def _copy(item: Any) -> Any:

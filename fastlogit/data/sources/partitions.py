@@ -1,17 +1,20 @@
 """Dask arrays and data frames. Each partition is a batch, which is worked on where it lies."""
 
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
-from dask.callbacks import Callback
 
-from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, count_rows, is_empty
-from fastlogit.data.vectors import check_length
+try:
+    import dask
+    import dask.array as da
+    from dask.callbacks import Callback
+except ImportError as error:
+    raise ImportError("Dask collections need dask.array: pip install 'fastlogit[dask]'") from error
+
+from fastlogit.data.sources.alignment import aligned, known_lengths, lengths_of, parts_of, whole_rows
+from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, is_empty
 
 _FAN_IN = 16
 _NO_ROWS = -1  # the fingerprint of an empty partition
@@ -29,18 +32,45 @@ class Partitions(Source):
         X = whole_rows(X)
         self._client = _current_client(X)
         self.value_cost = 0.5 if self._client is not None and _is_persisted(X) else 4.0
-        self._parts = _parts(X)
-        lengths = functools.cache(functools.partial(_lengths, X))
-        self._vectors = {name: _aligned(name, values, X, lengths) for name, values in vectors.items()}
-        self._collection, self.n_partitions = X, len(self._parts)
+        self._collection, self._vectors, self.n_partitions = X, vectors, X.npartitions
+
+    def example(self) -> Batch:
+        X = self._collection
+        if isinstance(X, da.Array):
+            return Batch(0, np.empty((0, X.shape[1]), X.dtype), dict.fromkeys(self._vectors, np.empty(0)))
+        from dask.dataframe.utils import make_meta
+
+        return Batch(0, make_meta(X), dict.fromkeys(self._vectors, np.empty(0)))
+
+    def keep_columns(self, names: Collection[str]) -> None:
+        self._collection = self._collection[[name for name in self._collection.columns if str(name) in names]]
+
+    @functools.cached_property
+    def _pieces(self) -> list[tuple[Any, ...]]:
+        """Each partition of X, with its piece of each vector."""
+        X = self._collection
+        lengths = functools.cache(functools.partial(lengths_of, X))
+        vectors = (aligned(name, values, X, lengths) for name, values in self._vectors.items())
+        return list(zip(parts_of(X), *vectors, strict=True))
+
+    def _tasks(self, function: Callable[[Batch], Any], if_empty: Any) -> list[Any]:
+        # As a task of its own, the function and its arrays are sent once to each worker.
+        shared = dask.delayed(functools.partial(_on_partition, function, if_empty, list(self._vectors)), traverse=False)
+        return [dask.delayed(_call)(shared, number, *pieces) for number, pieces in enumerate(self._pieces)]
+
+    def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
+        tasks = self._tasks(function, meta := like())
+        if not isinstance(meta, np.ndarray):
+            import dask.dataframe as dd
+
+            return dd.from_delayed(tasks, meta, verify_meta=False)
+        lengths = known_lengths(self._collection) or [np.nan] * len(tasks)
+        return da.concatenate(
+            [da.from_delayed(task, (n, *meta.shape[1:]), meta=meta) for task, n in zip(tasks, lengths)]
+        )
 
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> _Found[T]:
-        # As a task of its own, the function and its arrays are sent once to each worker.
-        shared = dask.delayed(functools.partial(_visit_partition, visit, list(self._vectors)), traverse=False)
-        leaves = level = [
-            dask.delayed(_call)(shared, number, *pieces)
-            for number, pieces in enumerate(zip(self._parts, *self._vectors.values()))
-        ]
+        leaves = level = self._tasks(functools.partial(_listed, visit), ([_NO_ROWS], None))
         # The tree depends on the number of partitions alone, so no bit depends on who does what, or when.
         combine = dask.delayed(functools.partial(_merge_all, merge), traverse=False)
         while len(level) > 1:
@@ -67,100 +97,29 @@ def _call(function: Callable[..., T], *arguments: Any) -> T:
     return function(*arguments)
 
 
-def _visit_partition(visit: Visit[T], names: list[str], number: int, X: Any, *values: Any) -> _Found[T]:
+def _on_partition(
+    function: Callable[[Batch], T], if_empty: T, names: list[str], number: int, X: Any, *values: Any
+) -> T:
     vectors = dict(zip(names, values))
     try:
         if is_empty(X, vectors):
-            return [_NO_ROWS], None
+            return if_empty
     except ValueError as error:
         raise ValueError(
             f"In partition {number}: {error} The partitions must match. Take them from one frame, or make their "
             "sizes known with compute_chunk_sizes() or to_dask_array(lengths=True)."
         ) from None
-    found, result = visit(Batch(number, X, vectors))
+    return function(Batch(number, X, vectors))
+
+
+def _listed(visit: Visit[T], batch: Batch) -> _Found[T]:
+    found, result = visit(batch)
     return [found], result
 
 
 def _merge_all(merge: Merge[T], *found: _Found[T]) -> _Found[T]:
     results = [result for _, result in found if result is not None]
     return [number for numbers, _ in found for number in numbers], functools.reduce(merge, results) if results else None
-
-
-def whole_rows(X: Any) -> Any:
-    """A collection whose partitions each hold all the columns."""
-    if not hasattr(X, "npartitions") or not hasattr(X, "ndim"):
-        raise TypeError(f"X must be a Dask array or data frame; got {type(X).__name__}.")
-    if X.ndim != 2:
-        raise ValueError(f"Expected 2D array, got {X.ndim}D array instead. For a single feature, pass X[:, None].")
-    return X.rechunk({1: -1}) if isinstance(X, da.Array) and X.numblocks[1] > 1 else X
-
-
-def map_rows(function: Callable[[Any], np.ndarray], X: Any, like: np.ndarray) -> da.Array:
-    """A lazy array of what `function` gives for each partition. `like` has the result's type and width."""
-    X = whole_rows(X)
-    lengths, parts = _known_lengths(X) or [np.nan] * X.npartitions, _parts(X)
-    shared = dask.delayed(function, traverse=False)
-    results = (dask.delayed(_call)(shared, part) for part in parts)
-    return da.concatenate([da.from_delayed(lazy, (n, *like.shape[1:]), meta=like) for lazy, n in zip(results, lengths)])
-
-
-def _parts(collection: Any) -> list[Any]:
-    parts = collection.to_delayed()
-    return parts.ravel().tolist() if isinstance(parts, np.ndarray) else list(parts)
-
-
-def _known_lengths(collection: Any) -> tuple[int, ...] | None:
-    known = isinstance(collection, da.Array) and not math.isnan(collection.shape[0])
-    return collection.chunks[0] if known else None
-
-
-def _lengths(collection: Any) -> tuple[int, ...]:
-    """The rows in each partition. Unless they are known, this reads the collection."""
-    return _known_lengths(collection) or dask.compute(*map(dask.delayed(count_rows), _parts(collection)))
-
-
-def _aligned(name: str, values: Any, X: Any, lengths: Callable[[], Sequence[int]]) -> list[Any]:
-    """The piece of `values` that goes with each partition of X."""
-    if np.isscalar(values):
-        return [values] * X.npartitions
-    if not dask.is_dask_collection(values):
-        values = values if hasattr(values, "shape") else np.asarray(values)
-        check_length(values, name, sum(lengths()))
-        ends = np.cumsum(lengths()).tolist()
-        return [dask.delayed(_slice(values, *span), traverse=False) for span in zip([0, *ends], ends)]
-    if isinstance(values, da.Array) and values.ndim == 2:
-        values = whole_rows(values)
-    parts, own, theirs = _parts(values), _known_lengths(values), _known_lengths(X)
-    if len(parts) == X.npartitions and (own is None or theirs is None or own == theirs):
-        return parts
-    own = _lengths(values)
-    check_length(range(sum(own)), name, sum(lengths()))
-    return _recut(parts, own, lengths())
-
-
-def _recut(parts: list[Any], lengths: Sequence[int], wanted: Sequence[int]) -> list[Any]:
-    """Dask's `rechunk` serves only arrays, which would lose a series' declared categories."""
-    starts, ends, pieces = np.cumsum([0, *lengths]), np.cumsum(wanted).tolist(), []
-    for low, high in zip([0, *ends], ends):
-        first = min(int(np.searchsorted(starts, low, "right")), len(parts)) - 1
-        last = max(int(np.searchsorted(starts, high, "left")), first + 1)
-        shift = int(starts[first])
-        pieces.append(dask.delayed(_join)(low - shift, high - shift, *parts[first:last]))
-    return pieces
-
-
-def _join(start: int, stop: int, *parts: Any) -> Any:
-    if len(parts) == 1:
-        return _slice(parts[0], start, stop)
-    if isinstance(parts[0], np.ndarray):
-        return np.concatenate(parts)[start:stop]
-    import pandas as pd
-
-    return pd.concat(parts).iloc[start:stop]
-
-
-def _slice(values: Any, start: int, stop: int) -> Any:
-    return getattr(values, "iloc", values)[start:stop]
 
 
 def _current_client(collection: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from fastlogit.data.sources.fingerprint import fingerprint
@@ -14,7 +14,7 @@ Merge = Callable[[T, T], T]
 
 
 class Batch(NamedTuple):
-    """Some rows, as the user holds them. It is never empty."""
+    """Some rows, as the user holds them. Sources skip batches that have none."""
 
     number: int
     X: Any
@@ -53,6 +53,21 @@ class Source(ABC):
             raise ValueError("X has no rows.")
         self._fingerprints = fingerprints
         return result
+
+    @abstractmethod
+    def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
+        """The arrays or pandas frames that `function` gives, joined: lazily for Dask, and else in memory.
+
+        An array must have a row for each of its batch's. `like` makes a result with no rows.
+        """
+
+    @abstractmethod
+    def example(self) -> Batch:
+        """A batch, perhaps with no rows, that shows the columns. It costs no read."""
+
+    @abstractmethod
+    def keep_columns(self, names: Collection[str]) -> None:
+        """Before the first read: leave out a table's other columns."""
 
     @abstractmethod
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> tuple[list[int], T | None]:
