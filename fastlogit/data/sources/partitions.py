@@ -1,6 +1,7 @@
 """Dask arrays and data frames. Each partition is a batch, which is worked on where it lies."""
 
 import functools
+import uuid
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -54,9 +55,8 @@ class Partitions(Source):
         return list(zip(parts_of(X), *vectors, strict=True))
 
     def _tasks(self, function: Callable[[Batch], Any], if_empty: Any) -> list[Any]:
-        # As a task of its own, the function and its arrays are sent once to each worker.
-        shared = dask.delayed(functools.partial(_on_partition, function, if_empty, list(self._vectors)), traverse=False)
-        return [dask.delayed(_call)(shared, number, *pieces) for number, pieces in enumerate(self._pieces)]
+        work = _task("fastlogit-rows", _on_partition, function, if_empty, list(self._vectors))
+        return [work(number, *pieces) for number, pieces in enumerate(self._pieces)]
 
     def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
         tasks = self._tasks(function, meta := like())
@@ -72,29 +72,32 @@ class Partitions(Source):
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> _Found[T]:
         leaves = level = self._tasks(functools.partial(_listed, visit), ([_NO_ROWS], None))
         # The tree depends on the number of partitions alone, so no bit depends on who does what, or when.
-        combine = dask.delayed(functools.partial(_merge_all, merge), traverse=False)
-        while len(level) > 1:
-            level = [dask.delayed(_call)(combine, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
-        return level[0].compute() if advance is None else self._compute_with_progress(level[0], leaves, advance)
+        combine = _task("fastlogit-merge", _merge_all, merge)
+        while len(level) > _FAN_IN:
+            level = [combine(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        found = dask.compute(*level) if advance is None else self._compute_with_progress(level, leaves, advance)
+        return _merge_all(merge, *found)
 
-    def _compute_with_progress(self, root: Any, leaves: list[Any], advance: Callable[[], Any]) -> Any:
+    def _compute_with_progress(self, roots: list[Any], leaves: list[Any], advance: Callable[[], Any]) -> Any:
         if self._client is None:
             keys = {leaf.key for leaf in leaves}
             with Callback(posttask=lambda key, *_: key in keys and advance()):
-                return root.compute()
+                return dask.compute(*roots)
         from distributed import as_completed
 
         # A future for each leaf would keep all their results in memory.
-        result, *markers = self._client.compute([root, *map(dask.delayed(len), leaves)])
-        for marker in as_completed(markers):
+        futures = self._client.compute([*roots, *map(dask.delayed(len), leaves)])
+        for marker in as_completed(futures[len(roots) :]):
             if marker.status == "error":
                 break
             advance()
-        return result.result()
+        return self._client.gather(futures[: len(roots)])
 
 
-def _call(function: Callable[..., T], *arguments: Any) -> T:
-    return function(*arguments)
+def _task(name: str, function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """Dask learns how long tasks of each name take. It would search `fixed` for collections, were they arguments."""
+    lazy = dask.delayed(functools.partial(function, *fixed), name, traverse=False)
+    return lambda *arguments: lazy(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
 def _on_partition(
