@@ -4,7 +4,6 @@ A row is kept with a chance in proportion to its weight, such that each class ge
 divided by that chance. Doing the same again to the rows that were kept leaves every sum unbiased.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +32,10 @@ class Piece(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     offset: np.ndarray | None
+
+    def take(self, rows: np.ndarray | slice) -> "Piece":
+        offset = None if self.offset is None else self.offset[rows]
+        return Piece(self.layout, self.X[rows], self.y[rows], self.weights[rows], offset)
 
     def in_layout(self, layout: Layout) -> "Piece":
         X, y = self.X, self.y
@@ -64,11 +67,11 @@ class Reservoir(NamedTuple):
         both = Reservoir(self.pieces + later.pieces, max(self.size, later.size))
         if len(both.pieces) <= _MOST_PIECES and sum(len(piece.y) for piece in both.pieces) <= 2 * both.size:
             return both
-        _, X, y, weights, offset = both.joined(layout)
-        rows, weights = _draw(y, weights, both.size, (1, seed)) if len(y) > both.size else (slice(None), weights)
-        return Reservoir(
-            (Piece(layout, X[rows], y[rows], weights, None if offset is None else offset[rows]),), both.size
-        )
+        piece = both.joined(layout)
+        if len(piece.y) > both.size:
+            rows, weights = _draw(piece.y, piece.weights, both.size, (1, seed))
+            piece = piece.take(rows)._replace(weights=weights)
+        return Reservoir((piece,), both.size)
 
     def joined(self, layout: Layout) -> Piece:
         _, matrices, y, weights, offsets = zip(*(piece.in_layout(layout) for piece in self.pieces))
@@ -95,13 +98,12 @@ def _as_matrix(design: Design) -> Any:
     """The values of a design that `take` has just made."""
     blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
     if any(map(scipy.sparse.issparse, blocks)):
-        matrix = scipy.sparse.hstack(list(map(_as_csr, blocks)), format="csr")
+        matrix = scipy.sparse.hstack(
+            [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks], format="csr"
+        )
     else:
         matrix = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.hstack(blocks)
     return matrix if design.order is None else matrix[:, np.argsort(design.order)]
-
-
-_as_csr = functools.partial(scipy.sparse.csr_array, dtype=np.float64)
 
 
 def _values(part: Part) -> Any:

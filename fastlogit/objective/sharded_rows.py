@@ -22,7 +22,7 @@ _ENTRY_COST = 5  # to clear, send and add up one entry of a shard's Hessian
 _READS_WORTH_A_HESSIAN = 4
 _LARGEST_FREE_HESSIAN = 2048
 
-# Reads a batch with the levels and classes of all the data. It may be sent to another process.
+# Reads a batch with the levels and classes of all the data. None stands for one whose rows are all left out.
 ReadShard = Callable[[Batch], MemoryRows | None]
 
 
@@ -53,7 +53,9 @@ class ShardedRows(Rows):
         """Call `function` on each shard, and merge the results in the shards' order."""
         self.meter.rows_read += self.n_rows
         on_batch = functools.partial(_on_batch, self._read_shard, function)
-        return self.source.fold(on_batch, functools.partial(_merge_lists, merge))[0]
+        result = self.source.fold_some(on_batch, functools.partial(_quietly, merge))
+        assert result is not None  # the first read found rows, and this one found the same
+        return result
 
     def total(self, function: Callable[[MemoryRows], Sequence[Any]]) -> list[Any]:
         return list(self.fold(function, functools.partial(_elementwise, operator.add)))
@@ -105,16 +107,15 @@ class ShardedRows(Rows):
         return self._sample
 
 
-def _on_batch(read_shard: ReadShard, function: Callable[[MemoryRows], T], batch: Batch) -> list[T]:
-    """The list is empty if none of the batch's rows is used."""
+def _on_batch(read_shard: ReadShard, function: Callable[[MemoryRows], T], batch: Batch) -> T | None:
     shard = read_shard(batch)
-    with np.errstate(all="ignore"):  # a trial step may overflow, and this is not the caller's thread
-        return [] if shard is None else [function(shard)]
+    return None if shard is None else _quietly(function, shard)
 
 
-def _merge_lists(merge: Merge[T], first: list[T], second: list[T]) -> list[T]:
+def _quietly(function: Callable[..., T], *arguments: Any) -> T:
+    """A trial step may overflow, and the caller's choice to ignore that does not reach other threads."""
     with np.errstate(all="ignore"):
-        return [merge(first[0], second[0])] if first and second else first or second
+        return function(*arguments)
 
 
 def _elementwise(merge: Merge[Any], first: Sequence[Any], second: Sequence[Any]) -> list[Any]:

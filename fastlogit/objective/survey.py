@@ -53,6 +53,9 @@ class Survey(NamedTuple):
         piece = piece._replace(weights=piece.weights * factors[piece.y.astype(np.intp)])
         return self._replace(weights=weights, reservoir=self.reservoir._replace(pieces=(piece,)))
 
+    def without_sample(self) -> "Survey":
+        return self._replace(reservoir=self.reservoir._replace(pieces=(self.reservoir.pieces[0].take(slice(0)),)))
+
     def sample(self, family: Family, n_threads: int) -> MemoryRows:
         _, X, y, weights, offset = self.reservoir.joined(self.layout)
         response = Response.unchecked(family, y, weights, offset, n_threads)

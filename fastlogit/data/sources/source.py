@@ -4,7 +4,7 @@ import contextlib
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 from fastlogit.data.sources.fingerprint import fingerprint
 from fastlogit.data.vectors import check_length
@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
 
 # From a batch to its fingerprint and a result.
-Visit = Callable[[Batch], tuple[int, T]]
+Visit = Callable[[Batch], tuple[int, T | None]]
 
 
 class Source(ABC):
@@ -40,6 +40,12 @@ class Source(ABC):
 
     def fold(self, function: Callable[[Batch], T], merge: Merge[T]) -> T:
         """Read the data once. Both functions may run in another process, and must leave their arguments alone."""
+        if (result := self.fold_some(function, merge)) is None:
+            raise ValueError("X has no rows.")
+        return result
+
+    def fold_some(self, function: Callable[[Batch], T | None], merge: Merge[T]) -> T | None:
+        """The same, but a batch may give None, which is passed over."""
         known = self._fingerprints
         visit = functools.partial(_visit, function, known, self.advice, self.n_threads)
         self.n_reads += 1
@@ -49,8 +55,6 @@ class Source(ABC):
             raise _changed(f"it has {len(fingerprints):,} batches, and had {len(known):,}", self.advice)
         if known is not None and fingerprints != known:
             raise _changed("a batch has become empty", self.advice)
-        if result is None:
-            raise ValueError("X has no rows.")
         self._fingerprints = fingerprints
         return result
 
@@ -81,6 +85,20 @@ class Source(ABC):
         total = self.n_partitions if self._fingerprints is None else len(self._fingerprints)
         with self.progress_bar(f"read {self.n_reads}", total) as bar:
             yield bar.update
+
+
+class Detached(Source):
+    """Stands for a source in a pickle, which holds no data."""
+
+    n_threads, value_cost = 1, 0.0
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(
+            "This needs the training data, which were not in memory and so were left out when the result was "
+            "pickled or copied. Pass the data if the method takes them, or else fit again."
+        )
+
+    map_rows = example = keep_columns = _read = _refuse
 
 
 def count_rows(X: Any) -> int:

@@ -34,7 +34,8 @@ class Stream(Source):
             nonlocal result
             found, part = visit(batch)
             fingerprints.append(found)
-            result = part if result is None else merge(result, part)
+            if part is not None:
+                result = part if result is None else merge(result, part)
             if advance is not None:
                 advance()
 
