@@ -1,8 +1,9 @@
 """Dask arrays and data frames. Each partition is a batch, which is worked on where it lies."""
 
 import functools
+import itertools
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -54,12 +55,15 @@ class Partitions(Source):
         vectors = (aligned(name, values, X, lengths) for name, values in self._vectors.items())
         return list(zip(parts_of(X), *vectors, strict=True))
 
-    def _tasks(self, function: Callable[[Batch], Any], if_empty: Any) -> list[Any]:
-        work = _task("fastlogit-rows", _on_partition, function, if_empty, list(self._vectors))
-        return [work(number, *pieces) for number, pieces in enumerate(self._pieces)]
+    def _tasks(self, functions: Iterable[Callable[[Batch], Any]], if_empty: Any) -> list[Any]:
+        """Each partition gets the next of `functions`."""
+        return [
+            _task("rows", functools.partial(_on_partition, function, if_empty, list(self._vectors), number), pieces)
+            for number, (pieces, function) in enumerate(zip(self._pieces, functions))
+        ]
 
     def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
-        tasks = self._tasks(function, meta := like())
+        tasks = self._tasks(itertools.repeat(function), meta := like())
         if not isinstance(meta, np.ndarray):
             import dask.dataframe as dd
 
@@ -70,13 +74,14 @@ class Partitions(Source):
         )
 
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> _Found[T]:
-        leaves = level = self._tasks(functools.partial(_listed, visit), ([_NO_ROWS], None))
+        visits = (functools.partial(_listed, visit, self._expected(number)) for number in range(len(self._pieces)))
+        leaves = level = self._tasks(visits, ([_NO_ROWS], None))
         # The tree depends on the number of partitions alone, so no bit depends on who does what, or when.
-        combine = _task("fastlogit-merge", _merge_all, merge)
+        combine = functools.partial(_merge_all, merge)
         while len(level) > _FAN_IN:
-            level = [combine(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+            level = [_task("merge", combine, level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         found = dask.compute(*level) if advance is None else self._compute_with_progress(level, leaves, advance)
-        return _merge_all(merge, *found)
+        return combine(*found)
 
     def _compute_with_progress(self, roots: list[Any], leaves: list[Any], advance: Callable[[], Any]) -> Any:
         if self._client is None:
@@ -94,10 +99,10 @@ class Partitions(Source):
         return self._client.gather(futures[: len(roots)])
 
 
-def _task(name: str, function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
-    """Dask learns how long tasks of each name take. It would search `fixed` for collections, were they arguments."""
-    lazy = dask.delayed(functools.partial(function, *fixed), name, traverse=False)
-    return lambda *arguments: lazy(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
+def _task(kind: str, function: Callable[..., Any], arguments: Iterable[Any]) -> Any:
+    """Dask learns how long tasks take from their names."""
+    name = f"fastlogit-{kind}"
+    return dask.delayed(function, name, traverse=False)(*arguments, dask_key_name=f"{name}-{uuid.uuid4().hex}")
 
 
 def _on_partition(
@@ -115,8 +120,8 @@ def _on_partition(
     return function(Batch(number, X, vectors))
 
 
-def _listed(visit: Visit[T], batch: Batch) -> _Found[T]:
-    found, result = visit(batch)
+def _listed(visit: Visit[T], expected: int | None, batch: Batch) -> _Found[T]:
+    found, result = visit(expected, batch)
     return [found], result
 
 

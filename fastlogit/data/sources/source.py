@@ -21,8 +21,8 @@ class Batch(NamedTuple):
     vectors: dict[str, Any]  # the response "y", and whatever else has a value for each row
 
 
-# From a batch to its fingerprint and a result.
-Visit = Callable[[Batch], tuple[int, T | None]]
+# From a batch and the fingerprint that it should have, to the one that it has and a result.
+Visit = Callable[[int | None, Batch], tuple[int, T | None]]
 
 
 class Source(ABC):
@@ -47,7 +47,7 @@ class Source(ABC):
     def fold_some(self, function: Callable[[Batch], T | None], merge: Merge[T]) -> T | None:
         """The same, but a batch may give None, which is passed over."""
         known = self._fingerprints
-        visit = functools.partial(_visit, function, known, self.advice, self.n_threads)
+        visit = functools.partial(_visit, function, self.advice, self.n_threads)
         self.n_reads += 1
         with self._progress() as advance:
             fingerprints, result = self._read(visit, merge, advance)
@@ -76,6 +76,12 @@ class Source(ABC):
     @abstractmethod
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> tuple[list[int], T | None]:
         """Every batch's fingerprint, and the merged results. Call `advance` as each batch is done."""
+
+    def _expected(self, number: int) -> int | None:
+        """A batch's fingerprint on the first read; None during that read."""
+        if self._fingerprints is not None and number >= len(self._fingerprints):
+            raise _changed(f"it has more than the {len(self._fingerprints):,} batches that it had", self.advice)
+        return None if self._fingerprints is None else self._fingerprints[number]
 
     @contextlib.contextmanager
     def _progress(self) -> Iterator[Callable[[], Any] | None]:
@@ -127,22 +133,17 @@ def naming_batch(number: int) -> Iterator[None]:
 
 
 def _visit(
-    function: Callable[[Batch], T], known: list[int] | None, advice: str, n_threads: int, batch: Batch
+    function: Callable[[Batch], T], advice: str, n_threads: int, expected: int | None, batch: Batch
 ) -> tuple[int, T]:
     items = {"X": batch.X, **batch.vectors}
-    if known is None:
-        with naming_batch(batch.number):
+    with naming_batch(batch.number):
+        if expected is None:
             result = function(batch)  # first, because it explains bad input best
             return fingerprint(items, n_threads), result
-    # Kernels trust the shapes and codes that the first read found, so a changed batch must never reach them.
-    if batch.number >= len(known):
-        raise _changed(f"it has more than the {len(known):,} batches that it had", advice)
-    with naming_batch(batch.number):
-        found = fingerprint(items, n_threads)
-    if found != known[batch.number]:
-        raise _changed(f"batch {batch.number} is not what it was", advice)
-    with naming_batch(batch.number):
-        return found, function(batch)
+        # Kernels trust the shapes and codes that the first read found, so a changed batch must never reach them.
+        if fingerprint(items, n_threads) != expected:
+            raise _changed(f"batch {batch.number} is not what it was", advice)
+        return expected, function(batch)
 
 
 def _changed(how: str, advice: str) -> ValueError:

@@ -32,7 +32,7 @@ class Stream(Source):
 
         def take_in(batch: Batch) -> None:
             nonlocal result
-            found, part = visit(batch)
+            found, part = visit(self._expected(batch.number), batch)
             fingerprints.append(found)
             if part is not None:
                 result = part if result is None else merge(result, part)
