@@ -1,6 +1,7 @@
 """Whole fits and predictions, through the calls that users make."""
 
 import fastlogit
+from fastlogit import LogisticRegression
 
 from .common import STORAGE, Measured, MeasuredFit, choices, dense, documents, outcomes, rows
 
@@ -54,7 +55,7 @@ class BySize(MeasuredFit):
         self.call()
 
     def call(self):
-        return fastlogit.LogisticRegression().fit(self.X, self.y)
+        return LogisticRegression().fit(self.X, self.y)
 
 
 class Predict(Measured):
@@ -63,7 +64,7 @@ class Predict(Measured):
 
     def setup(self, storage, n_classes, n):
         X = STORAGE[storage](rows(max(n, 10_000)))
-        self.model, self.X = fastlogit.LogisticRegression().fit(X, outcomes(X, n_classes)), X[:n]
+        self.model, self.X = LogisticRegression().fit(X, outcomes(X, n_classes)), X[:n]
         self.call()
 
     def call(self):
@@ -82,7 +83,7 @@ class Penalised(MeasuredFit):
 
     def call(self):
         if self.name == "lasso":
-            return fastlogit.LogisticRegression(l1_ratio=1).fit(self.X, self.y)
+            return LogisticRegression(l1_ratio=1).fit(self.X, self.y)
         if self.name == "path":
             return fastlogit.path(self.X, self.y, Cs=[0.01 * 1.2**step for step in range(30)])
         return fastlogit.LogisticRegressionCV(Cs=[0.01, 0.1, 1, 10]).fit(self.X, self.y)

@@ -3,6 +3,7 @@
 import numpy as np
 
 import fastlogit
+from fastlogit import LogisticRegression
 
 from .common import STORAGE, dense, outcomes, unit
 
@@ -20,7 +21,7 @@ class Guard:
         self.model = self._fit(self.y)
 
     def _fit(self, y, **options):
-        return fastlogit.LogisticRegression(n_jobs=1, **options).fit(self.X, y)
+        return LogisticRegression(n_jobs=1, **options).fit(self.X, y)
 
     def time_gradient(self, _):
         self.objective.value_and_gradient(self.theta)

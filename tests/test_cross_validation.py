@@ -108,3 +108,12 @@ def test_the_progress_bar_counts_fits(capsys):
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         LogisticRegressionCV(**options).fit(X, y)
+
+
+def test_a_named_scorer_given_as_an_object_copes_with_a_missing_class():
+    labels = np.where(np.arange(240) < 3, 2, y)
+    named, given = (
+        LogisticRegressionCV(Cs=2, cv=KFold(3), scoring=scoring).fit(X, labels)
+        for scoring in ("neg_log_loss", get_scorer("neg_log_loss"))
+    )
+    np.testing.assert_allclose(given.scores_, named.scores_)

@@ -1,9 +1,12 @@
 """L1 penalties, bounds and paths, against the conditions for an optimum and against scikit-learn."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.linear_model
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
 
 import fastlogit
 from fastlogit.optimize import ladder, working_set
@@ -110,3 +113,13 @@ def test_a_path_keeps_the_order_of_given_values():
 def test_bad_path_options_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         fastlogit.path(*oracle.draw()[:2], **options)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_the_plot_names_the_first_coefficients_to_enter(family):
+    X, y, _ = oracle.draw(400, 3)
+    path = fastlogit.path(pd.DataFrame(X * [9, 1, 1], columns=["$a^$", "b", "c"]), y, Cs=6, family=family)
+    ax = fastlogit.plot.path(path, top=1, ax=Figure().subplots())
+    FigureCanvasAgg(ax.figure).draw()
+    assert ax.get_legend().get_texts()[0].get_text().startswith(r"\$a^\$")
+    assert any(np.array_equal(ax.lines[-1].get_ydata(), line) for line in path.coefs.reshape(6, -1).T)

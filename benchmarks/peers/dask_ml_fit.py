@@ -41,7 +41,9 @@ def main():
         models = {"fastlogit": fastlogit.LogisticRegression(**OPTIONS)}
         for solver in arguments.solvers:
             LogisticRegression(solver=solver, max_iter=1, **OPTIONS).fit(X[:1000], y[:1000])  # imports and compiles
-            models[solver] = LogisticRegression(solver=solver, tol=arguments.tol, max_iter=arguments.max_iter, **OPTIONS)
+            models[solver] = LogisticRegression(
+                solver=solver, tol=arguments.tol, max_iter=arguments.max_iter, **OPTIONS
+            )
         for name, model in models.items():
             seconds, coef = timed_fit(model, X, y)
             gap = objective.value_and_gradient(coef)[0] / least - 1

@@ -26,6 +26,7 @@ _NEED_LABELS = {
     "d2_brier_score": ("d2_brier_score", True),
     "top_k_accuracy": ("top_k_accuracy_score", True),
 }
+_NEED_EVENT = "f1", "precision", "recall", "jaccard"
 _CERTAIN = 36.0  # log-odds at which a probability rounds to 1
 
 
@@ -101,6 +102,9 @@ def _take(values: Any, rows: np.ndarray) -> Any:
 
 
 def scorer_for(scoring: Any, classes: np.ndarray) -> Any:
+    # A named scorer may come as an object, whose repr is the only public sign of which it is.
+    names = {repr(sklearn.metrics.get_scorer(name)): name for name in (*_NEED_LABELS, *_NEED_EVENT)}
+    scoring = names.get(repr(scoring), scoring)
     if not (isinstance(scoring, str) and scoring in _NEED_LABELS):
         return _with_positive_class(scoring, classes)
     name, greater_is_better = _NEED_LABELS[scoring]
@@ -118,7 +122,7 @@ def scorer_for(scoring: Any, classes: np.ndarray) -> Any:
 
 def _with_positive_class(scoring: Any, classes: np.ndarray) -> Any:
     """Scorers such as "f1" take the label 1 to be the event. Here it is the second class, whatever its label."""
-    if scoring not in ("f1", "precision", "recall", "jaccard") or len(classes) != 2:
+    if scoring not in _NEED_EVENT or len(classes) != 2:
         return sklearn.metrics.get_scorer(scoring)
     metric = getattr(sklearn.metrics, f"{scoring}_score")
     return lambda model, X, y, **params: metric(y, model.predict(X), pos_label=classes[1], **params)

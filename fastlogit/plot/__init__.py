@@ -11,12 +11,13 @@ except ImportError as error:
 if TYPE_CHECKING:
     from fastlogit.plot.curves import effect
     from fastlogit.plot.forest import odds_ratios
+    from fastlogit.plot.paths import path
     from fastlogit.plot.reliability import calibration
 
-__all__ = ["calibration", "effect", "odds_ratios"]
+__all__ = ["calibration", "effect", "odds_ratios", "path"]
 
-# Loaded on first use, since these need the `stats` extra too. A module named as its function would hide it.
-_MODULES = {"calibration": "reliability", "effect": "curves", "odds_ratios": "forest"}
+# Loaded on first use, since most need the `stats` extra too. A module named as its function would hide it.
+_MODULES = {"calibration": "reliability", "effect": "curves", "odds_ratios": "forest", "path": "paths"}
 
 
 def __getattr__(name: str) -> Any:
