@@ -36,7 +36,7 @@ def add_legend(ax: Axes, entries: Iterable[tuple[Any, object]], title: object = 
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         borderaxespad=0,
-        ncols=min(len(labels), 4),
+        ncols=max(1, min(len(labels), 4, 80 // (8 + max(len(literal(label)) for label in labels)))),
         frameon=False,
     )
     for text, label in zip(legend.get_texts(), labels):
