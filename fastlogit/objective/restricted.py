@@ -19,6 +19,7 @@ class Restricted(Rows):
         self.weights, self.has_offset, self.is_dense = rows.weights, rows.has_offset, rows.is_dense[columns]
         self.meter, self.inflation = rows.meter, rows.inflation
         self.pass_cost, self.hessian_cost = rows.pass_cost, rows.hessian_cost
+        self.is_sharded, self.hessian_is_free = rows.is_sharded, rows.hessian_is_free
         self._full_size = rows.n_columns * self.family.k + self.family.n_intercepts
         coef, intercepts = self.family.split(np.arange(self._full_size))
         self._places = np.append(coef[columns], intercepts)
@@ -41,6 +42,9 @@ class Restricted(Rows):
     @property
     def ranges(self) -> Ranges:
         return Ranges(*(side[self.columns] for side in self.full.ranges))
+
+    def expect_hessians(self, basis: Basis) -> None:
+        self.full.expect_hessians(self._full_basis(basis))
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         loss, gradient = self.full.evaluate(self.expand(theta))

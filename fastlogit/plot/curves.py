@@ -29,7 +29,7 @@ def effect(
     up to 500 rows, and beyond that as rates in groups.
     """
     fit, z = fit_of(result), critical_value(alpha)
-    shard = fit.rows
+    shard = fit.shard
     finite, offset = fit.finite[fit.column_places].all(axis=1), shard.response.offset
     along = sweep(fit.model.encoder, shard, variable, at or {}, finite)
     if offset is not None:
@@ -59,7 +59,7 @@ def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str) -> object
 
 
 def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: str) -> object:
-    shard, x = fit.rows, along.observed
+    shard, x = fit.shard, along.observed
     shares, weights = share_of(shard.response.y, label, fit.family.n_classes), shard.row_weights
     if along.levels is None and fit.family.name == "binomial" and len(x) <= _MOST_DOTS:
         sizes = 22 * np.sqrt(weights / weights.mean())

@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.data.sources.detect import is_large
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.objective.response import make_family
 from fastlogit.solving.setup import check_flag
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.sandwich import covariance
-from fastlogit.statistics.inference.totals import find_totals
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.formula import FormulaEncoder, parse
+from fastlogit.statistics.inputs.large.reading import is_source, open_data
+from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.tables import as_table, column_names
@@ -42,6 +44,7 @@ def regress(
     firth: bool = False,
     fit_intercept: bool = True,
     n_jobs: int | None = None,
+    verbose: int = 0,
 ) -> Result:
     """Fit by maximum likelihood, as `regress("y ~ x + group", data)` or as `regress(X, y)`.
 
@@ -49,13 +52,15 @@ def regress(
     ----------
     formula : str, or X as an array, a sparse matrix or a table
     data : the formula's pandas, Polars or Arrow table, or y
-        Rows with a missing value in a used column are left out.
+        Rows with a missing value in a used column are left out. Data larger than memory may be `Batches`, a Dask
+        collection or, with a formula, a Parquet file, folder or dataset.
     family : "binomial", "multinomial" or "ordinal"
     link : "logit", "probit" or "cloglog"
     reference : optional
         The class that is not the event, or against which a multinomial model's others are compared.
     trials, offset, freq_weights, sampling_weights, cluster : a column's name or an array, optional
-        With `trials`, the response counts successes. A frequency is a number of identical rows.
+        With `trials`, the response counts successes. A frequency is a number of identical rows. True stands for
+        the third item of each of `Batches`, which is otherwise taken as frequencies.
     cov_type : "nonrobust", "HC0", "HC1" or "HC3", optional
         The default is "HC0" with `cluster`, `sampling_weights` or a fractional response, and else "nonrobust".
     firth : bool
@@ -64,22 +69,33 @@ def regress(
         For X. A formula leaves out its intercept with `0 +`.
     n_jobs : int, optional
         The number of threads. It changes no bit of the result.
+    verbose : int
+        1 shows a progress bar for each read of data that are not in memory.
     """
-    if data is None:
+    if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")
     given = {"trials": trials, "offset": offset, "cluster": cluster}
     given |= {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
     _check_options(family, link, cov_type, check_flag(firth, "firth"), given | {"reference": reference})
-    if isinstance(formula, str):
-        if not check_flag(fit_intercept, "fit_intercept"):
-            raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
-        given["y"], encoder = _read_formula(formula, data, given, _callers_names())
-    else:
+    has_formula, intercept = isinstance(formula, str), check_flag(fit_intercept, "fit_intercept")
+    if has_formula and not intercept:
+        raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
+    if not has_formula:
         given["y"], data = data, formula
-        encoder = _encoder_for(data, given, check_flag(fit_intercept, "fit_intercept"))
+    source = open_data(data, given, n_jobs, verbose) if is_source(data) else None
+    example = data if source is None else source.example().X
+    if has_formula:
+        given["y"], encoder = _read_formula(formula, example, given, _callers_names())
+    else:
+        encoder = _encoder_for(example, given, intercept)
+    del example  # it may be a whole batch
     if family == "ordinal" and not encoder.intercept:
         raise ValueError("An ordinal model's thresholds are its intercepts, so they cannot be left out.")
-    fit = _fit(learn(encoder, data, given, family, link, reference, n_jobs), cov_type, bool(firth))
+    options = family, link, reference, n_jobs
+    training = (
+        learn(encoder, data, given, *options) if source is None else learn_sharded(source, encoder, given, *options)
+    )
+    fit = _fit(training, cov_type, bool(firth))
     if fit.estimate.separation is not None:
         warn(separation_message(fit), SeparationWarning)
     if not fit.estimate.converged:
@@ -150,9 +166,9 @@ def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:
 
 
 @in_engine
-def _fit(training: Training, cov_type: str | None, firth: bool) -> Fit:
+def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> Fit:
     model, rows = training.model, training.rows
-    encoder, outcome, clusters = model.encoder, model.outcome, rows.details.clusters
+    encoder, outcome, clustered = model.encoder, model.outcome, "cluster" in model.origins
     names = ["Intercept"] * encoder.intercept + encoder.names
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"More than one term is named {repeated[0]!r}. Rename the column.")
@@ -160,8 +176,7 @@ def _fit(training: Training, cov_type: str | None, firth: bool) -> Fit:
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
-    robust = outcome.fractional or "sampling_weights" in model.origins or clusters is not None
+    robust = outcome.fractional or "sampling_weights" in model.origins or clustered
     found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    totals, n_clusters = find_totals(rows, not outcome.classes), None if clusters is None else int(clusters.max()) + 1
-    spread = covariance(rows, found, cov_type or ("HC0" if robust else "nonrobust"), n_clusters, totals.nobs)
-    return Fit(training, found, spread, totals, firth)
+    spread = covariance(rows, found, cov_type or ("HC0" if robust else "nonrobust"), clustered, training.totals.nobs)
+    return Fit(training, found, spread, training.totals, firth)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.solving.setup import engine_context
-from fastlogit.statistics.inference import effects, hypotheses, influence, prediction
+from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
 from fastlogit.statistics.inference.profile import profile_intervals
 from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
@@ -226,11 +226,16 @@ class Result:
         """One value for each row of `data` or of the training data, or one for each class; NaN if an input is missing.
 
         `scale` is "probability", "odds" or "linear". `offset` is needed only if the fit took its own as an array.
+        For a Dask collection the result is lazy.
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
-        inputs = None if data is None else self._fit.model.read(data, ("offset",), offset=offset)
-        return prediction.predict(self._fit, inputs, scale, critical_value(alpha) if interval else None)
+        fit, z = self._fit, critical_value(alpha) if interval else None
+        if batchwise.in_batches(fit, data):
+            return batchwise.predict(fit, data, offset, scale, z)
+        return prediction.predict(
+            fit, None if data is None else fit.model.read(data, ("offset",), offset=offset), scale, z
+        )
 
     @in_engine
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -243,12 +248,12 @@ class Result:
     @in_engine
     def influence(self) -> pd.DataFrame:
         """Leverage, Cook's distance and residuals for each row used, under its label in the data."""
-        return influence.influence(self._fit)
+        return (batchwise.influence if batchwise.in_batches(self._fit, None) else influence.influence)(self._fit)
 
     @in_engine
     def evaluate(self, data: Any = None, threshold: float = 0.5, **vectors: Any) -> evaluation.Evaluation:
         """Scores on `data`, or on the training rows. What the fit took as an array, pass again: `y=`, `trials=`, ..."""
-        return evaluation.evaluate(self._fit, self._fit.rows_of(data, vectors), threshold)
+        return evaluation.evaluate(self._fit, data, vectors, threshold)
 
     @in_engine
     def diagnose(self) -> diagnosis.Diagnosis:

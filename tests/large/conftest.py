@@ -4,7 +4,8 @@ from distributed import Client, LocalCluster
 
 @pytest.fixture(scope="session")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    # With no address, the scheduler would still claim port 8787 for its health checks.
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
         yield cluster
 

@@ -44,7 +44,7 @@ def aligned(name: str, values: Any, X: Any, lengths: Callable[[], Sequence[int]]
         values = values if hasattr(values, "shape") else np.asarray(values)
         check_length(values, name, sum(lengths()))
         ends = np.cumsum(lengths()).tolist()
-        return [dask.delayed(_slice(values, *span), traverse=False) for span in zip([0, *ends], ends)]
+        return [dask.delayed(slice_rows(values, *span), traverse=False) for span in zip([0, *ends], ends)]
     if isinstance(values, da.Array) and values.ndim == 2:
         values = whole_rows(values)
     parts, own, theirs = parts_of(values), known_lengths(values), known_lengths(X)
@@ -68,7 +68,7 @@ def _recut(parts: list[Any], lengths: Sequence[int], wanted: Sequence[int]) -> l
 
 def _join(start: int, stop: int, *parts: Any) -> Any:
     if len(parts) == 1:
-        return _slice(parts[0], start, stop)
+        return slice_rows(parts[0], start, stop)
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)[start:stop]
     import pandas as pd
@@ -76,5 +76,5 @@ def _join(start: int, stop: int, *parts: Any) -> Any:
     return pd.concat(parts).iloc[start:stop]
 
 
-def _slice(values: Any, start: int, stop: int) -> Any:
+def slice_rows(values: Any, start: int, stop: int) -> Any:
     return getattr(values, "iloc", values)[start:stop]

@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError("Dask collections need dask.array: pip install 'fastlogit[dask]'") from error
 
-from fastlogit.data.sources.alignment import aligned, known_lengths, lengths_of, parts_of, whole_rows
+from fastlogit.data.sources.alignment import aligned, known_lengths, lengths_of, parts_of, slice_rows, whole_rows
 from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, is_empty
 
 _FAN_IN = 16
@@ -37,12 +37,7 @@ class Partitions(Source):
         self._collection, self._vectors, self.n_partitions = X, vectors, X.npartitions
 
     def example(self) -> Batch:
-        X = self._collection
-        if isinstance(X, da.Array):
-            return Batch(0, np.empty((0, X.shape[1]), X.dtype), dict.fromkeys(self._vectors, np.empty(0)))
-        from dask.dataframe.utils import make_meta
-
-        return Batch(0, make_meta(X), dict.fromkeys(self._vectors, np.empty(0)))
+        return Batch(0, _no_rows(self._collection), {name: _no_rows(each) for name, each in self._vectors.items()})
 
     def keep_columns(self, names: Collection[str]) -> None:
         self._collection = self._collection[[name for name in self._collection.columns if str(name) in names]]
@@ -97,6 +92,16 @@ class Partitions(Source):
                 break
             advance()
         return self._client.gather(futures[: len(roots)])
+
+
+def _no_rows(values: Any) -> Any:
+    if isinstance(values, da.Array):
+        return np.empty((0, *values.shape[1:]), values.dtype)
+    if not dask.is_dask_collection(values):
+        return values if np.isscalar(values) else slice_rows(values, 0, 0)
+    from dask.dataframe.utils import make_meta
+
+    return make_meta(values)
 
 
 def _task(kind: str, function: Callable[..., Any], arguments: Iterable[Any]) -> Any:

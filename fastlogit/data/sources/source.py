@@ -96,7 +96,7 @@ class Source(ABC):
 class Detached(Source):
     """Stands for a source in a pickle, which holds no data."""
 
-    n_threads, value_cost = 1, 0.0
+    n_threads, value_cost, advice = 1, 0.0, ""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(

@@ -17,6 +17,7 @@ from fastlogit.statistics.fitting.separation import Separation, find_limit, hurr
 
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
+_ENGINE_TOL_WITH_HESSIANS = 1e-4  # where its steps are exact, the last one squares this
 
 
 class Estimate(NamedTuple):
@@ -72,6 +73,6 @@ def _approach(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndar
     problem = Problem(restricted, make_penalty(rows.family, len(columns), 0.0), intercept)
     if not (intercept or len(columns)):
         return restricted.expand(np.zeros(problem.size)), centre, Status.CONVERGED
-    outcome = minimize(problem, Settings(tol=_ENGINE_TOL))
+    outcome = minimize(problem, Settings(tol=_ENGINE_TOL_WITH_HESSIANS if rows.hessian_is_free else _ENGINE_TOL))
     centre[columns] = problem.basis.centre
     return against_reference(rows.family, restricted.expand(outcome.theta)), centre, outcome.status

@@ -5,7 +5,7 @@ levels of a factor. Any other variable is changed in the data, and the design is
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +35,7 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     family, outcome, rows = fit.family, fit.model.outcome, fit.rows
     outputs = [0] if family.name == "binomial" else outcome.own_order
     names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
-    for effects in _plan(fit.model.encoder, rows):
+    for effects in _plan(fit.model.encoder, fit.training.variables):
         values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
         both = np.stack([values, np.hypot.reduce(gradients @ fit.covariance.root, axis=2, initial=0)])
         _blank_unknown(fit, effects, both)
@@ -61,7 +61,7 @@ def _blank_unknown(fit: Fit, effects: Effects, both: np.ndarray) -> None:
             both[1, number] = np.nan
 
 
-def _plan(encoder: Encoder, shard: Shard) -> Iterator[Effects]:
+def _plan(encoder: Encoder, variables: Mapping[str, pd.Series]) -> Iterator[Effects]:
     alone = list(range(len(encoder.names)))
     if isinstance(encoder, FormulaEncoder):
         alone, through_variables, shared = [], [], scenarios.shared_variables(encoder)
@@ -77,7 +77,9 @@ def _plan(encoder: Encoder, shard: Shard) -> Iterator[Effects]:
                 if not lone:
                     yield Effects([factor.name], [columns], functools.partial(_factor_slope, encoder, factor), True)
             else:
-                through_variables += [name for name in factor.variables if scenarios.is_measured(encoder, shard, name)]
+                through_variables += [
+                    name for name in factor.variables if scenarios.is_measured(encoder, variables, name)
+                ]
         for name in dict.fromkeys(through_variables):
             yield Effects(
                 [name],

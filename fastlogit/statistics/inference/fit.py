@@ -11,16 +11,21 @@ import pandas as pd
 import scipy.special
 
 from fastlogit.objective.family import Family
+from fastlogit.objective.rows import Rows
 from fastlogit.statistics.fitting.estimate import Estimate, estimate
 from fastlogit.statistics.inference.sandwich import Covariance
-from fastlogit.statistics.inference.totals import Totals
+from fastlogit.statistics.inputs.large.training import ShardedTraining
 from fastlogit.statistics.inputs.model import Model, Training
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.totals import Totals
+
+# What rows must have to be scored, and what they may.
+SCORED_VECTORS = ("y", "trials", "offset"), ("freq_weights", "sampling_weights")
 
 
 @dataclass
 class Fit:
-    training: Training
+    training: Training | ShardedTraining
     estimate: Estimate
     covariance: Covariance
     totals: Totals
@@ -35,8 +40,21 @@ class Fit:
         return self.model.family
 
     @property
-    def rows(self) -> Shard:
+    def rows(self) -> Rows:
         return self.training.rows
+
+    @property
+    def in_memory(self) -> Training:
+        if not isinstance(self.training, Training):
+            raise ValueError(
+                "This needs the training rows in memory, but the fit read them in batches. Fit the same model to a "
+                "random sample that fits in memory, and use that."
+            )
+        return self.training
+
+    @property
+    def shard(self) -> Shard:
+        return self.in_memory.rows
 
     @property
     def has_likelihood(self) -> bool:
@@ -133,9 +151,8 @@ class Fit:
         if data is None and vectors:
             raise ValueError(f"{', '.join(vectors)} can only be given with new data.")
         if data is None:
-            return self.rows
-        needed, optional = ("y", "trials", "offset"), ("freq_weights", "sampling_weights")
-        return self.model.shard(self.model.read(data, needed, optional, **vectors))
+            return self.shard
+        return self.model.shard(self.model.read(data, *SCORED_VECTORS, **vectors))
 
     def require_likelihood(self, what: str, instead: str) -> None:
         if self.covariance.robust or not self.has_likelihood:

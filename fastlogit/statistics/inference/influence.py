@@ -15,10 +15,18 @@ _COLUMNS = ["hat", "cooks", "resid_response", "resid_pearson", "resid_deviance",
 
 
 def influence(fit: Fit) -> pd.DataFrame:
-    find = _binomial_influence if fit.family.name == "binomial" else _class_influence
-    values = find(fit.rows, fit.estimate.theta, fit.estimate.curvature.root)
-    index, kept = fit.training.inputs.index, fit.rows.encoded.kept
-    return pd.DataFrame(values.T, index if kept.all() else index[kept], _COLUMNS[: len(values)], copy=False)
+    return influence_on(fit, fit.shard, fit.in_memory.inputs.index)
+
+
+def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame:
+    """For some of the training rows. `shard` holds those that were used."""
+    find, columns = (
+        (_binomial_influence, _COLUMNS) if fit.family.name == "binomial" else (_class_influence, _COLUMNS[:-1])
+    )
+    if shard is None:
+        return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
+    values, kept = find(shard, fit.estimate.theta, fit.estimate.curvature.root), shard.encoded.kept
+    return pd.DataFrame(values.T, index if kept.all() else index[kept], columns, copy=False)
 
 
 def _binomial_influence(shard: Shard, theta: np.ndarray, root: np.ndarray) -> np.ndarray:

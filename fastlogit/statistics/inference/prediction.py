@@ -33,10 +33,20 @@ class Request(NamedTuple):
 
 def predict(fit: Fit, inputs: Inputs | None, scale: str, z: float | None) -> np.ndarray | pd.DataFrame:
     """`inputs` is None for the training data."""
+    if inputs is not None:
+        return predict_inputs(fit, inputs, scale, z, training=False)
+    # A training row that was left out for its response or its weight gets a prediction all the same.
+    encoded = fit.shard.encoded
+    reusable = encoded.kept.all() or not fit.model.encoder.row_wise
+    return predict_inputs(fit, fit.in_memory.inputs, scale, z, True, encoded if reusable else None)
+
+
+def predict_inputs(
+    fit: Fit, inputs: Inputs, scale: str, z: float | None, training: bool, encoded: Encoded | None = None
+) -> np.ndarray | pd.DataFrame:
     if scale not in SCALES:
         raise ValueError(f"scale must be 'probability', 'odds' or 'linear'; got {scale!r}.")
-    training, inputs = inputs is None, inputs or fit.training.inputs
-    encoded = _encode(fit, inputs, training)
+    encoded = encoded or _encode(fit, inputs, training)
     kept, labels = encoded.kept, _labels(fit, scale)
     shape = (len(kept), 1 if z is None else len(_COLUMNS), 1 if labels is None else len(labels))
     found = np.empty((0, *shape[1:]))
@@ -54,12 +64,9 @@ def predict(fit: Fit, inputs: Inputs | None, scale: str, z: float | None) -> np.
 
 
 def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
-    """A training row that was left out for its response or its weight gets a prediction all the same."""
-    encoder = fit.model.encoder
-    if training and (fit.rows.encoded.kept.all() or not encoder.row_wise):
-        return fit.rows.encoded
     offsets = [series for name, series in inputs.vectors.items() if name == "offset"]
-    return encoder.encode(inputs.source, ~missing_rows(offsets, len(inputs.index)), fit.model.n_threads, training)
+    known = ~missing_rows(offsets, len(inputs.index))
+    return fit.model.encoder.encode(inputs.source, known, fit.model.n_threads, training)
 
 
 def _labels(fit: Fit, scale: str) -> list[object] | None:

@@ -12,8 +12,10 @@ from fastlogit.kernels import inference, ordinal
 from fastlogit.kernels.program import Slot, by_row
 from fastlogit.objective.ordinal import OrdinalTerms
 from fastlogit.objective.rows import Rows
+from fastlogit.objective.sharded_rows import ShardedRows
 from fastlogit.statistics.fitting.estimate import Estimate
 from fastlogit.statistics.fitting.local import add_leverage
+from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Shard
 
@@ -32,20 +34,39 @@ class Covariance(NamedTuple):
         return self.kind != "nonrobust"
 
 
-def covariance(rows: Rows, estimate: Estimate, kind: str, n_clusters: int | None, nobs: float) -> Covariance:
+def covariance(rows: Rows, estimate: Estimate, kind: str, clustered: bool, nobs: float) -> Covariance:
     curvature = estimate.curvature
     if kind == "nonrobust":
         return Covariance(kind, None, curvature.root)
-    if n_clusters is not None and n_clusters < 2:
-        raise ValueError("cluster must have at least 2 clusters.")
     if nobs <= len(estimate.free):
         raise ValueError("Robust standard errors need more rows than parameters.")
-    inner = meat(rows, estimate.theta, curvature.basis, n_clusters, curvature.root if kind == "HC3" else None)
+    if clustered:
+        inner, n_clusters = _clustered_meat(rows, estimate.theta, curvature.basis)
+    else:
+        hat_root = curvature.root if kind == "HC3" else None
+        inner, n_clusters = meat(rows, estimate.theta, curvature.basis, None, hat_root), None
+    if n_clusters == 1:
+        raise ValueError("cluster must have at least 2 clusters.")
     factor = 1.0 if n_clusters is None else n_clusters / (n_clusters - 1)
     if kind == "HC1":
         factor *= (nobs - (n_clusters is not None)) / (nobs - len(estimate.free))
     values, vectors = np.linalg.eigh(curvature.scaled_root.T @ inner @ curvature.scaled_root)
     return Covariance(kind, n_clusters, curvature.root @ vectors * np.sqrt(factor * np.maximum(values, 0)))
+
+
+def _clustered_meat(rows: Rows, theta: np.ndarray, basis: Basis) -> tuple[np.ndarray, int]:
+    """Also the number of clusters."""
+    if isinstance(rows, ShardedRows):
+        _, scores = rows.fold(functools.partial(_labelled_scores, theta, basis), ClusterScores.merged).summed()
+        return scores.T @ scores, len(scores)
+    assert isinstance(rows, Shard) and rows.details.clusters is not None
+    n_clusters = int(rows.details.clusters.max()) + 1
+    return meat(rows, theta, basis, n_clusters), n_clusters
+
+
+def _labelled_scores(theta: np.ndarray, basis: Basis, shard: Shard) -> ClusterScores:
+    labels = np.asarray(shard.cluster_labels)
+    return ClusterScores(((labels, _summed_scores(theta, basis, range(len(labels)), shard)),))
 
 
 def meat(

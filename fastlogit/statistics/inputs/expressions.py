@@ -40,6 +40,7 @@ class Expression:
         self.name, self.is_code = name, code
         self.variables = [] if code else [name]
         self.state: dict[str, Any] = {}
+        self.transforms: Mapping[str, Any] = {}  # to use in place of `formulaic`'s
         self._captured: dict[str, Any] = {}
         self._multiplies = False
         self.is_variable = not code  # whether its values are a column's own
@@ -79,7 +80,7 @@ class Expression:
             for name, value in self._captured.items()
         }
         data = LayeredMapping({name: self._widened(columns[name]) for name in self.variables}, name="data")
-        environment = LayeredMapping(data, captured, {"C": Categorized}, TRANSFORMS)
+        environment = LayeredMapping(data, captured, {"C": Categorized}, self.transforms, TRANSFORMS)
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are reported afterwards, with the term's name
                 return stateful_eval(self.name, environment, None, self.state, None)

@@ -56,12 +56,16 @@ def _refuse_bare_powers(formula: str) -> None:
         raise ValueError(f"In {formula!r}: {POWER_ADVICE}")
 
 
+def warn_undefined(name: str, n_rows: int) -> None:
+    warn(f"{name!r} is NaN in {n_rows:,} of the rows, which are left out.")
+
+
 class FormulaEncoder(Encoder):
     def __init__(self, terms: Sequence[Sequence[Expression]], intercept: bool) -> None:
         self.intercept = intercept
         self._terms = [[expression.name for expression in term] for term in terms]
-        self._expressions = {expression.name: expression for term in terms for expression in term}
-        self.variables = list(dict.fromkeys(name for each in self._expressions.values() for name in each.variables))
+        self.expressions = {expression.name: expression for term in terms for expression in term}
+        self.variables = list(dict.fromkeys(name for each in self.expressions.values() for name in each.variables))
         self.factors: dict[str, Factor] = {}
         self.blocks: list[Block] = []
 
@@ -76,14 +80,21 @@ class FormulaEncoder(Encoder):
         keep = keep & ~source.missing(self.variables)
         check_rows_left(keep)
         columns, raws = self._evaluate(source, keep)
-        defined, values = self._defined(raws, int(keep.sum()), warning=True), {}
+        defined = self._defined(raws, int(keep.sum()), warning=True)
         check_rows_left(defined)
-        for name, expression in self._expressions.items():
-            self.factors[name], values[name] = learn_factor(expression, raws[name].take(defined), n_threads)
-            self.factors[name].probe(columns, raws[name])
+        values = self.learn_factors({name: raw.take(defined) for name, raw in raws.items()}, n_threads)
+        for name, factor in self.factors.items():
+            factor.probe(columns, raws[name])
         self.row_wise = all(factor.row_wise for factor in self.factors.values())
-        self._lay_out()
         return self._encoded(columns, values, keep, defined, n_threads)
+
+    def learn_factors(self, raws: Mapping[str, Raw], n_threads: int) -> dict[str, Values]:
+        """Fix the levels and the design's columns, from values that show every level."""
+        values = {}
+        for name, expression in self.expressions.items():
+            self.factors[name], values[name] = learn_factor(expression, raws[name], n_threads)
+        self._lay_out()
+        return values
 
     def encode(self, source: Table, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
         keep = keep & ~source.missing(self.variables)
@@ -112,16 +123,16 @@ class FormulaEncoder(Encoder):
 
     def _evaluate(self, table: Table, keep: np.ndarray) -> tuple[dict[str, pd.Series], dict[str, Raw]]:
         columns, n_rows = table.complete(self.variables, keep), int(keep.sum())
-        return columns, {name: evaluate(each, columns, n_rows) for name, each in self._expressions.items()}
+        return columns, {name: evaluate(each, columns, n_rows) for name, each in self.expressions.items()}
 
     def _defined(self, raws: Mapping[str, Raw], n_rows: int, warning: bool) -> np.ndarray:
         """The rows to which every transform gives a value."""
         defined = np.ones(n_rows, bool)
         for name, raw in raws.items():
-            if not self._expressions[name].is_variable and (missing := raw.missing()).any():
+            if not self.expressions[name].is_variable and (missing := raw.missing()).any():
                 defined &= ~missing
                 if warning:
-                    warn(f"{name!r} is NaN in {missing.sum():,} of the rows, which are left out.")
+                    warn_undefined(name, int(missing.sum()))
         return defined
 
     def _encoded(

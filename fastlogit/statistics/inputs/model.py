@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.outcome import Outcome, learn_outcome, whole_numbers
 from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.inputs.tables import as_series, as_table, is_numeric, missing_rows, plain, read_table, select
+from fastlogit.statistics.inputs.totals import Totals, find_totals
 
 _WEIGHTS = ("trials", "freq_weights", "sampling_weights")
 
@@ -142,8 +143,15 @@ class Model:
         weights = readable(np.asarray(math.prod(present))) if present else None
         y = self.outcome.encode(inputs.values("y", kept), trials, n_threads)
         response = Response.unchecked(self.family, y, weights, inputs.numbers("offset", kept), n_threads)
-        clusters = inputs.values("cluster", kept).factorize()[0] if "cluster" in inputs.vectors else None
-        return Shard(encoded, self.family, response, Details(frequencies, trials, clusters), n_threads)
+        clusters, labels = inputs.values("cluster", kept).factorize() if "cluster" in inputs.vectors else (None, None)
+        shard = Shard(encoded, self.family, response, Details(frequencies, trials, clusters), n_threads)
+        shard.cluster_labels = labels
+        return shard
+
+    def shard_if_any(self, inputs: Inputs) -> Shard | None:
+        """A batch may have no row that can be used."""
+        encoded = self.encoder.encode(inputs.source, inputs.usable(), self.n_threads)
+        return self.shard(inputs, encoded) if encoded.kept.any() else None
 
 
 class Training:
@@ -167,13 +175,49 @@ class Training:
             self._of_thread.rows = self._shard.like()
         return self._of_thread.rows
 
+    @property
+    def variables(self) -> Mapping[str, pd.Series]:
+        return self.rows.encoded.variables
+
+    @property
+    def n_given(self) -> int:
+        return len(self._offered)
+
     @functools.cached_property
     def n_dropped(self) -> int:
-        """The rows left out for a missing value, and not merely for having no weight."""
-        left_out, missing = ~self.rows.encoded.kept, self.inputs.missing()
-        if (weightless := left_out & ~self._offered & ~missing).any():
-            weightless &= ~self.model.encoder.missing(self.inputs.source, self.model.n_threads)
-        return int(np.count_nonzero(left_out) - np.count_nonzero(weightless))
+        return count_dropped(self.model, self.inputs, self._offered, self.rows.encoded.kept)
+
+    @functools.cached_property
+    def totals(self) -> Totals:
+        return find_totals(self.rows, not self.model.outcome.classes)
+
+
+def count_dropped(model: Model, inputs: Inputs, offered: np.ndarray, kept: np.ndarray) -> int:
+    """The rows left out for a missing value, and not merely for having no weight."""
+    if (weightless := ~kept & ~offered & ~inputs.missing()).any():
+        weightless &= ~model.encoder.missing(inputs.source, model.n_threads)
+    return int(np.count_nonzero(~kept) - np.count_nonzero(weightless))
+
+
+def outcome_learner(
+    given: Mapping[str, Any], family: str, reference: Any, n_threads: int
+) -> Callable[[pd.Series], Outcome]:
+    name = given["y"] if isinstance(given["y"], str) else getattr(given["y"], "name", None)
+    options = {"family": family, "reference": reference, "grouped": given.get("trials") is not None}
+    return functools.partial(
+        learn_outcome, name if isinstance(name, str) and name else "y", n_threads=n_threads, **options
+    )
+
+
+def make_model(
+    encoder: Encoder, outcome: Outcome, family: str, link: str, given: Mapping[str, Any], n_jobs: int | None
+) -> Model:
+    origins = {
+        key: value if isinstance(value, str | Expression) else None for key, value in given.items() if value is not None
+    }
+    model = Model(encoder, outcome, make_family(family, link, len(outcome.classes)), origins, n_jobs)
+    check_size(len(encoder.names) * model.family.k + model.family.n_intercepts)
+    return model
 
 
 def learn(
@@ -182,12 +226,8 @@ def learn(
     n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
     offered = inputs.usable()
     encoded = encoder.learn(inputs.source, offered, n_threads)
-    name = given["y"] if isinstance(given["y"], str) else getattr(given["y"], "name", None)
-    y, grouped = inputs.values("y", encoded.kept), "trials" in inputs.vectors
-    outcome = learn_outcome(name if isinstance(name, str) and name else "y", y, family, reference, grouped, n_threads)
-    origins = {key: given[key] if isinstance(given[key], str | Expression) else None for key in inputs.vectors}
-    model = Model(encoder, outcome, make_family(family, link, len(outcome.classes)), origins, n_jobs)
-    check_size(len(encoder.names) * model.family.k + model.family.n_intercepts)
+    outcome = outcome_learner(given, family, reference, n_threads)(inputs.values("y", encoded.kept))
+    model = make_model(encoder, outcome, family, link, given, n_jobs)
     shard = model.shard(inputs, encoded)
     check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
     return Training(model, inputs, offered, shard)

@@ -19,12 +19,12 @@ def shared_variables(encoder: FormulaEncoder) -> set[str]:
     return {name for name, count in counts.items() if count > 1}
 
 
-def is_measured(encoder: FormulaEncoder, shard: Shard, variable: str) -> bool:
+def is_measured(encoder: FormulaEncoder, variables: Mapping[str, pd.Series], variable: str) -> bool:
     """Whether it holds numbers that no factor takes as labels."""
     labels = (
         each for each in encoder.factors.values() if isinstance(each, Categorical) and each.expression.is_variable
     )
-    return is_numeric(shard.encoded.variables[variable]) and not any(variable in each.variables for each in labels)
+    return is_numeric(variables[variable]) and not any(variable in each.variables for each in labels)
 
 
 def columns_using(encoder: FormulaEncoder, variable: str) -> list[int]:
@@ -47,7 +47,10 @@ def with_level(encoder: FormulaEncoder, shard: Shard, factor: Categorical, code:
     changed = {factor.name: [np.full(shard.n_rows, code, np.int32)]}
     if factor.expression.is_variable and (variable := factor.variables[0]) in shared_variables(encoder):
         others = [other for other in encoder.factors.values() if other is not factor]
-        series = pd.Series(factor.levels[code], range(shard.n_rows), shard.encoded.variables[variable].dtype)
+        dtype = shard.encoded.variables[variable].dtype
+        if isinstance(dtype, pd.CategoricalDtype) and factor.levels[code] not in dtype.categories:  # in this batch
+            dtype = pd.CategoricalDtype(factor.levels, dtype.ordered)
+        series = pd.Series(factor.levels[code], range(shard.n_rows), dtype)
         changed |= _recomputed(others, shard, variable, series)
     return with_values(encoder, shard, changed)
 

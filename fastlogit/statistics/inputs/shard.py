@@ -1,7 +1,7 @@
 """Rows in memory, with what inference must know about each beyond its weight."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -25,6 +25,8 @@ class Details(NamedTuple):
 
 class Shard(MemoryRows):
     """What `Rows.total` hands to this package's functions. Every row has a weight above zero."""
+
+    cluster_labels: Any = None  # what each number in `details.clusters` stands for
 
     def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
         super().__init__(encoded.design, family, response, n_threads)

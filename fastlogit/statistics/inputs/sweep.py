@@ -76,7 +76,7 @@ def _variable_meant(encoder: Encoder, names: list[str], variable: str | None) ->
 
 def _varies(encoder: FormulaEncoder, shard: Shard, name: str) -> bool:
     """Whether values between the observed ones make sense."""
-    return is_measured(encoder, shard, name) and shard.encoded.variables[name].dtype != bool
+    return is_measured(encoder, shard.encoded.variables, name) and shard.encoded.variables[name].dtype != bool
 
 
 def _coded(shard: Shard, name: str) -> tuple[np.ndarray, list[Any]]:

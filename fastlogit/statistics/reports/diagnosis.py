@@ -109,7 +109,7 @@ def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
 
 
 def _events(fit: Fit) -> Finding:
-    shard, family = fit.rows, fit.family
+    shard, family = fit.shard, fit.family
     totals = shard.weights.class_totals
     if "sampling_weights" in fit.model.origins:  # they stand for people who were never seen
         found = predicted(fit, shard)
@@ -128,7 +128,7 @@ def _events(fit: Fit) -> Finding:
 
 def _calibration(fit: Fit) -> Finding:
     """Hosmer and Lemeshow's test, for each class against the rest."""
-    found, counts, worst = predicted(fit, fit.rows), fit.rows.counts, []
+    found, counts, worst = predicted(fit, fit.shard), fit.shard.counts, []
     labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
     for label in labels:
         chance = found.probabilities[:, label]
@@ -151,7 +151,7 @@ def _calibration(fit: Fit) -> Finding:
 
 
 def _dispersion(fit: Fit) -> Finding:
-    squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.rows.details.frequencies
+    squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.shard.details.frequencies
     test = ChiSquared.of(
         squares.sum() if frequencies is None else squares @ frequencies, fit.totals.nobs - len(fit.estimate.free)
     )

@@ -1,13 +1,18 @@
 """How well the probabilities predict, by `sklearn.metrics`."""
 
 import dataclasses
+import functools
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.sources.source import Batch
 from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.batchwise import Read, in_batches, open_rows
+from fastlogit.statistics.inference.fit import SCORED_VECTORS, Fit
+from fastlogit.statistics.inputs.encoder import check_rows_left
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.reports.binning import share_of
 
@@ -50,7 +55,27 @@ def predicted(fit: Fit, shard: Shard) -> Predicted:
     return Predicted(prediction.probabilities(), shard.response.y, shard.row_weights)
 
 
-def evaluate(fit: Fit, shard: Shard, threshold: float) -> Evaluation:
+def _predicted_rows(fit: Fit, data: Any, vectors: Mapping[str, Any]) -> tuple[Predicted, int]:
+    """Also the number of rows given. Ranking needs all the probabilities at once, even where X is read in batches."""
+    if not in_batches(fit, data) or (data is None and vectors):
+        shard = fit.rows_of(data, vectors)
+        return predicted(fit, shard), len(shard.encoded.kept)
+    source, read, light = open_rows(fit, data, *SCORED_VECTORS, vectors)
+    parts, n_given = source.fold(functools.partial(_predicted_batch, light, read), _joined)
+    check_rows_left(np.array([bool(parts)]))
+    return Predicted(*map(np.concatenate, zip(*parts))), n_given
+
+
+def _predicted_batch(fit: Fit, read: Read, batch: Batch) -> tuple[list[Predicted], int]:
+    shard = fit.model.shard_if_any(inputs := read(batch))
+    return [] if shard is None else [predicted(fit, shard)], len(inputs.index)
+
+
+def _joined(first: tuple[list[Predicted], int], second: tuple[list[Predicted], int]) -> tuple[list[Predicted], int]:
+    return first[0] + second[0], first[1] + second[1]
+
+
+def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float) -> Evaluation:
     from sklearn import metrics  # slow to load, and nothing else here needs it
 
     n_classes = fit.family.n_classes
@@ -58,7 +83,8 @@ def evaluate(fit: Fit, shard: Shard, threshold: float) -> Evaluation:
         raise ValueError(f"threshold must lie between 0 and 1; got {threshold!r}.")
     if n_classes > 2 and threshold != 0.5:
         raise ValueError("threshold applies to two classes. With more, the likeliest class is predicted.")
-    probabilities, y, weights = _one_class_a_row(predicted(fit, shard), bool(fit.model.outcome.classes))
+    found, n_given = _predicted_rows(fit, data, vectors)
+    probabilities, y, weights = _one_class_a_row(found, bool(fit.model.outcome.classes))
     labels = np.arange(n_classes)
     guess = (probabilities[:, 1] >= threshold).astype(int) if n_classes == 2 else probabilities.argmax(axis=1)
     counts = metrics.confusion_matrix(y, guess, labels=labels, sample_weight=weights)
@@ -77,7 +103,7 @@ def evaluate(fit: Fit, shard: Shard, threshold: float) -> Evaluation:
         float(np.mean(areas)) if areas else np.nan,
         float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
         float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
-        int(np.count_nonzero(~shard.encoded.kept)),
+        n_given - len(found.y),
     )
 
 

@@ -20,7 +20,7 @@ _MOST_ADDED_VALUES, _MOST_TERMS_A_READ = 2**25, 64
 
 def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
     """Each term gets a natural cubic spline. No model is fitted, and one read tests many terms."""
-    shard, names, columns = fit.rows, fit.model.encoder.names, _numeric_columns(fit)
+    shard, names, columns = fit.shard, fit.model.encoder.names, _numeric_columns(fit)
     step = int(np.clip(_MOST_ADDED_VALUES // (len(_KNOTS) * shard.n_rows), 1, _MOST_TERMS_A_READ))
     tests: dict[str, ChiSquared] = {}
     for first in range(0, len(columns), step):
@@ -57,7 +57,7 @@ def _spline(x: np.ndarray) -> np.ndarray:
 
 
 def _score_tests(fit: Fit, curves: list[np.ndarray]) -> list[ChiSquared]:
-    shard, family, estimate, added = fit.rows, fit.family, fit.estimate, np.vstack(curves)
+    shard, family, estimate, added = fit.shard, fit.family, fit.estimate, np.vstack(curves)
     design, shift = shard.design, len(added) * family.k
     order = np.append(
         np.arange(len(added)), len(added) + (np.arange(design.n_columns) if design.order is None else design.order)

@@ -109,7 +109,7 @@ def _about_data(fit: Fit) -> _Facts:
     rows, covariance, origins = fit.rows, fit.covariance, fit.model.origins
     n_dropped = fit.training.n_dropped
     used = f"{rows.n_rows:,} used, {n_dropped:,} left out for missing values"
-    if weightless := len(rows.encoded.kept) - rows.n_rows - n_dropped:
+    if weightless := fit.training.n_given - rows.n_rows - n_dropped:
         used += f", {weightless:,} for having no weight"
     facts = [_about_outcome(fit), ("Rows", used)]
     if "freq_weights" in origins:

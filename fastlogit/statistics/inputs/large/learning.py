@@ -1,0 +1,142 @@
+"""The first read for `regress`. It keeps each level and class once, and the model is learnt from those."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.data.sources.source import Batch, Source
+from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS, Encoder, check_rows_left, check_size
+from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.factors import Raw, evaluate
+from fastlogit.statistics.inputs.formula import FormulaEncoder, warn_undefined
+from fastlogit.statistics.inputs.large.columns import distinct, joined
+from fastlogit.statistics.inputs.large.transforms import (
+    MERGEABLE,
+    Moments,
+    check_alone,
+    evaluate_batch,
+    gives_labels,
+    knowing,
+)
+from fastlogit.statistics.inputs.model import Inputs
+from fastlogit.statistics.inputs.outcome import Outcome
+from fastlogit.statistics.inputs.tables import plain, read_table, select
+
+_PROBES_A_BATCH, _MOST_PROBES = 4, 24
+
+
+class Seen(NamedTuple):
+    """What the usable rows of some batches hold."""
+
+    y: pd.Series  # its distinct values
+    probes: dict[str, pd.Series]  # a few rows of each variable
+    labels: dict[str, pd.Series]  # the distinct values of each categorical factor
+    moments: dict[str, dict[str, Moments]]  # by factor, and by call in it
+    n_undefined: Counter[str]  # the rows in which each factor is NaN
+
+
+class Learner(NamedTuple):
+    encoder: Encoder
+    response: Expression | None  # if the formula computes it
+    read: Callable[[Batch], Inputs]
+    learn_outcome: Callable[[pd.Series], Outcome]
+    n_threads: int
+
+    @property
+    def _expressions(self) -> Mapping[str, Expression]:
+        return self.encoder.expressions if isinstance(self.encoder, FormulaEncoder) else {}
+
+    def learn(self, source: Source) -> tuple[Outcome, dict[str, pd.Series]]:
+        """Fix the encoder's levels and transforms. Return the outcome, and each variable with no rows."""
+        for expression in self._expressions.values():
+            expression.transforms = MERGEABLE
+        seen = source.fold_some(self._look, self._merge)
+        check_rows_left(np.array([seen is not None and len(seen.y) > 0]))
+        assert seen is not None
+        if self.response is not None:
+            _check_probes(self.response, {}, seen.probes)
+        if isinstance(self.encoder, FormulaEncoder):
+            raws = {name: self._settle(each, seen) for name, each in self._expressions.items()}
+            self.encoder.learn_factors(raws, self.n_threads)
+        for name, count in seen.n_undefined.items():
+            warn_undefined(name, count)
+        return self.learn_outcome(seen.y), {name: series[:0] for name, series in seen.probes.items()}
+
+    def _settle(self, expression: Expression, seen: Seen) -> Raw:
+        """Give the expression its final state, and return values that show its type and all its levels."""
+        moments = seen.moments[expression.name]
+        _check_probes(expression, moments, seen.probes)
+        expression.state = knowing(expression, moments).state
+        raw = _evaluate(expression, seen.probes)
+        return (
+            raw._replace(columns={expression.name: seen.labels[expression.name]})
+            if expression.name in seen.labels
+            else raw
+        )
+
+    def _look(self, batch: Batch) -> Seen | None:
+        inputs = self.read(batch)
+        keep = inputs.usable() & ~self.encoder.missing(inputs.source, self.n_threads)
+        if not (n_rows := int(keep.sum())):
+            return None
+        columns = (
+            inputs.source.complete(self.encoder.variables, keep) if isinstance(self.encoder, FormulaEncoder) else {}
+        )
+        if self.response is not None:
+            columns |= read_table(batch.X, self.response.variables).complete(self.response.variables, keep)
+            evaluate_batch(self.response, columns, n_rows)
+        found = {name: evaluate_batch(each, columns, n_rows) for name, each in self._expressions.items()}
+        undefined = {name: raw.missing() for name, (raw, _) in found.items() if not self._expressions[name].is_variable}
+        defined = ~functools.reduce(np.logical_or, undefined.values(), np.zeros(n_rows, bool))
+        raws = {name: raw.take(defined) for name, (raw, _) in found.items()}
+        labels = {name: distinct(raw.first) for name, raw in raws.items() if gives_labels(raw) and defined.any()}
+        probes = _evenly_spaced({name: select(series, defined) for name, series in columns.items()}, _PROBES_A_BATCH)
+        y = distinct(plain(select(inputs.values("y", keep), defined)))
+        n_undefined = Counter({name: int(rows.sum()) for name, rows in undefined.items() if rows.any()})
+        moments = {name: own for name, (_, own) in found.items()}
+        return self._bounded(Seen(y, probes, labels, moments, n_undefined))
+
+    def _merge(self, first: Seen, second: Seen) -> Seen:
+        moments = {
+            name: {call: own.merged(second.moments[name][call]) for call, own in calls.items()}
+            for name, calls in first.moments.items()
+        }
+        n_undefined = first.n_undefined + second.n_undefined
+        if not len(first.y) or not len(second.y):  # a transform is NaN in all the rows of one
+            return (first if len(first.y) else second)._replace(moments=moments, n_undefined=n_undefined)
+        probes = {name: joined(own, second.probes[name], name) for name, own in first.probes.items()}
+        labels = {name: distinct(joined(own, second.labels[name], name)) for name, own in first.labels.items()}
+        y = distinct(joined(first.y, second.y, "The response"))
+        return self._bounded(Seen(y, _evenly_spaced(probes, _MOST_PROBES), labels, moments, n_undefined))
+
+    def _bounded(self, seen: Seen) -> Seen:
+        """Refuse a model that is already too large, before its levels fill the memory."""
+        for name, levels in seen.labels.items():
+            check_size(len(levels) - 1, f" or more with the term {name!r}")
+        if len(seen.y) <= MAX_PARAMETERS + 1:
+            return seen
+        self.learn_outcome(seen.y)  # it accepts so many values only as shares, and three of them show that
+        return seen._replace(y=seen.y[:3])
+
+
+def _evenly_spaced(columns: dict[str, pd.Series], most: int) -> dict[str, pd.Series]:
+    def thin(series: pd.Series) -> pd.Series:
+        return series.iloc[np.linspace(0, len(series) - 1, min(len(series), most)).astype(int)].reset_index(drop=True)
+
+    return {name: thin(series) for name, series in columns.items()}
+
+
+def _evaluate(expression: Expression, columns: Mapping[str, pd.Series]) -> Any:
+    return evaluate(expression, columns, len(next(iter(columns.values()))))
+
+
+def _check_probes(expression: Expression, moments: Mapping[str, Moments], probes: Mapping[str, pd.Series]) -> None:
+    """They come from many batches. Within each, a variable may be constant, and then `x - x.mean()` looks harmless."""
+    if not expression.is_variable:
+        raw = _evaluate(knowing(expression, moments), probes)
+        for row in range(len(raw.first)):
+            check_alone(expression, moments, probes, raw, slice(row, row + 1))

@@ -1,0 +1,118 @@
+"""Transforms across batches. Centring and scaling merge exactly; whatever else needs a whole column is refused."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import stateful_transform
+
+from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.factors import Raw, evaluate
+from fastlogit.statistics.inputs.tables import is_numeric
+
+
+class Moments(NamedTuple):
+    n: int
+    mean: np.ndarray
+    squares: np.ndarray  # about the mean
+
+    def merged(self, other: "Moments") -> "Moments":
+        n, gap = self.n + other.n, other.mean - self.mean
+        squares = self.squares + other.squares + gap * gap * (self.n * other.n / n)
+        return Moments(n, self.mean + gap * (other.n / n), squares)
+
+
+@stateful_transform
+def scale(data: Any, center: Any = True, scale: Any = True, ddof: float = 1, _state: Any = None) -> np.ndarray:
+    """As `formulaic`'s, but it remembers the column's moments and not what follows from them."""
+    values = np.asarray(data, np.float64)
+    if center is not True and scale is not True:
+        return (values - center) / (1 if scale is False else scale)
+    if "moments" not in _state:
+        _state["moments"] = Moments(len(values), values.mean(axis=0), len(values) * values.var(axis=0))
+    n, mean, squares = _state["moments"]
+    origin = mean if center is True else center
+    if scale is True:
+        # A column may be constant in one batch, and its rows there must not seem undefined.
+        spread = np.sqrt((squares + n * (mean - origin) ** 2) / max(n - ddof, 1))
+        scale = np.where(spread == 0, 1, spread)
+    return (values - origin) / (1 if scale is False else scale)
+
+
+@stateful_transform
+def center(data: Any, _state: Any = None) -> np.ndarray:
+    return scale(data, scale=False, _state=_state)
+
+
+@stateful_transform
+def standardize(data: Any, center: bool = True, rescale: bool = True, ddof: int = 0, _state: Any = None) -> np.ndarray:
+    return scale(data, center, rescale, ddof, _state=_state)
+
+
+MERGEABLE = {"center": center, "scale": scale, "standardize": standardize}
+
+
+def knowing(expression: Expression, moments: Mapping[str, Moments]) -> Expression:
+    """A copy that remembers these calls' moments, and nothing else."""
+    fresh = copy.copy(expression)
+    fresh.state = {call: {"moments": found} for call, found in moments.items()}
+    return fresh
+
+
+def moments_of(expression: Expression, raw: Raw) -> dict[str, Moments]:
+    """What each call of a mergeable transform saw when the expression gave `raw`."""
+    found = {call: state["moments"] for call, state in expression.state.items() if "moments" in state}
+    nested = any(inner != outer and inner in outer for inner in found for outer in found)
+    if nested or (found and gives_labels(raw)):  # a batch's own moments would decide what is gathered from it
+        raise _needs_whole_column(expression)
+    return found
+
+
+def gives_labels(raw: Raw) -> bool:
+    return raw.categorized is not None or not all(map(is_numeric, raw.columns.values()))
+
+
+def check_alone(
+    expression: Expression, moments: Mapping[str, Moments], columns: Mapping[str, pd.Series], raw: Raw, rows: slice
+) -> None:
+    """Refuse an expression that gives these rows other values when it sees no others."""
+    some = {name: columns[name].iloc[rows].reset_index(drop=True) for name in expression.variables}
+    try:
+        alone = evaluate(knowing(expression, moments), some, len(raw.first.iloc[rows])).columns
+    except ValueError:
+        raise _needs_whole_column(expression) from None
+    if alone.keys() != raw.columns.keys() or not all(_same(alone[key], raw.columns[key].iloc[rows]) for key in alone):
+        raise _needs_whole_column(expression)
+
+
+def _same(first: pd.Series, second: pd.Series) -> bool:
+    if is_numeric(first) and is_numeric(second):
+        return np.allclose(first.to_numpy(np.float64), second.to_numpy(np.float64), 1e-9, 1e-12, equal_nan=True)
+    return first.astype(object).equals(second.astype(object).set_axis(first.index))
+
+
+def _needs_whole_column(expression: Expression) -> ValueError:
+    return ValueError(
+        f"{expression.name!r} needs its whole column at once, so it cannot be computed in batches. center(), scale() "
+        "and standardize() can, if not nested. Give a spline its knots, lower_bound and upper_bound, give poly() "
+        "raw=True, or store the result as a column."
+    )
+
+
+def evaluate_batch(
+    expression: Expression, columns: Mapping[str, pd.Series], n_rows: int
+) -> tuple[Raw, dict[str, Moments]]:
+    """The expression on one batch alone."""
+    fresh = knowing(expression, {})
+    try:
+        raw = evaluate(fresh, columns, n_rows)
+    except ValueError as error:
+        if not fresh.state:
+            raise
+        raise ValueError(f"{error} Is it for lack of the other batches? {_needs_whole_column(expression)}") from None
+    moments = moments_of(fresh, raw)
+    if not expression.is_variable and n_rows > 1:
+        check_alone(expression, moments, columns, raw, slice(n_rows // 2, None))
+    return raw, moments
