@@ -38,6 +38,7 @@ class Ladder:
         self.problem, self.sample = problem, sample
         self.always_exact = is_tiny(problem) or problem.rows.hessian_is_free
         self.exact_is_affordable = self.passes_for(problem) < PASSES_WORTH_A_MATRIX
+        self.sample_is_tested = False  # whether an earlier fit converged with its curvature
         self.passes_on_diagonal, self.decrement_at_renewal = 0.0, math.inf
         self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()
 

@@ -100,6 +100,7 @@ def _search(
     trail.sample = trail.sample or draw_sample(problem, settings.tol)
     sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
     ladder = Ladder(problem, sample)
+    ladder.sample_is_tested = trail.curvature is not None and trail.curvature.source.rows is trail.sample
     if problem.rows.hessian_is_free:
         problem.rows.expect_hessians(problem.basis)
     if point is not None:
