@@ -27,7 +27,7 @@ def is_plain(dtype: np.dtype) -> bool:
 
 class DensePart(Part):
     def __init__(self, n_columns: int, dtype: np.dtype) -> None:
-        self.n_columns, self.single_precision = n_columns, dtype.char == "f"
+        self.n_columns, self.item_bytes, self.single_precision = n_columns, dtype.itemsize, dtype.char == "f"
         self.row_cost = n_columns * (0.1 + 0.02 * dtype.itemsize)
 
     @abstractmethod

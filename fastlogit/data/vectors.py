@@ -9,6 +9,7 @@ from fastlogit.data.dense import is_plain
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import START, Program, Slot, by_row
 
+_CACHED_ROWS = 50_000
 _LONG_BLOCK = 4096  # for stages that need no scratch
 
 
@@ -66,6 +67,8 @@ def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 def read(program: Program, values: np.ndarray) -> Slot:
     """The block's values, as float64."""
+    if len(values) > _CACHED_ROWS:
+        program.add(vectors.fetch_ahead, by_row(values), values.itemsize)
     if values.dtype == np.float64:
         return by_row(values)
     out = program.scratch()

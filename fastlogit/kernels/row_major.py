@@ -11,9 +11,10 @@ from fastlogit.kernels.simd import LANES, Vector, add_to, four_totals, length, l
 
 @Stage
 def multiply(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, coef: Pointer, eta: Pointer) -> None:
-    """eta += X coef, four rows at a time. Each step of the inner loop moves the prefetch `pace` bytes on."""
-    zero = zeros(eta, 1)
-    whole = (p - 1) // LANES * LANES
+    """eta += X coef, in the precision of `coef`. Each step of the inner loop moves the prefetch `pace` bytes on."""
+    zero = zeros(coef, 1)
+    lanes = length(zero)
+    whole = (p - 1) // lanes * lanes
     rest = p - whole
     last_coef = load(zero, coef, whole, rest)
     for group in range((n + 3) // 4):
@@ -24,8 +25,8 @@ def multiply(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, coe
         s0, s1 = load(zero, x0, whole, rest) * last_coef, load(zero, x1, whole, rest) * last_coef
         s2, s3 = load(zero, x2, whole, rest) * last_coef, load(zero, x3, whole, rest) * last_coef
         ahead = _fetch(X, ahead, pace)
-        for step in range(whole // LANES):
-            j = step * LANES
+        for step in range(whole // lanes):
+            j = step * lanes
             c = load(zero, coef, j, None)
             s0 += load(zero, x0, j, None) * c
             s1 += load(zero, x1, j, None) * c
@@ -61,12 +62,13 @@ def _weighted_sum(
 
 @Stage
 def accumulate(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, slope: Pointer, sums: Pointer) -> None:
-    """sums += X' slope."""
-    zero = zeros(sums, 1)
-    for step in range((p + LANES - 1) // LANES):
-        j = step * LANES
+    """sums += X' slope, in the precision of `slope`."""
+    zero = zeros(slope, 1)
+    lanes = length(zero)
+    for step in range((p + lanes - 1) // lanes):
+        j = step * lanes
         columns, lead = advance(X, j), ahead + step * (n // 4) * pace
-        if p - j >= LANES:
+        if p - j >= lanes:
             add_to(sums, j, _weighted_sum(zero, n, columns, stride, None, lead, pace, slope))
         else:
             add_to(sums, j, _weighted_sum(zero, n, columns, stride, p - j, lead, pace, slope))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
-from fastlogit.kernels.pointers import advance, bits_of, float_from_bits
+from fastlogit.kernels.pointers import CACHE_LINE, advance, bits_of, float_from_bits, prefetch
 from fastlogit.kernels.simd import LANES, add_to, load, total, zeros
 
 
@@ -139,3 +139,10 @@ def recode(n: int, codes: Pointer, lowest: int, table: Pointer, out: Pointer, ou
     """out = table[codes - lowest]."""
     for i in range(n):
         out[i * out_stride] = table[np.int64(codes[i]) - lowest]
+
+
+@Stage
+def fetch_ahead(n: int, values: Pointer, item_bytes: int) -> None:
+    """Prefetch a vector's next block. Beside X it is read too slowly for the CPU to notice the pattern."""
+    for line in range(n * item_bytes // CACHE_LINE + 1):
+        prefetch(values, max(n, 64) * item_bytes + line * CACHE_LINE, 1)

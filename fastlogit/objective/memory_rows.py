@@ -31,8 +31,8 @@ class MemoryRows(Rows):
         self.pass_cost = self.n_rows * (design.pass_cost(family.k) + family.row_cost)
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
         self._predictor = Predictor(design, family)
-        self._ranges: Ranges | None = None
-        self._kept_theta = np.empty(0)
+        self.known_ranges: Ranges | None = None
+        self._kept_theta, self._is_checked = np.empty(0), False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
     def terms(self, for_gram: bool = False, known_eta: np.ndarray | None = None) -> Terms:
@@ -55,13 +55,13 @@ class MemoryRows(Rows):
 
     @property
     def ranges(self) -> Ranges:
-        if self._ranges is None:
+        if self.known_ranges is None:
             program = self.design.program(1, 0)
             ranges = self.design.ranges(program)
             program.run(self.n_threads)
             self.meter.rows_read += self.n_rows
-            self._ranges = ranges()
-        return self._ranges
+            self.known_ranges = ranges()
+        return self.known_ranges
 
     @property
     def row_norm(self) -> float:
@@ -82,16 +82,17 @@ class MemoryRows(Rows):
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         program, results = self._evaluation
-        if self._ranges is not None:
+        if self.known_ranges is None:
+            with program.temporary_stages():
+                ranges = self.design.ranges(program)
+                self.run(program, theta)
+                self.known_ranges = ranges()
+        else:
             self.run(program, theta)
-            return results()
-        with program.temporary_stages():
-            ranges = self.design.ranges(program)
-            self.run(program, theta)
-            loss, gradient = results()
-            if not np.isfinite(gradient).all():
-                self.design.check_finite(self.n_threads)
-            self._ranges = ranges()
+        loss, gradient = results()
+        if not self._is_checked and not np.isfinite(gradient).all():
+            self.design.check_finite(self.n_threads)
+        self._is_checked = True
         return loss, gradient
 
     @functools.cached_property

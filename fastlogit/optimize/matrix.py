@@ -180,6 +180,13 @@ class MatrixCurvature(Curvature):
         self.problem, self.stretch = problem, self.stretch * self._shrinkage(problem)
         return self if self._factor() else None
 
+    def is_blind_to(self, step: np.ndarray) -> bool:
+        """Whether rounding the columns to these steps adds far less curvature than any direction has."""
+        if self.precise or self._root is None:
+            return False
+        noise = (step * self.source.basis.scale) ** 2 / 12
+        return bool((noise < 0.1 * _SAFE_EIGENVALUE[False] * self._variance[:, 0]).all())
+
     def flat_direction(self) -> np.ndarray | None:
         """A mixture of all the directions in theta that have no curvature."""
         scale = parameter_scale(self.problem, self.source.basis.scale)

@@ -6,17 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.rounded_rows import rounded_copy
 from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize import working_set
 from fastlogit.optimize.curvature import Curvature
 from fastlogit.optimize.ladder import Ladder
+from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.proximal import ProximalMatrix
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import Search
-from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, one_step
+from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, needs_many_passes, one_step
 
 _SAMPLE_ITERATIONS = 12
+_ROUNDED_TOL, _ROUNDED_ITERATIONS = 1e-4, 30  # 16 bits take a fit about this far
 
 
 @dataclass
@@ -97,6 +100,15 @@ def _search(
     trail: Trail,
     point: Point | None = None,
 ) -> Search:
+    if (
+        point is None
+        and start is None
+        and needs_many_passes(problem, settings)
+        and (copy := rounded_copy(problem.rows))
+    ):
+        search = _search_by_copy(problem, settings, history, *copy)
+        trail.problem, trail.point = problem, search.last_evaluated
+        return search
     trail.sample = trail.sample or draw_sample(problem, settings.tol)
     sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
     ladder = Ladder(problem, sample)
@@ -112,6 +124,19 @@ def _search(
     search = Search(ladder, settings, point, curvature or ladder.first(point), history)
     search.run()
     trail.problem, trail.point, trail.curvature = problem, search.last_evaluated, search.curvature
+    return search
+
+
+def _search_by_copy(problem: Problem, settings: Settings, history: History, copy: Rows, step: np.ndarray) -> Search:
+    rough = Settings(settings.solver, _ROUNDED_TOL, _ROUNDED_ITERATIONS, rough=True)
+    nearly = _search(Problem(copy, problem.penalty, problem.fit_intercept), rough, None, History(copy), Trail())
+    model = nearly.curvature
+    if not (isinstance(model, MatrixCurvature) and model.is_blind_to(step)):
+        return _search(problem, settings, nearly.point.theta, history, Trail())
+    ladder, point = Ladder(problem, model.source), first_point(problem, nearly.point.theta)
+    ladder.sample_is_tested, model.problem = nearly.status is Status.CONVERGED, problem
+    search = Search(ladder, settings, point, model, history)
+    search.run()
     return search
 
 

@@ -68,7 +68,7 @@ class Search:
             return methods.line_search
         if solver == "auto":
             # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
-            solver = "lbfgs" if diagonal or self.settings.rough else "trust-region"
+            solver = "lbfgs" if diagonal or (self.settings.rough and not self.ladder.can_adapt) else "trust-region"
         return methods.lbfgs if solver == "lbfgs" else methods.trust_region
 
     def advance(self, point: Point) -> bool:

@@ -96,7 +96,9 @@ class StoppingRule:
             return True
         # What the step leaves undone must be a small part of a standard error, however many rows there are.
         undone = search.pace.rate * math.sqrt(search.step.decrement / search.problem.mean_weight)
-        tested = (search.ladder.sample_is_tested or bool(search.history.records) or search.decrement < 1e-10) and undone <= 0.02 * slack
+        tested = (
+            search.ladder.sample_is_tested or bool(search.history.records) or search.decrement < 1e-10
+        ) and undone <= 0.02 * slack
         limit = slack * LARGEST_MOVE / source.rows.inflation
         if tested and _largest_move(source, search.point.theta, search.step.direction, limit) <= limit:
             return True

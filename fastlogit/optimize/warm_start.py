@@ -8,6 +8,7 @@ from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.ladder import Ladder, is_tiny
 from fastlogit.optimize.matrix import MatrixCurvature
+from fastlogit.optimize.records import Settings
 
 _LEAST_GROWTH = 12  # keeps a sample small beside the data
 _PASSES_OVER_A_SAMPLE = 14  # with the cost of copying it
@@ -45,6 +46,13 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
         if size <= 1.5 * most:
             options.append((n_passes + cost_of_all * size / rows.n_rows, min(size, most)))
     return min(options, default=(0, most))[1]
+
+
+def needs_many_passes(problem: Problem, settings: Settings) -> bool:
+    """Whether there are so few rows to a column that no sample can stand in for them, and too many to stay in cache."""
+    rows = problem.rows
+    simple = problem.family.k == 1 and problem.penalty.smooth and not settings.rough
+    return simple and rows.pass_cost > 4e6 and rows.n_rows < 600 * problem.size
 
 
 def draw_sample(problem: Problem, tol: float) -> Rows | None:

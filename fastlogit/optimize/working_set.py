@@ -9,7 +9,7 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 
 _FEW_COLUMNS = 512
-_NEARLY_IN = 0.75  # a column whose gradient is this close to its penalty is likely to enter
+_NEARLY_IN = 0.6  # a column whose gradient is this close to its penalty is likely to enter
 _INNER_ITERATIONS = 1000
 _MOST_ROUGH_SETS = 12
 _ROUGH_TOL = 5e-2
