@@ -9,7 +9,8 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 
 _FEW_COLUMNS = 512
-_NEARLY_IN = 0.6  # a column whose gradient is this close to its penalty is likely to enter
+# A column may enter if its gradient is this close to its penalty. Rare sparse ones jump further, and cost less.
+_NEARLY_IN_DENSE, _NEARLY_IN_SPARSE = 0.75, 0.4
 _INNER_ITERATIONS = 1000
 _MOST_ROUGH_SETS = 12
 _ROUGH_TOL = 5e-2
@@ -57,7 +58,8 @@ def _choose(problem: Problem, point: Point) -> tuple[np.ndarray, bool]:
     allowed = np.where(point.gradient > 0, penalty.lower < 0, penalty.upper > 0)
     eagerness = split(np.abs(point.gradient) * allowed / np.maximum(penalty.l1, 1e-300))[0].max(axis=1)
     eagerness[in_use] = np.inf
-    room, chosen = max(2 * int(in_use.sum()), _FEW_COLUMNS // 4), eagerness > _NEARLY_IN
+    room = max(2 * int(in_use.sum()), _FEW_COLUMNS // 4)
+    chosen = eagerness > np.where(problem.rows.is_dense, _NEARLY_IN_DENSE, _NEARLY_IN_SPARSE)
     if chosen.sum() <= room:
         return chosen, True
     if not problem.rows.is_dense.all():
