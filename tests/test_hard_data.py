@@ -7,6 +7,7 @@ from scipy.special import expit
 
 import fastlogit
 from fastlogit import Status
+from fastlogit.optimize import minimize
 from tests import oracle
 
 N = 120_000
@@ -184,3 +185,37 @@ def test_the_intercept_absorbs_a_huge_offset(shift, link):
     X, y, _ = oracle.draw(500, 3)
     plain, shifted = (fastlogit.solve(X, y, link=link, offset=offset) for offset in (None, np.full(500, shift)))
     np.testing.assert_allclose(np.append(shifted.coef, shifted.intercept + shift), oracle.flat(plain), atol=1e-4)
+
+
+@pytest.mark.parametrize("change", MISLEADING)
+@pytest.mark.parametrize("order", "CF")
+def test_a_rounded_copy_does_not_change_the_answer(change, order, monkeypatch):
+    monkeypatch.setattr(minimize, "needs_many_passes", lambda problem, settings: not settings.rough)
+    X, y, weights = change(*oracle.draw(N, 20))
+    X = np.asarray(X + np.where(np.arange(X.shape[1]) == 7, 1.8e9, 0), order=order)
+    counted = slice(None) if weights is None else weights > 0
+    solution = fastlogit.solve(X, y, weights=weights)
+    oracle.assert_optimal(solution, X[counted], y[counted], None if weights is None else weights[counted])
+
+
+def test_a_difference_between_columns_that_rounding_would_erase():
+    X, _, rng = oracle.draw(45_000, 400)
+    y = rng.logistic(size=len(X)) < X[:, 1]
+    X[:, 1] = X[:, 0] + 1e-5 * X[:, 1]
+    assert fastlogit.solve(X, y).coef[1] == pytest.approx(1e5, rel=0.1)
+    for bad in np.nan, np.inf:
+        X[31_234, 77] = bad
+        with pytest.raises(ValueError, match="column 77"):
+            fastlogit.solve(X, y)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "ordinal"])
+@pytest.mark.parametrize("spread", [0, 3], ids=["scaled", "unscaled"])
+def test_far_more_columns_than_rows(family, spread):
+    X, _, rng = oracle.draw(50, 1500)
+    y, l2 = oracle.draw_classes(X, 2 if family == "binomial" else 3, rng), rng.uniform(1, 9, 1500)
+    X = (X + 5) * 10 ** rng.uniform(-spread, spread / 3, 1500)
+    solution = fastlogit.solve(X, y, family, l2=l2)
+    exact = fastlogit.solve(sp.csr_array(X), y, family, l2=l2, tol=1e-8)  # takes another route
+    assert solution.converged and exact.converged
+    assert oracle.objective(oracle.flat(solution), X, y, family, l2=l2) == pytest.approx(exact.objective, rel=1e-8)

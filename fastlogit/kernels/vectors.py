@@ -116,11 +116,11 @@ def find_codes(n: int, start: int, codes: Pointer, lowest: int, last_row: Pointe
 @Stage
 def split_weights(n: int, y: Pointer, weights: Pointer, totals: Pointer) -> None:
     """Add up the weight of non-events and of events."""
-    zero = zeros(totals, 4)
-    against = events = zero
-    for step in range((n + 4 * LANES - 1) // (4 * LANES)):
-        i = step * 4 * LANES
-        share, weight = load(zero, y, i, n - i), load(zero, weights, i, n - i)
+    zero, rest = zeros(totals, 4), n % (4 * LANES)
+    share, weight = load(zero, y, n - rest, rest), load(zero, weights, n - rest, rest)
+    against, events = (zero + 1.0 - share) * weight, share * weight
+    for i in range(0, n - rest, 4 * LANES):
+        share, weight = load(zero, y, i, None), load(zero, weights, i, None)
         against += (zero + 1.0 - share) * weight
         events += share * weight
     totals[0] += total(against)
