@@ -1,6 +1,6 @@
 """Turn whatever a user passes as X into a `Design`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ def as_design(
     """The design, and for a table its schema. The last two arguments are those of `table_design`."""
     if isinstance(X, Design):
         return X, fitted
+    if callable(X) or isinstance(X, Iterator):
+        raise TypeError("X is a function or an iterator. To read data in parts, pass fastlogit.Batches(make_iterator).")
     is_sparse = scipy.sparse.issparse(X)
     if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
         from fastlogit.data.table import as_frame, table_design  # loads narwhals

@@ -37,8 +37,10 @@ def _predict_batch(model: Any, method: str, batch: Batch) -> np.ndarray:
 
 
 def _no_predictions(model: Any, method: str, source: Source) -> np.ndarray:
-    """An empty array of the result's type and width."""
+    """An empty array of the result's type and width. A wrong X is refused now, and not when it is computed."""
     classes, X = np.asarray(model.classes_), source.example().X
+    if X.shape[1] != (expected := getattr(model, "n_features_in_", X.shape[1])):
+        raise ValueError(f"X has {X.shape[1]} features, but the model was fitted on {expected}.")
     if method == "predict":
         return classes[:0]
     dtypes = [X.dtype] if isinstance(X, np.ndarray) else list(X.dtypes)

@@ -131,6 +131,10 @@ def test_bad_collections_are_named():
         solve(unknown(DX), unknown(DY.rechunk(600)))
     with pytest.raises(ValueError, match="Expected 2D"):
         solve(DX[:, 0], DY)
+    with pytest.raises(TypeError, match="Dask array or data frame"):
+        solve(dask.delayed(X), DY)
+    with pytest.raises(ValueError, match="3 features"):
+        LogisticRegression().fit(X, Y).predict(DX[:, :3])
     with pytest.raises(ValueError, match="requires y"):
         solve(DX)
     with pytest.raises(ValueError, match="changed between reads"):

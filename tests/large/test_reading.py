@@ -29,6 +29,8 @@ def with_value(array, place, value):
 def test_an_iterator_is_not_a_function():
     with pytest.raises(TypeError, match="only once"):
         Batches(iter(cut(X, Y)))
+    with pytest.raises(TypeError, match="Batches"):
+        solve(iter(cut(X, Y)))
 
 
 def test_a_function_that_returns_the_same_iterator():

@@ -188,7 +188,7 @@ def test_x_and_y_in_batches(kind):
 
 
 def test_a_table_of_predictors_in_batches():
-    X, y = FRAME[["x", "town"]], FRAME.grade
+    X, y = FRAME[["x", "town"]], FRAME.grade.array
     assert_same_result(regress(batches_of(X, y), family="multinomial"), regress(X, y, family="multinomial"))
 
 
@@ -266,8 +266,9 @@ def test_parquet_files_whose_types_differ(tmp_path):
     assert_same_result(regress("y ~ .", tmp_path), regress("y ~ age", frame))
 
 
-def test_a_filtered_dataset(folder):
+def test_datasets_that_are_filtered_or_in_memory(folder):
     recent = ds.dataset(folder / "by_year", partitioning="hive").filter(ds.field("year") > 2021)
+    assert_same_result(regress(FORMULA, ds.dataset(pa.table(FRAME))), regress(FORMULA, FRAME))
     assert_same_result(regress(FORMULA, recent), regress(FORMULA, FRAME[FRAME.year > 2021]))
 
 

@@ -14,7 +14,7 @@ from fastlogit.data.vectors import check_length
 
 def whole_rows(X: Any) -> Any:
     """A collection whose partitions each hold all the columns."""
-    if not hasattr(X, "npartitions") or not hasattr(X, "ndim"):
+    if not hasattr(type(X), "ndim"):
         raise TypeError(f"X must be a Dask array or data frame; got {type(X).__name__}.")
     if X.ndim != 2:
         raise ValueError(f"Expected 2D array, got {X.ndim}D array instead. For a single feature, pass X[:, None].")

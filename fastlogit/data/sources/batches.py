@@ -1,6 +1,7 @@
 """`Batches`: data that a user's own function yields, a part at a time."""
 
 import contextlib
+import copy
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -124,11 +125,15 @@ def _copy(item: Any) -> Any:
     """The iterator may overwrite a batch as soon as it is asked for the next. Copying also pages in a mapped file."""
     if isinstance(item, np.ma.MaskedArray) or scipy.sparse.issparse(item):
         return item.copy()
-    if not isinstance(item, np.ndarray | list | tuple) and not np.isscalar(item):
+    if isinstance(item, list | tuple) or np.isscalar(item):
+        return copy.deepcopy(item)
+    if not isinstance(item, np.ndarray):
         import narwhals.stable.v2 as nw
 
         found = nw.from_native(item, allow_series=True, pass_through=True)
         if isinstance(found, nw.DataFrame | nw.Series):
             # Polars and Arrow never copy on request, and may wrap a NumPy buffer. Picking every row copies.
             return item.copy() if found.implementation.is_pandas_like() else found[np.arange(len(found))].to_native()
+        if hasattr(item, "isna"):  # a pandas array, whose categories NumPy would lose
+            return item.copy()
     return np.array(np.asarray(item), order="K")

@@ -1,7 +1,7 @@
 """A Parquet file, a folder of them or a `pyarrow.dataset`, of which only the columns in use are read."""
 
 import os
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Iterator
 from typing import Any
 
 try:
@@ -32,15 +32,24 @@ class ParquetStream(Stream):
     def keep_columns(self, names: Collection[str]) -> None:
         self._columns = [name for name in self._columns if name in names]
 
+    def _pieces(self, size: int) -> Iterator[pa.RecordBatch]:
+        """One row group at a time. A scan of the whole dataset would run far ahead of the fit, and fill the memory."""
+        dataset, options = self._dataset, {"columns": self._columns, "batch_size": size, "batch_readahead": 0}
+        try:
+            fragments = dataset.get_fragments()
+        except ValueError:  # a filtered dataset can only be scanned whole
+            yield from dataset.to_batches(fragment_readahead=0, **options)
+            return
+        for fragment in fragments:
+            is_parquet = isinstance(fragment, ds.ParquetFileFragment)
+            for group in fragment.split_by_row_group() if is_parquet else [fragment]:
+                yield from group.to_batches(schema=dataset.schema, **options)
+
     def batches(self) -> Generator[Batch, None, None]:
         """Small files and row groups are joined, since each batch has a fixed cost."""
         size = min(_BATCH_VALUES // max(len(self._columns), 1) + 1, _MOST_ROWS)
-        # `Stream` already reads while it computes. Arrow's own reading ahead would hold many row groups.
-        pieces = self._dataset.to_batches(
-            columns=self._columns, batch_size=size, batch_readahead=0, fragment_readahead=0
-        )
         held, n_rows, number = [], 0, 0
-        for piece in pieces:
+        for piece in self._pieces(size):
             held.append(piece)
             n_rows += piece.num_rows
             if n_rows > size // 2:

@@ -14,6 +14,7 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.rows import Rows
 from fastlogit.statistics.fitting.estimate import Estimate, estimate
 from fastlogit.statistics.inference.sandwich import Covariance
+from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.large.training import ShardedTraining
 from fastlogit.statistics.inputs.model import Model, Training
 from fastlogit.statistics.inputs.shard import Shard
@@ -152,6 +153,8 @@ class Fit:
             raise ValueError(f"{', '.join(vectors)} can only be given with new data.")
         if data is None:
             return self.shard
+        if is_source(data):
+            raise ValueError("This needs the rows in memory. Pass a random sample of them.")
         return self.model.shard(self.model.read(data, *SCORED_VECTORS, **vectors))
 
     def require_likelihood(self, what: str, instead: str) -> None:
