@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from unittest import mock
 
 import numpy as np
 
@@ -47,17 +48,9 @@ def lazy_rows(n_rows):
     return X, (scores + rng.logistic(size=n_rows, chunks=chunk) > 0).astype(np.int8)
 
 
-class _MeasuredReads(MeasuredFit):
+class FromBatches(MeasuredFit):
     timeout = 600
-
-    @unit("reads")
-    def track_passes(self, *_):
-        """Whole reads, without the passes over the sample."""
-        return int(super().track_passes())
-
-
-class FromBatches(_MeasuredReads):
-    params = choices(4, 40), choices("l2", "l1", "multinomial", "regress")
+    params = choices(4, 40), choices("l2", "l1", "multinomial", "regress", "robust")
     param_names = ["batches", "fit"]
 
     def setup(self, n_batches, fit):
@@ -67,12 +60,20 @@ class FromBatches(_MeasuredReads):
         self.batches = generated_batches(n_batches, n_classes)
 
     def call(self):
-        if self.fit == "regress":
-            return fastlogit.regress(self.batches)
+        if self.fit in ("regress", "robust"):
+            return fastlogit.regress(self.batches, cov_type="HC1" if self.fit == "robust" else None)
         return fastlogit.LogisticRegression(l1_ratio=float(self.fit == "l1")).fit(self.batches)
 
+    @unit("reads")
+    def track_reads(self, *_):
+        """Unlike passes, these leave out the work on the sample."""
+        self.batches = fastlogit.Batches(opened := mock.Mock(wraps=self.batches.make_iterator))
+        self.call()
+        return opened.call_count
 
-class FromParquet(_MeasuredReads):
+
+class FromParquet(MeasuredFit):
+    timeout = 600
     params = choices(2, 20), choices("nonrobust", "HC1")
     param_names = ["files", "errors"]
 
@@ -94,7 +95,8 @@ class FromParquet(_MeasuredReads):
         self.call()
 
 
-class OnDask(_MeasuredReads):
+class OnDask(MeasuredFit):
+    timeout = 600
     params = choices(1_000_000, 4_000_000)
     param_names = ["rows"]
 

@@ -1,6 +1,7 @@
 """Time fastlogit and each of dask-ml's solvers on one local cluster: python -m benchmarks.peers.dask_ml_fit
 
-Every fit minimises the same ridge objective on the same persisted arrays. The gap is relative to its minimum.
+Every fit gets the same ridge objective, though dask-ml's Newton solver ignores the penalty, and the same persisted
+arrays. The gap is relative to the objective's minimum.
 """
 
 import argparse
@@ -14,7 +15,7 @@ from distributed import wait
 import fastlogit
 from benchmarks.large import lazy_rows, local_cluster
 
-# dask-ml penalises its intercept, so both libraries get a column of ones and fit none.
+# Both libraries get a column of ones and fit no intercept, so that they penalise the same coefficients.
 OPTIONS = {"C": 1.0, "fit_intercept": False}
 
 
