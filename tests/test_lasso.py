@@ -123,3 +123,11 @@ def test_the_plot_names_the_first_coefficients_to_enter(family):
     FigureCanvasAgg(ax.figure).draw()
     assert ax.get_legend().get_texts()[0].get_text().startswith(r"\$a^\$")
     assert any(np.array_equal(ax.lines[-1].get_ydata(), line) for line in path.coefs.reshape(6, -1).T)
+
+
+@pytest.mark.parametrize("n_classes", [5, 6])
+def test_a_weak_multinomial_lasso_without_a_matrix(n_classes, monkeypatch):
+    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", 0)
+    X, _, rng = oracle.draw(3000, 30)
+    y = oracle.draw_classes(X, n_classes, rng)
+    assert_optimal(fastlogit.solve(X, y, "multinomial", l1=0.01, tol=1e-9), X, y, 0.01, family="multinomial")

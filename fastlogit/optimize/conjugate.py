@@ -16,11 +16,15 @@ def conjugate_step(curvature: Curvature, source: Problem, point: Point, accuracy
 
     With L1 or bounds (and a diagonal model), parameters that are content at zero or at a bound stay there.
     """
-    penalty, free = source.penalty, np.True_
+    penalty, free = source.penalty, np.ones(source.size, bool)
     violation = penalty.violation(point.theta, point.gradient)
     if not penalty.smooth:
         _, lower, upper = penalty.orthant(point.theta, point.gradient)
         free = (violation != 0) | ((lower < point.theta) & (point.theta < upper))
+        if source.family.k > 1:  # with all its classes free, a column could shift for ever and meet no curvature
+            by_class = free.reshape(-1, source.family.k)
+            loose = np.flatnonzero((free & (penalty.l1 > 0) & (penalty.l2 == 0)).reshape(by_class.shape).all(axis=1))
+            by_class[loose, np.abs(point.theta.reshape(by_class.shape)[loose]).argmin(axis=1)] = False
 
     def product(whitened: np.ndarray) -> np.ndarray:
         return free * curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened

@@ -162,7 +162,8 @@ def line_search(search: "Search") -> None:
     trial = long = probe(1.0)
     for _ in range(_MOST_PROBES):
         fell = trial.rise <= 1e-4 * trial.length * start.slope
-        if not (fell or (trial.rise <= 1e-9 * origin.value and trial.slope <= -0.5 * start.slope)):
+        hidden = max(trial.rise, -0.01 * start.slope) <= 1e-9 * origin.value and trial.slope <= -0.5 * start.slope
+        if not (fell or hidden):
             long = trial
         elif trial.length == 1 or trial.slope > 0.9 * start.slope or -start.slope < 1e-14 * origin.value:
             short = trial

@@ -42,9 +42,21 @@ class _Proximal(Curvature):
         np.copyto(target, penalty.lower, where=end == scaled.lower)
         np.copyto(target, penalty.upper, where=end == scaled.upper)
         target = penalty.clip(target)
+        if self.family.k > 1:
+            _shift_classes(target, penalty, self.family.k)
         gain = -(gradient @ (end - start) + 0.5 * decrement + penalty.absolute_change(point.theta, target))
         # Along an aliased direction a step can lower the penalty and have no curvature to show for it.
         return Step(target - point.theta, max(decrement, gain - 1e-14 * point.value), max(gain, 0.0), target)
+
+
+def _shift_classes(theta: np.ndarray, penalty: Penalty, k: int) -> None:
+    """Adding one number to a column's classes changes no probability. Pure L1 is least when their median is zero."""
+    by_class = theta.reshape(-1, k)
+    pure = (penalty.l1 > 0) & (penalty.l2 == 0) & np.isinf(penalty.lower) & np.isinf(penalty.upper)
+    columns = np.flatnonzero((pure & (theta != 0)).reshape(-1, k).sum(axis=1) > k / 2)
+    columns = columns[pure.reshape(-1, k)[columns].all(axis=1)]
+    ordered = np.sort(by_class[columns], axis=1)
+    by_class[columns] -= np.clip(0, ordered[:, (k - 1) // 2], ordered[:, k // 2])[:, None]
 
 
 class ProximalMatrix(_Proximal, MatrixCurvature):

@@ -117,7 +117,8 @@ class StoppingRule:
         if excess < 1e3 and not search.own_step and search.pace.rate < 0.8:
             return False  # a few more iterations are cheaper than solving for the step
         ill_conditioned = problem.may_separate or search.hurried
-        if search.ladder.passes_for(problem) < _PASSES_TO_SOLVE * (3 if ill_conditioned else 1):
+        budget = max(3 * _PASSES_TO_SOLVE, search.ladder.passes_on_diagonal) if ill_conditioned else _PASSES_TO_SOLVE
+        if search.ladder.passes_for(problem) < budget:
             search.adopt_best()
             return not search.curvature.damped
         if search.curvature.damped or search.pace.travelled > 0.2:
