@@ -206,3 +206,10 @@ def test_to_sklearn(model, columns):
     plain = model.to_sklearn()
     assert b"fastlogit" not in pickle.dumps(plain)
     np.testing.assert_allclose(plain.predict_proba(data), model.predict_proba(data), atol=1e-12)
+
+
+def test_float32_coefficients_are_kept_wider_if_rounding_would_show():
+    dates = (20_240_115 + 8 * X).astype(np.float32)
+    expected = LogisticRegression().fit(dates.astype(float), y).predict_proba(dates)
+    np.testing.assert_allclose(LogisticRegression().fit(dates, y).predict_proba(dates), expected, atol=1e-5)
+    assert LogisticRegression().fit(X.astype(np.float32), y).coef_.dtype == np.float32

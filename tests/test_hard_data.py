@@ -219,3 +219,30 @@ def test_far_more_columns_than_rows(family, spread):
     exact = fastlogit.solve(sp.csr_array(X), y, family, l2=l2, tol=1e-8)  # takes another route
     assert solution.converged and exact.converged
     assert oracle.objective(oracle.flat(solution), X, y, family, l2=l2) == pytest.approx(exact.objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("penalty", [{}, {"l2": 1.0}, {"l1": 1.0}], ids=str)
+@pytest.mark.parametrize("fill", [1e14, 9.97e36])
+@pytest.mark.parametrize("n", [2000, 60_000])
+def test_a_fill_value_on_its_own_side_does_not_hide_the_other_rows(fill, penalty, n):
+    X, y, _ = oracle.draw(n, 3)
+    X[y.argmax(), 0] = fill
+    solution = fastlogit.solve(X, y, **penalty)
+    without = fastlogit.solve(np.delete(X, y.argmax(), axis=0), np.delete(y, y.argmax()), **penalty)
+    assert solution.converged
+    np.testing.assert_allclose(oracle.flat(solution), oracle.flat(without), atol=1e-3)
+
+
+@pytest.mark.parametrize("spread", [1, 150])
+def test_a_constant_column_serves_as_the_intercept(spread):
+    X, y, _ = oracle.draw(3000, 2)
+    X[:, 0] = 1.7e9 + spread * X[:, 0]
+    own = fastlogit.solve(np.column_stack([X, np.full(3000, 2.0)]), y, fit_intercept=False)
+    assert own.converged and own.intercept == 0
+    np.testing.assert_allclose(own.coef * [1, 1, 2], oracle.newton(X, y)[0], rtol=1e-5)
+
+
+def test_a_column_lost_to_rounding_is_reported():
+    X, y, _ = oracle.draw(3000, 2)
+    with pytest.warns(fastlogit.ConvergenceWarning, match="stalled"):
+        fastlogit.solve(np.column_stack([X[:, 1] > 0, X[:, 1] <= 0, 1.7e9 + X[:, 0]]), y, fit_intercept=False)

@@ -86,3 +86,12 @@ def test_text_like_data_agree_with_scikit_learn(n_classes):
     labels = (counts @ rng.standard_normal((9000, n_classes)) + rng.gumbel(size=(2000, n_classes))).argmax(axis=1)
     theirs = sklearn.linear_model.LogisticRegression(solver="newton-cg", tol=1e-10).fit(counts, labels)
     np.testing.assert_allclose(fastlogit.LogisticRegression().fit(counts, labels).coef_, theirs.coef_, atol=2e-3)
+
+
+def test_a_few_rows_of_a_very_wide_matrix():
+    wide = sp.hstack([sp.csr_array((300, 9000)), sp.csr_array(X)], format="csr")
+    model = fastlogit.LogisticRegression().fit(wide, np.arange(300) % 3)
+    np.testing.assert_allclose(model.decision_function(wide[:2]), X[:2] @ model.coef_[:, 9000:].T + model.intercept_)
+    np.testing.assert_array_equal(model.decision_function(sp.csr_array((1, 9006))), [model.intercept_])
+    with pytest.raises(ValueError, match="column 9004"):
+        model.predict(sp.csr_array(([np.nan], [9004], [0, 1]), shape=(1, 9006)))

@@ -9,6 +9,7 @@ import pytest
 
 import fastlogit
 from fastlogit import LogisticRegression
+from fastlogit.optimize import ladder
 from tests import oracle, storage
 
 rng = np.random.default_rng(5)
@@ -131,3 +132,47 @@ def test_a_hundred_thousand_levels():
     model = LogisticRegression().fit(frame, labels)
     residuals = labels - model.predict_proba(frame)[:, 1]
     np.testing.assert_allclose(np.bincount(users, residuals, 100_000), model.coef_[0], atol=5e-3)
+
+
+@every_library
+def test_levels_of_another_type_are_refused_and_float32_ones_match(convert):
+    text = pd.DataFrame({"zip": np.array(["10", "20"])[y]})
+    with pytest.raises(ValueError, match=r"'zip' holds \d0, but .* another type"):
+        LogisticRegression().fit(text, y).predict(convert(text.astype(int)))
+    doses = pd.DataFrame({"dose": np.array([0.1, 0.2])[y]})
+    assert LogisticRegression().fit(doses.astype("category"), y).score(convert(doses.astype("f4")), y) == 1
+
+
+def test_numbered_columns_in_another_order_are_refused():
+    frame = pd.DataFrame(MATRIX)
+    with pytest.raises(ValueError, match="same order"):
+        LogisticRegression().fit(frame, y).predict(frame[frame.columns[::-1]])
+
+
+def test_a_penalty_factor_with_names_is_matched_by_name():
+    frame, factor = FRAME[["score", "age"]], pd.Series({"age": 1e9, "score": 0})
+    coef = LogisticRegression(l1_ratio=1, penalty_factor=factor).fit(frame, y).coef_[0]
+    assert coef[0] != 0 == coef[1]
+
+
+@every_library
+def test_a_small_table_of_floats(convert):
+    frame = pd.DataFrame(MATRIX).add_prefix("x")
+    np.testing.assert_allclose(LogisticRegression().fit(convert(frame), y).coef_, EXPECTED.coef_, atol=1e-9)
+    frame.loc[3, "x4"] = None
+    with pytest.raises(ValueError, match=r"NaN.*'x4'"):
+        fastlogit.solve(convert(frame), y)
+
+
+@pytest.mark.parametrize("largest_matrix", [0, 4096])
+def test_a_weak_lasso_on_levels_nested_in_levels(largest_matrix, monkeypatch):
+    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", largest_matrix)
+    rng = np.random.default_rng(0)
+    city = rng.zipf(1.3, 5000) % 700
+    frame = pd.DataFrame({"city": pd.Categorical(city), "region": pd.Categorical(city % 30)})
+    labels = rng.logistic(size=5000) < rng.standard_normal(700)[city]
+    model = LogisticRegression(l1_ratio=1, C=100, tol=1e-7).fit(frame, labels)
+    pull = 100 * (labels - model.predict_proba(frame)[:, 1]) @ pd.get_dummies(frame, dtype=float).to_numpy()
+    np.testing.assert_allclose(
+        pull, np.where(model.coef_[0] == 0, pull.clip(-1, 1), np.sign(model.coef_[0])), atol=1e-2
+    )

@@ -213,7 +213,9 @@ class Design:
         mask = self._to_parts(columns)
         kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
-        return Design([part.select(own, n_threads) for part, own in kept if len(own)], self.n_rows, order)
+        parts = [part.select(own, n_threads) for part, own in kept if len(own)]
+        name_of = self.name_of  # not `self`, whose parts may then be freed
+        return Design(parts, self.n_rows, order, lambda column: name_of(int(np.flatnonzero(columns)[column])))
 
     def occupied_columns(self) -> np.ndarray | None:
         return self.parts[0].occupied_columns() if len(self.parts) == 1 else None

@@ -1,8 +1,12 @@
 """The columns and levels that a model was fitted on."""
 
+import datetime
 import functools
 from dataclasses import dataclass, field
+from numbers import Number
 from typing import Any
+
+import numpy as np
 
 
 @dataclass
@@ -40,5 +44,34 @@ class Schema:
                 del numbers[position][self.levels[position][number]]
         return numbers
 
+    def match(self, position: int, values: list[Any]) -> np.ndarray:
+        """The number of each value among a column's levels, or -1 for one that the fit did not see."""
+        known = self.level_numbers[position]
+        numbers = np.array([known.get(value, -1) for value in values], dtype=np.int64)
+        unseen = np.flatnonzero(numbers < 0).tolist()
+        if not unseen or not known:
+            return numbers
+        kinds = {_kind(level) for level in known}
+        for place in unseen:
+            if _kind(values[place]) not in kinds:
+                raise ValueError(
+                    f"Column {self.names[position]!r} holds {values[place]!r}, but the fit saw levels of another type, "
+                    f"such as {next(iter(known))!r}. Convert the column to the type that it had."
+                )
+        if any(isinstance(values[place], float) for place in unseen):  # one side may have been stored as float32
+            coarse = {
+                np.float32(level): number for level, number in known.items() if isinstance(level, float) and level % 1
+            }
+            numbers[unseen] = [
+                coarse.get(np.float32(values[place]), -1) if isinstance(values[place], float) else -1
+                for place in unseen
+            ]
+        return numbers
+
     def name_of(self, design_column: int) -> Any:
         return next(name for name, span in zip(self.names, self.spans) if design_column in span)
+
+
+def _kind(value: Any) -> type:
+    """Values of different kinds are never equal."""
+    return next((kind for kind in (str, bytes, Number, datetime.datetime) if isinstance(value, kind)), type(value))

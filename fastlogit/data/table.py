@@ -16,6 +16,7 @@ from fastlogit.data.sparse import Codes
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import Program, by_row
 
+_FEW_ROWS = 1000
 _LABELS = (nw.String, nw.Categorical, nw.Enum)
 
 
@@ -33,7 +34,9 @@ def table_design(
     names = list(frame.columns)
     if fitted is not None and len(names) != len(fitted.names):
         raise ValueError(f"X has {len(names)} columns, but the model was fitted on {len(fitted.names)}.")
-    if not (fitted and fitted.levels) and (block := single_array(frame)) is not None:
+    if fitted is not None and names != fitted.names and set(names) == set(fitted.names):
+        raise ValueError("The feature names should match those that were passed during fit, in the same order.")
+    if not (fitted and fitted.levels) and (block := _as_one_array(frame)) is not None:
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
     coded: dict[int, Coded] = {}
@@ -70,6 +73,23 @@ def single_array(frame: nw.DataFrame) -> np.ndarray | None:
     return None
 
 
+def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
+    """With few rows, copying a Polars or Arrow table of floats costs less than visiting each column."""
+    if frame.implementation.is_pandas():
+        return single_array(frame)
+    if not 0 < len(frame) <= _FEW_ROWS:
+        return None
+    native = frame.to_native()
+    if frame.implementation.is_polars():
+        return native.to_numpy() if {str(kind) for kind in set(native.dtypes)} in ({"Float64"}, {"Float32"}) else None
+    if frame.implementation.is_pyarrow() and {str(kind) for kind in set(native.schema.types)} in (
+        {"double"},
+        {"float"},
+    ):
+        return native.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
+    return None
+
+
 def _columns(frame: nw.DataFrame) -> Iterator[Any]:
     """Each column as a series; or as an array, if pandas holds it so. Wrapping those would outweigh a small fit."""
     if not frame.implementation.is_pandas():
@@ -101,6 +121,10 @@ def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
         raise nonfinite_error(repr(series.name))
     if dtype in (nw.Object, nw.Unknown, nw.Decimal, nw.Int128, nw.UInt128):
         return [_objects_as_numbers(series)]
+    if library.is_polars() or library.is_pyarrow():
+        n_pieces = native.n_chunks() if library.is_polars() else native.num_chunks
+        if n_pieces > 8 + len(series) // _FEW_ROWS:  # tiny pieces cost more to list than to join
+            return [native.to_numpy()]
     if library.is_polars():
         return [piece.to_numpy() for piece in native.get_chunks() if len(piece)] or [np.empty(0)]
     if library.is_pyarrow():
@@ -156,8 +180,7 @@ def _codes_part(
     codes = np.empty((n_rows, len(coded)), np.uint16 if n_levels < 2**16 else np.uint32)
     program, first = Program(n_rows, 0.5 * len(coded)), 0
     for slot, (position, column) in enumerate(coded.items()):
-        known = schema.level_numbers[position]
-        numbers = np.array([known.get(value, -1) for value in column.values], dtype=np.int64)
+        numbers = schema.match(position, column.values)
         if position not in open_columns and (numbers < 0).any():
             raise ValueError(
                 f"Column {schema.names[position]!r} has the level {column.values[numbers.argmin()]!r}, which the "

@@ -27,6 +27,7 @@ from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import check_classes
 from fastlogit.objective.rows import Rows
+from fastlogit.solving.path import ElasticNet
 from fastlogit.solving.setup import check_size, penalised_columns
 from fastlogit.solving.sources import open_source
 
@@ -40,6 +41,8 @@ class Training(NamedTuple):
 
 class LogisticModel(ClassifierMixin, BaseEstimator):
     coef_: Any
+    bounds: Any
+    penalty_factor: Any
     class_weight: Any
     fit_intercept: bool
     n_jobs: int | None
@@ -58,6 +61,15 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         response = weighted_response(family, classes, codes, sample_weight, self.class_weight, n_threads)
         check_classes(family, response.summary.class_totals, self.fit_intercept)
         return Training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
+
+    def _net(self, l1_ratio: float, schema: Schema | None) -> ElasticNet:
+        factor = self.penalty_factor
+        labels = list(factor.keys()) if hasattr(factor, "keys") else []
+        if labels and all(isinstance(label, str) for label in labels) and schema is not None:
+            if set(labels) != set(names := schema.design_names()):
+                raise ValueError(f"penalty_factor has names, but not those of the coefficients: {names[:20]}.")
+            factor = [factor[name] for name in names]
+        return ElasticNet(l1_ratio, factor, self.bounds)
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
         return open_source(X, {"y": y, "weights": sample_weight}, count_threads(self.n_jobs), self.verbose)
@@ -80,8 +92,12 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = training.rows.n_columns if schema is None else len(schema.names)
         self.classes_ = training.classes
-        self.coef_ = np.array(coef, training.dtype, ndmin=2)
-        self.intercept_ = np.array(intercept, training.dtype, ndmin=1)
+        dtype = training.dtype
+        if dtype is np.float32:  # unless rounding would show in the predictions, as it does for a column of dates
+            theta = np.append(np.transpose(coef), intercept)
+            with np.errstate(over="ignore", invalid="ignore"):
+                dtype = dtype if problem.move_bound(theta - theta.astype(dtype)) < 1e-3 else np.float64
+        self.coef_, self.intercept_ = np.array(coef, dtype, ndmin=2), np.array(intercept, dtype, ndmin=1)
         self._schema = schema
         self._open_columns = set() if schema is None else penalised_columns(problem, schema)
 
@@ -99,8 +115,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _dense_coef(self) -> np.ndarray:
         return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
 
-    def _theta(self) -> np.ndarray:
-        coef = self._dense_coef()
+    def _theta(self, coef: np.ndarray) -> np.ndarray:
         theta = np.empty(coef.size + len(coef))
         theta[: coef.size], theta[coef.size :] = coef.T.ravel(), self.intercept_
         return theta
@@ -124,7 +139,9 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             )
         check_not_empty(design, design.n_columns)
         dtype = design.result_type if coef.dtype == np.float32 else np.float64
-        return Prediction(design, family_for(max(2, len(coef))), self._theta(), n_threads), dtype
+        if coef.size > 50 * design.n_rows and (occupied := design.occupied_columns()) is not None:
+            design, coef = design.select(occupied, n_threads), coef[:, occupied]
+        return Prediction(design, family_for(max(2, len(coef))), self._theta(coef), n_threads), dtype
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each."""

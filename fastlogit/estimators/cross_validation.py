@@ -19,7 +19,7 @@ from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings, Status
-from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
+from fastlogit.solving.path import check_path_size, read_Cs
 from fastlogit.solving.progress import progress_bar
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -135,7 +135,9 @@ class LogisticRegressionCV(LogisticModel):
         chosen = (values[0] if self.refit else values.mean() for values in (Cs[best_C], l1_ratios[best_ratio]))
         C, l1_ratio = map(float, chosen)
         average = grid.paths[np.flatnonzero(scored), best_ratio, best_C].mean(axis=0)
-        problem = Problem(training.rows, self._net(l1_ratio).penalty(training.rows, C), self.fit_intercept)
+        problem = Problem(
+            training.rows, self._net(l1_ratio, training.schema).penalty(training.rows, C), self.fit_intercept
+        )
         coef, intercept = average[:, :-1], average[:, -1]
         if self.refit:
             solution = solve_problem(problem, settings, None, training.schema)
@@ -149,9 +151,6 @@ class LogisticRegressionCV(LogisticModel):
         for status in grid.statuses:
             warn_unless_converged(status)
         return self
-
-    def _net(self, l1_ratio: float) -> ElasticNet:
-        return ElasticNet(l1_ratio, self.penalty_factor, self.bounds)
 
     def _read_grid(self) -> tuple[np.ndarray, np.ndarray]:
         if self.penalty is None:
@@ -192,7 +191,9 @@ class LogisticRegressionCV(LogisticModel):
                 score = self._fold_score(X, y, training, rows, test, score_params)
                 fold_rows = folds.training_rows(rows, train)
                 for ratio, l1_ratio in enumerate(l1_ratios):
-                    for c, fit in folds.fold_path(fold_rows, self._net(l1_ratio), Cs, self.fit_intercept, settings):
+                    for c, fit in folds.fold_path(
+                        fold_rows, self._net(l1_ratio, training.schema), Cs, self.fit_intercept, settings
+                    ):
                         at = fold, ratio, c
                         paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
                         grid.scores[at], grid.n_iter[at] = score(fit), fit.n_iter
@@ -207,7 +208,7 @@ class LogisticRegressionCV(LogisticModel):
         if self.scoring == "neg_log_loss" and set(params) <= {"sample_weight"}:
             return folds.log_loss_score(rows, test, params.get("sample_weight"))
         model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
-        problem = Problem(rows, self._net(0.0).penalty(rows, 1.0), self.fit_intercept)
+        problem = Problem(rows, self._net(0.0, training.schema).penalty(rows, 1.0), self.fit_intercept)
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
         return folds.scorer_score(self.scoring or "accuracy", model, X, y, test, params)
 

@@ -8,7 +8,6 @@ from fastlogit.estimators.base import LogisticModel, Training
 from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings
-from fastlogit.solving.path import ElasticNet
 from fastlogit.solving.progress import iteration_display
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -100,7 +99,7 @@ class LogisticRegression(LogisticModel):
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)
-        net = ElasticNet(l1_ratio, self.penalty_factor, self.bounds)
+        net = self._net(l1_ratio, training.schema)
         penalty = net.penalty(training.rows, np.inf if self.penalty is None else self.C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         with iteration_display(self.verbose) as display:
@@ -119,6 +118,6 @@ class LogisticRegression(LogisticModel):
         same_classes = np.array_equal(getattr(self, "classes_", training.classes), training.classes)
         if not same_classes or self._dense_coef().shape != (family.k, training.rows.n_columns):
             return None
-        theta = self._theta()
+        theta = self._theta(self._dense_coef())
         family.split(theta)[1][:] *= self.fit_intercept
         return theta

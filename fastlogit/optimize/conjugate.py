@@ -1,4 +1,6 @@
-"""The Newton step by conjugate gradients, for when a curvature model is too rough to vouch for convergence."""
+"""The Newton step by conjugate gradients, for when a curvature model is too rough to give it."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -10,33 +12,81 @@ _MOST_PRODUCTS = 1000
 # Rounding leaves a little gradient along aliased directions. This keeps the solver from chasing it.
 _RIDGE = 1e-12
 
+Product = Callable[[np.ndarray], np.ndarray]
+
 
 def conjugate_step(curvature: Curvature, source: Problem, point: Point, accuracy: float) -> Step:
-    """Solve with `source`'s Hessian at this very point, until the residual has shrunk by `accuracy`.
-
-    With L1 or bounds (and a diagonal model), parameters that are content at zero or at a bound stay there.
-    """
-    penalty, free = source.penalty, np.ones(source.size, bool)
-    violation = penalty.violation(point.theta, point.gradient)
-    if not penalty.smooth:
-        _, lower, upper = penalty.orthant(point.theta, point.gradient)
-        free = (violation != 0) | ((lower < point.theta) & (point.theta < upper))
-        if source.family.k > 1:  # with all its classes free, a column could shift for ever and meet no curvature
-            by_class = free.reshape(-1, source.family.k)
-            loose = np.flatnonzero((free & (penalty.l1 > 0) & (penalty.l2 == 0)).reshape(by_class.shape).all(axis=1))
-            by_class[loose, np.abs(point.theta.reshape(by_class.shape)[loose]).argmin(axis=1)] = False
+    """Solve with `source`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
 
     def product(whitened: np.ndarray) -> np.ndarray:
-        return free * curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened
+        return curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened
 
-    gradient = free * curvature.whiten(violation)
+    if not source.penalty.smooth:
+        return _step_in_orthant(curvature, product, point, accuracy)
+    gradient = curvature.whiten(point.gradient)
     hessian = LinearOperator((len(gradient), len(gradient)), product, dtype=np.float64)
     solution, _ = cg(hessian, gradient, rtol=accuracy, maxiter=_MOST_PRODUCTS)
-    step = newton_step(point, -curvature.unwhiten(solution), abs(float(solution @ gradient)))
-    if penalty.smooth:
-        return step
-    target = np.clip(step.target, lower, upper)
-    if not np.array_equal(target, step.target):  # keep the intercepts in step with the clipped coefficients
-        target = step.target + curvature.uncentred(target - step.target)
-        target = np.clip(target, lower, upper)
-    return step._replace(direction=target - point.theta, target=target)
+    return newton_step(point, -curvature.unwhiten(solution), abs(float(solution @ gradient)))
+
+
+def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accuracy: float) -> Step:
+    """With signs fixed, L1 is linear and zero is a bound. The curvature is diagonal, so a box stays a box."""
+    slope, lower, upper = curvature.problem.penalty.orthant(point.theta, point.gradient)
+    moves = curvature.stretch > 0
+    low, high = (
+        np.divide(side - point.theta, curvature.stretch, out=0 * slope, where=moves) for side in (lower, upper)
+    )
+    gradient = curvature.whiten(point.gradient + slope)
+    x, residual = _minimize_in_box(product, gradient, low, high, accuracy)
+    target = np.clip(point.theta + curvature.unwhiten(x), lower, upper)
+    target = np.select([moves & (x == low), moves & (x == high)], [lower, upper], target)
+    gain = max(-0.5 * float((gradient + residual) @ x), 0.0)
+    return Step(target - point.theta, max(float((residual - gradient) @ x), gain), gain, target)
+
+
+def _minimize_in_box(
+    product: Product, gradient: np.ndarray, low: np.ndarray, high: np.ndarray, accuracy: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minimise g'x + x'Hx / 2, from zero. Return x and the gradient there.
+
+    Conjugate gradients run on the variables inside the box. They restart when one meets a wall, or when most of
+    the gradient belongs to variables that want to leave one (Dostál's proportioning).
+    """
+    x, direction = np.zeros_like(gradient), np.zeros_like(gradient)
+    previous, enough = np.inf, None
+    for _ in range(_MOST_PRODUCTS):
+        inside = (low < x) & (x < high)
+        free, leaving = gradient * inside, gradient * (~inside & np.where(gradient > 0, x > low, x < high))
+        size, pressure = float(free @ free), float(leaving @ leaving)
+        enough = accuracy**2 * (size + pressure) if enough is None else enough
+        if size + pressure <= enough:
+            break
+        if pressure > size:
+            direction, previous = -(free + leaving), np.inf
+        else:
+            direction, previous = size / previous * direction - free, size
+        x, gradient, blocked = _move(product, x, gradient, direction, low, high)
+        previous = np.inf if blocked else previous
+    return x, gradient
+
+
+def _move(
+    product: Product, x: np.ndarray, gradient: np.ndarray, direction: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Go to the minimum along `direction`. If a wall is in the way, slide along the walls if that does better."""
+    bent, walls = product(direction), np.where(direction > 0, high, low)
+    curving, falling = float(direction @ bent), -float(gradient @ direction)
+    room = np.divide(walls - x, direction, out=np.full(len(x), np.inf), where=direction != 0)
+    best, nearest = falling / max(curving, _RIDGE * float(direction @ direction)), room.min()
+    if best < nearest:
+        return np.clip(x + best * direction, low, high), gradient + best * bent, False
+    for length in best, (best * max(nearest, 1e-4 * best)) ** 0.5:
+        slid = np.where(room <= length, walls, x + length * direction)
+        change = product(slid - x)
+        if (gradient + 0.5 * change) @ (slid - x) < nearest * (0.5 * nearest * curving - falling):
+            return slid, gradient + change, True
+    return (
+        np.where(room <= nearest, walls, np.clip(x + nearest * direction, low, high)),
+        gradient + nearest * bent,
+        True,
+    )

@@ -124,8 +124,8 @@ class MatrixCurvature(Curvature):
 
     def _factor_singular(self) -> None:
         """Leave aliased directions alone, which gives the shortest of the equally good steps."""
-        values, vectors = scipy.linalg.eigh(self.matrix, driver="evd")
-        floor = max(_ALIASED_EIGENVALUE, 10 * _EPSILON * values[-1])
+        values, vectors = _faint_directions(self.matrix)
+        floor = max(_ALIASED_EIGENVALUE, 10 * _EPSILON * np.abs(self.matrix).sum(axis=1).max())
         pull = np.abs(self.centred(self.point.gradient) * self.stretch @ vectors)
         # A real gradient along a flat direction means that the sample missed its rows, or that they are so badly
         # fitted that their curvature is lost.
@@ -134,15 +134,24 @@ class MatrixCurvature(Curvature):
             noise += 10 * np.sqrt(floor * self.point.value)
         flat, pulled = values < floor, pull > noise
         self.damped |= bool((flat & pulled).any())
-        stiffness = np.where(flat, pull * pull / self.point.value + floor, values)
-        self._root, self._basis = None, (vectors / np.sqrt(stiffness))[:, ~flat | pulled]
         self.null_space = vectors[:, flat & ~pulled]
+        extra = np.where(pulled, pull * pull / self.point.value + floor, 1.0)[flat]
+        stiffened = self.matrix + (vectors[:, flat] * extra) @ vectors[:, flat].T
+        for ridge in np.geomspace(0.1 * floor, 1, 8):
+            stiffened[np.diag_indices_from(stiffened)] += ridge
+            self._root, failed = lapack.dpotrf(stiffened.T, lower=True, clean=False)
+            if not failed:
+                break
+            self.damped |= ridge > floor
+
+    def _without_aliases(self, vector: np.ndarray) -> np.ndarray:
+        return vector if self.null_space is None else vector - self.null_space @ (vector @ self.null_space)
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient @ self._basis if self._root is None else blas.dtrsv(self._root, gradient, lower=True)
+        return blas.dtrsv(self._root, self._without_aliases(gradient), lower=True)
 
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
-        return self._basis @ whitened if self._root is None else blas.dtrsv(self._root, whitened, lower=True, trans=1)
+        return self._without_aliases(blas.dtrsv(self._root, whitened, lower=True, trans=1))
 
     def learn(self, old: Point, new: Point) -> None:
         self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value)
@@ -163,7 +172,7 @@ class MatrixCurvature(Curvature):
         A row's curvature depends on its predictor alone. So if columns are bell-shaped, the Hessian changes only
         in overall size, and in the plane of the coefficients and the intercept.
         """
-        if self._root is None:
+        if self.null_space is not None:
             return None
         plane = np.zeros((2, len(point.theta)))
         np.divide(point.theta[:-1], self.stretch[:-1], out=plane[0, :-1], where=self.stretch[:-1] > 0)
@@ -182,7 +191,7 @@ class MatrixCurvature(Curvature):
 
     def is_blind_to(self, step: np.ndarray) -> bool:
         """Whether rounding the columns to these steps adds far less curvature than any direction has."""
-        if self.precise or self._root is None:
+        if self.precise:
             return False
         noise = (step * self.source.basis.scale) ** 2 / 12
         return bool((noise < 0.1 * _SAFE_EIGENVALUE[False] * self._variance[:, 0]).all())
@@ -199,3 +208,18 @@ class MatrixCurvature(Curvature):
             aliased = self.null_space @ mixture[: self.null_space.shape[1]] * self.stretch
             step += aliased / (np.abs(aliased / np.where(scale > 0, scale, 1)).max() or 1)
         return self.uncentred(step)
+
+
+def _faint_directions(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenpairs near zero. A pivoted Cholesky factor finds their span at a tenth of the cost of all of them."""
+    root, pivots, rank, _ = lapack.dpstrf(matrix.T, tol=1e-7, lower=True)
+    span = np.zeros((len(matrix), len(matrix) - rank))
+    if rank == len(matrix):
+        return np.empty(0), span
+    span[pivots[:rank] - 1] = -scipy.linalg.solve_triangular(
+        root[:rank, :rank], root[rank:, :rank].T, trans="T", lower=True
+    )
+    span[pivots[rank:] - 1] = np.eye(len(matrix) - rank)
+    span = np.linalg.qr(span)[0]
+    values, mixtures = np.linalg.eigh(span.T @ matrix @ span)
+    return values, span @ mixtures

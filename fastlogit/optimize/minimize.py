@@ -37,6 +37,8 @@ def minimize(
 ) -> Outcome:
     if settings.max_iter == 0:
         return _without_iterating(problem, start)
+    if not problem.fit_intercept and trail is None and (column := problem.own_intercept()) is not None:
+        return _with_own_intercept(problem, column, settings, start)
     if problem.penalty.smooth and (occupied := problem.rows.occupied_columns()) is not None:
         return _without_empty_columns(problem, occupied, settings, start, trail)
     history, trail, point = History(problem.rows, settings.callback), trail or Trail(), None
@@ -55,6 +57,15 @@ def minimize(
         trail.problem, trail.point = problem, point
         return Outcome(point.theta, point.value, status, history.records)
     return _search(problem, settings, start, history, trail, point).outcome()
+
+
+def _with_own_intercept(problem: Problem, column: int, settings: Settings, start: np.ndarray | None) -> Outcome:
+    """Fit a real intercept in place of the caller's constant column, so that the other columns can be centred."""
+    outcome = minimize(Problem(problem.rows, problem.penalty, fit_intercept=True), settings, start)
+    coef, intercepts = problem.family.split(theta := outcome.theta.copy())
+    coef[column] += intercepts / problem.rows.ranges.lowest[column]
+    intercepts[:] = 0
+    return outcome._replace(theta=theta)
 
 
 def _without_empty_columns(

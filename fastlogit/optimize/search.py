@@ -116,7 +116,10 @@ class Search:
             return self.adopt_best()
         self.step = self.curvature.step(self.point)
         self.pace.record(self.decrement, self.history.n_passes)
-        if len(self.history.records) >= max(_PATIENCE, self.settings.max_iter / 5) and self.pace.is_slow:
+        if (
+            len(self.history.records) >= min(max(_PATIENCE, self.settings.max_iter / 5), 2 * _PATIENCE)
+            and self.pace.is_slow
+        ):
             self.hurried = not self.settings.rough
         if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace, self.hurried)) is not None:
             self.adopt(renewed)

@@ -24,6 +24,7 @@ NEARLY_THERE = 1e-4  # a relative decrement below which a large move suggests se
 BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rounding error
 _STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
 _MOST_DRIFTS, _LEAP = 12, 8.0
+_MOST_JUMPS, _OUT_OF_SIGHT = 6, 1000.0
 _PASSES_TO_SOLVE = 8  # about what conjugate gradients take
 
 
@@ -33,10 +34,19 @@ def _largest_move(source: Problem, theta: np.ndarray, step: np.ndarray, enough: 
     return bound if bound <= enough else source.rows.moves(theta, step).largest
 
 
+def _lost_to_rounding(search: "Search") -> bool:
+    """Without an intercept nothing is centred, and a column far from zero can pass for a copy of another."""
+    if search.problem.fit_intercept or getattr(search.curvature, "null_space", None) is None:
+        return False
+    lowest, highest = search.problem.rows.ranges
+    return bool(((lowest < highest) & (highest - lowest < 1e-4 * np.abs(highest))).any())
+
+
 class StoppingRule:
     def __init__(self, tol: float) -> None:
         self.tol = tol
         self.n_drifts = 0  # steps that failed only by moving a row too far
+        self.n_jumps = 0
         self.n_setbacks = 0  # steps that made no progress because of rounding
         self.proved: Point | None = None  # a point known to be good, which a rough step might spoil
 
@@ -132,8 +142,10 @@ class StoppingRule:
             if search.decrement <= NEARLY_THERE:
                 self._follow_drift(search)
         elif self._is_small(search):
-            hidden = separation.is_hidden(problem, point, search.curvature)
-            search.finish(Status.SEPARATED if hidden else Status.CONVERGED, take_step=self.proved is not point)
+            status = Status.SEPARATED if separation.is_hidden(problem, point, search.curvature) else Status.CONVERGED
+            if _lost_to_rounding(search):
+                status = Status.STALLED
+            search.finish(status, take_step=self.proved is not point)
 
     def _follow_drift(self, search: "Search") -> None:
         """A few rows hold a direction's curvature, and Newton moves them by about 1 a step.
@@ -142,10 +154,34 @@ class StoppingRule:
         """
         problem, step = search.problem, search.step
         self.n_drifts, search.own_step = self.n_drifts + 1, True
-        exhausted = self.n_drifts > _MOST_DRIFTS
-        if problem.may_separate and (exhausted or separation.is_shown_by(problem, search.point, step.direction)):
+        direction, moves = separation.main_part(problem, search.point, step.direction)
+        unresisted = not (problem.penalty.resists(direction) & (direction != 0)).any()
+        exhausted, harmless = self.n_drifts > _MOST_DRIFTS, moves.harmful <= 1e-13 * moves.largest > 0
+        if unresisted and harmless and moves.harmful == 0:
+            search.status = Status.SEPARATED
+        elif moves.harmful <= 1e-9 * moves.largest > 0 and self._jump(
+            search, direction * (_OUT_OF_SIGHT / moves.largest)
+        ):
+            self.n_drifts = 0
+        elif (unresisted and harmless) or (exhausted and problem.may_separate):
             search.status = Status.SEPARATED
         elif exhausted and search.decrement < BELOW_ROUNDING:
             search.finish(Status.CONVERGED, take_step=False)  # it is rounding error, magnified by an extreme row
         elif self.n_drifts % 2 == 0 and problem.penalty.smooth:
             search.step = newton_step(search.point, _LEAP * step.direction, step.decrement)
+
+    def _jump(self, search: "Search", step: np.ndarray) -> bool:
+        """Move the drifting rows until they have no curvature at all. If the others then show a way on, take it."""
+        if self.n_jumps >= _MOST_JUMPS:
+            return False
+        self.n_jumps += 1
+        problem = search.problem
+        there = problem.evaluate(problem.penalty.clip(search.point.theta + step))
+        if there.value > search.point.value * (1 + 1e-12):
+            return False
+        curvature = search.ladder.best(there)
+        if curvature.step(there).decrement <= NEARLY_THERE**2 * there.value:
+            return False
+        search.point = search.last_evaluated = there
+        search.adopt(curvature)
+        return True

@@ -11,7 +11,7 @@ from fastlogit.optimize.search import Search
 _FEW_COLUMNS = 512
 # A column may enter if its gradient is this close to its penalty. Rare sparse ones jump further, and cost less.
 _NEARLY_IN_DENSE, _NEARLY_IN_SPARSE = 0.75, 0.4
-_INNER_ITERATIONS = 1000
+_INNER_ITERATIONS = 200  # a set that needs more is taken up again in the next iteration
 _MOST_ROUGH_SETS = 12
 _ROUGH_TOL = 5e-2
 
@@ -44,7 +44,10 @@ def minimize_by_working_sets(
         point = search.last_evaluated if chosen.all() and not complete else problem.evaluate(theta)
         carry_on = history.record(point.value, outcome.history[0].decrement if outcome.history else 0.0)
         excess = np.abs(problem.penalty.violation(point.theta, point.gradient)) - 1e-10 * problem.penalty.l1
-        if complete and (outcome.status is not Status.CONVERGED or (excess[~inside] <= 0).all()):
+        unfinished = outcome.status is Status.ITERATION_LIMIT or (
+            outcome.status is Status.CONVERGED and (excess[~inside] > 0).any()
+        )
+        if complete and not unfinished:
             return point, outcome.status
         if not carry_on:
             return point, Status.STOPPED

@@ -72,6 +72,7 @@ def path(
     max_iter: int = 100,
     n_jobs: int | None = None,
     callback: Callable[[Iteration], object] | None = None,
+    verbose: int = 0,
 ) -> Path:
     """Solve with `l1 = l1_ratio * penalty_factor / C` and `l2 = (1 - l1_ratio) * penalty_factor / C`, for each C.
 
@@ -83,7 +84,7 @@ def path(
     if not isinstance(l1_ratio, numbers.Real) or not 0 <= float(l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be a number from 0 to 1; got {l1_ratio!r}.")
     count = int(Cs) if isinstance(Cs, numbers.Integral) else len(Cs := read_Cs(Cs))
-    rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs))
+    rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs), verbose)
     check_classes(rows.family, rows.weights.class_totals, fit_intercept)
     check_path_size(count, rows)
     net = ElasticNet(l1_ratio, penalty_factor, bounds)
