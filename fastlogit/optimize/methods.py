@@ -138,8 +138,9 @@ def trust_region(search: "Search") -> None:
 
 
 def newton_cg(search: "Search") -> None:
-    # Far from the optimum the quadratic model is poor, and solving it closely is a waste.
-    search.solve_for_step(min(max(0.5 * math.sqrt(search.decrement), 0.03), 0.3))
+    # Far from the optimum the quadratic model is poor, and solving it closely is a waste, until iterations run short.
+    loosest = 0.3 if len(search.history.records) < 0.35 * search.settings.max_iter else 0.01
+    search.solve_for_step(min(max(0.5 * math.sqrt(search.decrement), 0.03), loosest))
     line_search(search)
 
 

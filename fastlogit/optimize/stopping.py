@@ -91,9 +91,10 @@ class StoppingRule:
         may_be_near = search.pace.travelled < 0.25
         if may_be_near and _largest_move(source, formed.theta, point.theta - formed.theta, _STALE_MOVE) <= _STALE_MOVE:
             return False
-        if source is search.problem or search.ladder.passes_for(source) < 0.3 or not source.penalty.smooth:
+        cheap = search.ladder.passes_for(source) < (2.5 if source is search.problem else 0.3)
+        if cheap or source.may_separate or not source.penalty.smooth:
             return True
-        # A few products with the sample's Hessian at this point cost less than forming it.
+        # A few products with the Hessian at this point cost less than forming it.
         return conjugate_step(search.curvature, source, point, 0.2).decrement > 4 * search.step.decrement
 
     def _sample_can_vouch(self, search: "Search") -> bool:
