@@ -59,13 +59,21 @@ def _pandas_codes(series: Any) -> _Codes:
     return codes, names.tolist(), False
 
 
-def _polars_codes(series: Any, dtype: Any) -> _Codes:
+def text_as_codes(frame: Any) -> Any:
+    """Encode all of a Polars frame's text columns, in parallel, and leave its global categories alone."""
     import polars as pl
 
+    text = [name for name, kind in frame.schema.items() if kind == pl.String]
+    return frame.with_columns(
+        pl.nth(frame.get_column_index(name)).cast(pl.Categorical(pl.Categories.random())) for name in text
+    )
+
+
+def _polars_codes(series: Any, dtype: Any) -> _Codes:
     if dtype == nw.Enum:
         return series.to_physical().to_numpy(), series.dtype.categories.to_list(), True
     if dtype == nw.String:
-        series = series.cast(pl.Categorical(pl.Categories.random()))  # leaves the global categories alone
+        series = text_as_codes(series.to_frame()).to_series()
     elif dtype != nw.Categorical:
         series = series.rank("dense")
     return series.to_physical().to_numpy(), None, False

@@ -7,7 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastlogit.data.categorical import Coded, encode
+from fastlogit.data.categorical import Coded, encode, text_as_codes
 from fastlogit.data.dense import ColumnMajor, Pieces, dense_part, is_plain
 from fastlogit.data.design import Design, nonfinite_error
 from fastlogit.data.part import Part
@@ -92,6 +92,8 @@ def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
 
 def _columns(frame: nw.DataFrame) -> Iterator[Any]:
     """Each column as a series; or as an array, if pandas holds it so. Wrapping those would outweigh a small fit."""
+    if frame.implementation.is_polars():
+        frame = nw.from_native(text_as_codes(frame.to_native()))
     if not frame.implementation.is_pandas():
         yield from frame.iter_columns()
         return

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -139,10 +139,17 @@ def _run_on_spare_threads(plan: int, n_workers: int) -> None:
                 helpers.append(_process.spare_pool.submit(work, plan, worker))
         work(plan, 0)
     finally:
-        # The helpers write to the caller's buffers, so not even Ctrl-C may leave before they end.
+        _wait_for([helper for helper in helpers if not helper.cancel()])
+
+
+def _wait_for(helpers: list[Future[None]]) -> None:
+    """They write to the caller's buffers, so not even Ctrl-C may leave before they end."""
+    try:
         for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+            helper.result()
+    except KeyboardInterrupt:
+        _wait_for(helpers)
+        raise
 
 
 @functools.cache
