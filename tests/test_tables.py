@@ -176,3 +176,8 @@ def test_a_weak_lasso_on_levels_nested_in_levels(largest_matrix, monkeypatch):
     np.testing.assert_allclose(
         pull, np.where(model.coef_[0] == 0, pull.clip(-1, 1), np.sign(model.coef_[0])), atol=1e-2
     )
+
+
+def test_polars_names_that_look_like_patterns():
+    frame = pl.DataFrame({"^a$": FRAME["city"].tolist(), "*": FRAME["plan"].tolist(), "^.*$": FRAME["age"].to_numpy()})
+    assert fastlogit.solve(frame, y, l2=1).names == ["^a$[Lima]", "^a$[Oslo]", "*[free]", "*[pro]", "*[team]", "^.*$"]

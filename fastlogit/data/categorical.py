@@ -27,7 +27,10 @@ class Coded(NamedTuple):
 
 def encode(series: nw.Series, n_threads: int) -> Coded | None:
     """Return None if a value is missing."""
-    native, library = series.to_native(), series.implementation
+    library = series.implementation
+    if library.is_polars():
+        series = series.alias("labels")  # Polars reads a name such as "^a$" as a pattern
+    native = series.to_native()
     if library.is_pandas_like():
         codes, names, declared = _pandas_codes(native)
     elif series.null_count():
