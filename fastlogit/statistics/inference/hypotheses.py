@@ -1,5 +1,6 @@
 """Wald tests and likelihood-ratio tests."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -112,7 +113,8 @@ def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
 
     aliased = re.sub(rf"`?(?<![\w.])(?:({names})|(\d+\.?\d*[eE][-+]?\d+))(?![\w.\[(:@])`?", plain, text)
     # The parser would take the "= -" in "x = -1" for one operator.
-    bracketed = ["(" + re.sub("==?", ") = (", each) + ")" for each in aliased.split(",")]
+    chains = [[f"({side})" for side in re.split("==?", each)] for each in aliased.split(",")]
+    bracketed = [" = ".join(pair) for sides in chains for pair in list(itertools.pairwise(sides)) or [sides]]
     try:
         parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
     except (FormulaicError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
