@@ -30,7 +30,11 @@ class Encoder(ABC):
     intercept: bool
     names: list[str]  # of the design's columns
     terms: dict[str, Term]
-    row_wise = True  # whether each row's columns depend on that row alone
+
+    @property
+    def row_wise(self) -> bool:
+        """Whether each row's columns depend on that row alone."""
+        return True
 
     @abstractmethod
     def read(self, data: Any) -> tuple[Any, pd.Index]:

@@ -1,5 +1,6 @@
 """A formula's factors: what each learns from the training rows, and its values on any rows."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -15,6 +16,7 @@ from fastlogit.statistics.inputs.expressions import Categorized, Expression
 from fastlogit.statistics.inputs.tables import (
     as_series,
     codes_among,
+    extreme_rows,
     find_labels,
     is_numeric,
     levels_present,
@@ -63,24 +65,40 @@ def evaluate(expression: Expression, columns: Mapping[str, pd.Series], n_rows: i
     return Raw(series, categorized)
 
 
-class Factor(ABC):
-    """`row_wise` is False if a row's value depends on other rows, as in `x - x.mean()`. New rows would go wrong."""
+class _Probes(NamedTuple):
+    """A few training rows."""
 
+    columns: dict[str, pd.Series]
+    expected: dict[str, pd.Series]
+    groups: list[list[int]]  # each is evaluated with no other rows
+
+
+class Factor(ABC):
     def __init__(self, expression: Expression) -> None:
         self.expression, self.name, self.variables = expression, expression.name, expression.variables
-        self.row_wise = True
+        self._probes = _Probes({}, {}, [])
 
-    def probe(self, columns: Mapping[str, pd.Series], raw: Raw) -> None:
-        """Set `row_wise`, by seeing whether single rows give the same values alone."""
+    def keep_probes(self, columns: Mapping[str, pd.Series], raw: Raw, values: Values, defined: np.ndarray) -> None:
+        """Caps and flags for outliers change only extreme rows. `values` are those of the `defined` rows."""
         if self.expression.is_variable:
             return
-        for row in np.linspace(0, len(raw.first) - 1, _PROBE_ROWS).astype(int):
-            one = {name: columns[name].iloc[[row]].reset_index(drop=True) for name in self.variables}
-            try:
-                alone = evaluate(self.expression, one, 1).columns
-                self.row_wise &= all(_same(alone[key].iloc[0], series.iloc[row]) for key, series in raw.columns.items())
-            except (ValueError, KeyError):
-                self.row_wise = False
+        own, pairs = {name: columns[name] for name in self.variables}, extreme_rows(values[:1])
+        pairs = (pairs if defined.all() else np.flatnonzero(defined)[pairs].tolist()) + extreme_rows(own.values())
+        rows = np.union1d(np.linspace(0, len(defined) - 1, _PROBE_ROWS).astype(int), pairs)
+        groups = [[place] for place in range(len(rows))] + np.searchsorted(rows, pairs).tolist()
+        self._probes = _Probes(_some_rows(own, rows), _some_rows(raw.columns, rows), groups)
+
+    @functools.cached_property
+    def row_wise(self) -> bool:
+        """False if a row's value depends on other rows, as in `x - x.mean()`. New rows would go wrong."""
+        try:
+            return all(map(self._is_same_alone, self._probes.groups))
+        except (ValueError, KeyError):
+            return False
+
+    def _is_same_alone(self, rows: list[int]) -> bool:
+        alone = evaluate(self.expression, _some_rows(self._probes.columns, rows), len(rows)).columns
+        return all(all(map(_same, alone[key], series.iloc[rows])) for key, series in self._probes.expected.items())
 
     def check_row_wise(self) -> None:
         if not self.row_wise:
@@ -94,6 +112,10 @@ class Factor(ABC):
 
     @abstractmethod
     def names(self, reduced: bool) -> list[str]: ...
+
+
+def _some_rows(columns: Mapping[str, pd.Series], rows: Any) -> dict[str, pd.Series]:
+    return {name: pd.Series(series.array[rows], copy=False) for name, series in columns.items()}
 
 
 def _same(first: Any, second: Any) -> bool:

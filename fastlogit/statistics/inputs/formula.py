@@ -69,6 +69,10 @@ class FormulaEncoder(Encoder):
         self.factors: dict[str, Factor] = {}
         self.blocks: list[Block] = []
 
+    @property
+    def row_wise(self) -> bool:
+        return all(factor.row_wise for factor in self.factors.values())
+
     def read(self, data: Any) -> tuple[Table, pd.Index]:
         table = read_table(data, self.variables)
         return table, table.index
@@ -84,8 +88,7 @@ class FormulaEncoder(Encoder):
         check_rows_left(defined)
         values = self.learn_factors({name: raw.take(defined) for name, raw in raws.items()}, n_threads)
         for name, factor in self.factors.items():
-            factor.probe(columns, raws[name])
-        self.row_wise = all(factor.row_wise for factor in self.factors.values())
+            factor.keep_probes(columns, raws[name], values[name], defined)
         return self._encoded(columns, values, keep, defined, n_threads)
 
     def learn_factors(self, raws: Mapping[str, Raw], n_threads: int) -> dict[str, Values]:

@@ -10,7 +10,7 @@ from formulaic.transforms import stateful_transform
 
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.factors import Raw, evaluate
-from fastlogit.statistics.inputs.tables import is_numeric
+from fastlogit.statistics.inputs.tables import extreme_rows, is_numeric
 
 
 class Moments(NamedTuple):
@@ -115,4 +115,6 @@ def evaluate_batch(
     moments = moments_of(fresh, raw)
     if not expression.is_variable and n_rows > 1:
         check_alone(expression, moments, columns, raw, slice(n_rows // 2, None))
+        for row in set().union(*extreme_rows([raw.first, *(columns[name] for name in expression.variables)])):
+            check_alone(expression, moments, columns, raw, slice(row, row + 1))
     return raw, moments
