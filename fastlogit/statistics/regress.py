@@ -26,6 +26,7 @@ from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_messa
 from fastlogit.statistics.result import Result, in_engine
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
+_MOST_WAYS = 4  # of clustering that someone might ask for
 
 
 def regress(
@@ -81,6 +82,7 @@ def regress(
     if has_formula and not intercept:
         raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
     if not has_formula:
+        _check_order(formula, data)
         given["y"], data = data, formula
     source = open_data(data, given, n_jobs, verbose) if is_source(data) else None
     example = data if source is None else source.example().X
@@ -114,12 +116,33 @@ def _check_options(family: str, link: str, cov_type: Any, firth: bool, given: Ma
     make_family(family, link, 2)
     if cov_type is not None and cov_type not in _COV_TYPES:
         raise ValueError(f"cov_type must be None, 'nonrobust', 'HC0', 'HC1' or 'HC3'; got {cov_type!r}.")
+    if _is_several_columns(given["cluster"]):
+        raise ValueError("Two-way clustering is not supported. Give cluster one column's name, or one label a row.")
     chosen = {name for name, value in given.items() if value is not None}
     chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
     for first, others, reason in _REFUSED:
         for second in others:
             if first in chosen and second in chosen:
                 raise ValueError(f"{first} cannot be combined with {second}: {reason}.")
+
+
+def _n_columns(values: Any) -> int:
+    shape = getattr(values, "shape", ())
+    return shape[1] if len(shape) == 2 else 1
+
+
+def _is_several_columns(cluster: Any) -> bool:
+    """Labels of clusters repeat, so a short list of different strings must name columns."""
+    if isinstance(cluster, list | tuple) and 1 < len(cluster) <= _MOST_WAYS:
+        return all(np.ndim(each) or (isinstance(each, str) and cluster.count(each) == 1) for each in cluster)
+    return _n_columns(cluster) > 1
+
+
+def _check_order(X: Any, y: Any) -> None:
+    if isinstance(y, str) and as_table(X) is not None and "~" in y:
+        raise TypeError("The formula comes first: regress(formula, data).")
+    if len(getattr(y, "shape", ())) == 2 and _n_columns(X) == 1 and (_n_columns(y) > 1 or np.ndim(X) == 1):
+        raise ValueError("X comes first and y second: regress(X, y). statsmodels has them the other way round.")
 
 
 _SEVERAL_CLASSES = "family='multinomial'", "family='ordinal'"
@@ -152,7 +175,11 @@ def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any)
     frame = as_table(data)
     if frame is None:
         raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.")
-    return parse(formula, column_names(frame), _spare_columns(column_names(frame), given), scope)
+    columns = column_names(frame)
+    response, encoder = parse(formula, columns, _spare_columns(columns, given), scope)
+    for expression in (response, *encoder.expressions.values()):
+        expression.align(frame)
+    return response, encoder
 
 
 def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:

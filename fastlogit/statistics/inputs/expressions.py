@@ -14,9 +14,19 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
-from fastlogit.statistics.inputs.tables import is_numeric
+from fastlogit.statistics.inputs.tables import is_numeric, is_reordered
 
 POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(age**2)."
+
+_AS_FACTOR = "For a factor, write C(x)."
+_FROM_R = (
+    {
+        "offset": "An offset is not a term here: pass offset= a column's name or an array.",
+        "ns": "For a natural spline, write cr(x, df=4).",
+    }
+    | dict.fromkeys(("factor", "ordered"), _AS_FACTOR)
+    | {"relevel": "To choose a reference level, write C(x, contr.treatment('level'))."}
+)
 
 
 class Categorized(NamedTuple):
@@ -43,6 +53,7 @@ class Expression:
         self.transforms: Mapping[str, Any] = {}  # to use in place of `formulaic`'s
         self._captured: dict[str, Any] = {}
         self._multiplies = False
+        self._lookups: set[str] = set()  # the names of tables that are read by key, and not by row
         self.is_variable = not code  # whether its values are a column's own
         if code:
             self._inspect(columns, scope or {})
@@ -61,6 +72,8 @@ class Expression:
             elif (argument := _argument_of("Q", node)) is not None and isinstance(argument, ast.Constant):
                 self.variables.append(str(argument.value))
         self.variables = list(dict.fromkeys(self.variables))
+        tables = (table for node in nodes for table in _looked_up(node, self.variables))
+        self._lookups = {each.id for table in tables for each in ast.walk(table) if isinstance(each, ast.Name)}
         labels = _argument_of("C", tree)
         self.is_variable = isinstance(labels, ast.Name) and len(self.variables) == 1
         self._multiplies = labels is None and any(isinstance(node, ast.Mult | ast.Pow | ast.Sub) for node in nodes)
@@ -71,6 +84,25 @@ class Expression:
         elif name in scope and name != "C" and (callable(scope[name]) or not called):
             value = scope[name]
             self._captured[name] = _Module(value.__name__) if isinstance(value, ModuleType) else value
+
+    def align(self, data: Any) -> None:
+        """Put the caller's pandas objects in the order of the data's rows, and number them as its columns are."""
+        for name in self._captured.keys() - self._lookups:
+            self._captured[name] = self._aligned(name, self._captured[name], data)
+
+    def _aligned(self, name: str, value: Any, data: Any) -> Any:
+        if type(value) is dict:
+            return {key: self._aligned(name, each, data) for key, each in value.items()}
+        if not isinstance(value, pd.Series | pd.DataFrame) or len(value) != len(data):
+            return value
+        if isinstance(data, pd.DataFrame) and is_reordered(value.index, data.index):
+            if not (value.index.is_unique and data.index.is_unique):
+                raise ValueError(
+                    f"In {self.name!r}, {name} has the data's index in another order, and its labels repeat. "
+                    "Make it a column of the data."
+                )
+            value = value.reindex(data.index)
+        return value.reset_index(drop=True)
 
     def evaluate(self, columns: Mapping[str, pd.Series]) -> Any:
         if not self.is_code:
@@ -85,7 +117,11 @@ class Expression:
             with np.errstate(all="ignore"):  # NaN and infinity are reported afterwards, with the term's name
                 return stateful_eval(self.name, environment, None, self.state, None)
         except Exception as error:
-            advice = " A column's name goes in backticks if it has dots or spaces." * isinstance(error, NameError)
+            advice = ""
+            if isinstance(error, NameError):
+                advice = " " + _FROM_R.get(
+                    str(error.name), "A column's name goes in backticks if it has dots or spaces."
+                )
             raise ValueError(f"Cannot evaluate {self.name!r}: {type(error).__name__}: {error}.{advice}") from error
 
     def _widened(self, series: pd.Series) -> pd.Series:
@@ -94,6 +130,13 @@ class Expression:
             return series
         wide = np.float64 if self._multiplies or series.dtype.kind == "f" else np.int64
         return series if series.dtype == wide else series.astype(wide)
+
+
+def _looked_up(node: ast.AST, variables: list[str]) -> list[ast.expr]:
+    """`table` in `x.map(table)`, `table[x]` and `table.loc[x]`."""
+    if isinstance(node, ast.Subscript) and getattr(node.slice, "id", None) in variables:
+        return [node.value]
+    return node.args if isinstance(node, ast.Call) and getattr(node.func, "attr", None) in ("map", "replace") else []
 
 
 def _argument_of(function: str, node: ast.AST) -> ast.AST | None:

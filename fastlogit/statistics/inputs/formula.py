@@ -30,6 +30,7 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tup
         parsed = formulaic.Formula(sides)
     except (FormulaicError, SyntaxError) as error:
         advice = " Inside a call, quote an awkward name as in C(Q('class'))." if isinstance(error, SyntaxError) else ""
+        advice = " For a factor, write C(x)." if "as.factor(" in formula else advice
         raise ValueError(f"Cannot read the formula {formula!r}: {error}.{advice}") from None
     left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
     if not isinstance(left, formulaic.SimpleFormula) or not isinstance(right, formulaic.SimpleFormula):

@@ -19,7 +19,16 @@ from fastlogit.statistics.inputs.encoder import Encoded, Encoder, check_rows_lef
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.outcome import Outcome, learn_outcome, whole_numbers
 from fastlogit.statistics.inputs.shard import Details, Shard
-from fastlogit.statistics.inputs.tables import as_series, as_table, is_numeric, missing_rows, plain, read_table, select
+from fastlogit.statistics.inputs.tables import (
+    as_series,
+    as_table,
+    is_numeric,
+    is_reordered,
+    missing_rows,
+    plain,
+    read_table,
+    select,
+)
 from fastlogit.statistics.inputs.totals import Totals, find_totals
 
 _WEIGHTS = ("trials", "freq_weights", "sampling_weights")
@@ -84,7 +93,7 @@ def _read_vector(name: str, value: Any, data: Any, index: pd.Index) -> pd.Series
     if len(series) != len(index):
         raise ValueError(f"The data have {len(index):,} rows, but {name} has {len(series):,}.")
     labelled = isinstance(data, pd.DataFrame) and isinstance(value, pd.Series | pd.DataFrame)
-    if labelled and not value.index.equals(index) and value.index.isin(index).all():
+    if labelled and is_reordered(value.index, index):
         raise ValueError(f"{name} has the data's index in another order. Reindex it, or pass it as an array.")
     return series
 

@@ -59,6 +59,11 @@ def row_labels(data: Any) -> pd.Index:
     return data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex(data.shape[0])
 
 
+def is_reordered(labels: pd.Index, index: pd.Index) -> bool:
+    """Whether matching by position would contradict the labels."""
+    return not labels.equals(index) and bool(labels.isin(index).all())
+
+
 def read_table(data: Any, names: Iterable[str]) -> Table:
     frame, names = as_table(data), list(dict.fromkeys(names))
     if frame is None:
