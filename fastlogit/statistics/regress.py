@@ -22,7 +22,7 @@ from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sh
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.tables import as_table, column_names
-from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
+from fastlogit.statistics.reports.summary import NOT_CONVERGED, clusters_message, separation_message, too_few_clusters
 from fastlogit.statistics.result import Result, in_engine
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
@@ -102,6 +102,8 @@ def regress(
         warn(separation_message(fit), SeparationWarning)
     if not fit.estimate.converged:
         warn(NOT_CONVERGED, ConvergenceWarning)
+    if too_few_clusters(fit):
+        warn(clusters_message(fit))
     return Result(fit)
 
 
@@ -205,5 +207,6 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
     robust = outcome.fractional or "sampling_weights" in model.origins or clustered
     found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    spread = covariance(rows, found, cov_type or ("HC0" if robust else "nonrobust"), clustered, training.totals.nobs)
-    return Fit(training, found, spread, training.totals, firth)
+    totals, kind = training.totals, cov_type or ("HC0" if robust else "nonrobust")
+    scale = float(rows.weights.class_totals.sum() / totals.n_trials) if "sampling_weights" in model.origins else 1.0
+    return Fit(training, found, covariance(rows, found, kind, clustered, totals.nobs, scale), totals, firth, scale)

@@ -31,6 +31,7 @@ class Fit:
     covariance: Covariance
     totals: Totals
     firth: bool
+    weight_scale: float  # the mean sampling weight. Information is divided by it, since it is arbitrary
 
     @property
     def model(self) -> Model:

@@ -34,10 +34,12 @@ class Covariance(NamedTuple):
         return self.kind != "nonrobust"
 
 
-def covariance(rows: Rows, estimate: Estimate, kind: str, clustered: bool, nobs: float) -> Covariance:
+def covariance(
+    rows: Rows, estimate: Estimate, kind: str, clustered: bool, nobs: float, weight_scale: float
+) -> Covariance:
     curvature = estimate.curvature
     if kind == "nonrobust":
-        return Covariance(kind, None, curvature.root)
+        return Covariance(kind, None, curvature.root * np.sqrt(weight_scale))
     if nobs <= len(estimate.free):
         raise ValueError("Robust standard errors need more rows than parameters.")
     if clustered:

@@ -12,18 +12,21 @@ from fastlogit.statistics.inputs.shard import Shard
 
 class Totals(NamedTuple):
     nobs: int  # rows, each counted as often as its frequency
+    n_trials: float  # the total weight, without any sampling weights
     saturated_loss: float  # of a model that fits every row exactly
     log_combinations: float  # the binomial coefficients in the likelihood of grouped data
 
 
 def find_totals(rows: Rows, has_shares: bool) -> Totals:
-    (nobs,) = rows.total(_count)
-    return Totals(round(nobs), *(rows.total(_share_constants) if has_shares else (0.0, 0.0)))
+    nobs, n_trials = rows.total(_count)
+    return Totals(round(nobs), n_trials, *(rows.total(_share_constants) if has_shares else (0.0, 0.0)))
 
 
 def _count(shard: MemoryRows) -> list[float]:
     assert isinstance(shard, Shard)
-    return [shard.n_rows if shard.details.frequencies is None else shard.details.frequencies.sum()]
+    frequencies, trials, _ = shard.details
+    nobs = shard.n_rows if frequencies is None else frequencies.sum()
+    return [nobs, nobs if trials is None else shard.counts.sum()]
 
 
 def _share_constants(shard: MemoryRows) -> list[float]:

@@ -12,6 +12,7 @@ from fastlogit.statistics.inference.hypotheses import model_test
 from fastlogit.statistics.reports import text
 
 _LINK_NAMES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
+_LEAST_CLUSTERS = 10
 _Facts = list[tuple[str, str]]
 
 
@@ -158,12 +159,22 @@ def _about_fit(fit: Fit, scores: dict[str, float]) -> _Facts:
     (name, test), facts = model_test(fit), []
     if not math.isnan(test.p_value):
         facts.append((name, f"chi-squared = {test.statistic:,.2f} on {test.df} df, {text.p_equals(test.p_value)}"))
+    elif test.df:
+        facts.append((name, f"not available, since {_why_no_test(fit, test.df)}"))
     facts.append(("Log-likelihood" if fit.has_likelihood else "Log pseudo-likelihood", f"{scores['llf']:,.2f}"))
     deviance = f"{scores['deviance']:,.2f} on {scores['df_resid']:,} df (null model: {scores['null_deviance']:,.2f})"
     facts += [("Deviance", deviance), ("Pseudo R-squared", f"{scores['prsquared']:z.4f} (McFadden)")]
     if fit.has_likelihood:
         facts.append(("AIC", f"{scores['aic']:,.2f} (BIC: {scores['bic']:,.2f})"))
     return facts
+
+
+def _why_no_test(fit: Fit, df: int) -> str:
+    if fit.estimate.signs[fit.column_places].any():
+        return "separated terms have no standard error"
+    if (n_clusters := fit.covariance.n_clusters) and n_clusters <= df:
+        return f"{n_clusters:,} clusters are too few to test {df:,} coefficients"
+    return "the robust covariance is singular"
 
 
 def _notes(fit: Fit) -> list[str]:
@@ -174,7 +185,21 @@ def _notes(fit: Fit) -> list[str]:
         notes.append(separation_message(fit))
     if not fit.estimate.converged:
         notes.append(NOT_CONVERGED)
+    if too_few_clusters(fit):
+        notes.append(clusters_message(fit))
     return notes
+
+
+def too_few_clusters(fit: Fit) -> bool:
+    n_clusters = fit.covariance.n_clusters
+    return n_clusters is not None and (n_clusters < _LEAST_CLUSTERS or n_clusters <= len(fit.estimate.free))
+
+
+def clusters_message(fit: Fit) -> str:
+    return (
+        f"There are only {fit.covariance.n_clusters:,} clusters, for {len(fit.estimate.free):,} parameters. The "
+        "standard errors may be far too small, and so may the p-values. Cluster on smaller units, or fit fewer terms."
+    )
 
 
 NOT_CONVERGED = (

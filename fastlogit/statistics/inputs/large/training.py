@@ -30,6 +30,7 @@ class Counts(NamedTuple):
     n_given: int
     n_dropped: int
     nobs: int = 0
+    n_trials: float = 0.0
     saturated_loss: float = 0.0
     log_combinations: float = 0.0
 
