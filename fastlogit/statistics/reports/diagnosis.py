@@ -25,6 +25,11 @@ class Finding(NamedTuple):
     doubtful: bool
     terms: list[str]  # those in doubt
     message: str
+    checked: bool = True  # False if the data could not settle some or all of it
+
+    @property
+    def verdict(self) -> str:
+        return "DOUBTFUL" if self.doubtful else "ok" if self.checked else "unchecked"
 
 
 class Diagnosis:
@@ -45,7 +50,7 @@ class Diagnosis:
         return {finding.check: finding for finding in self.findings}[check]
 
     def __repr__(self) -> str:
-        lines = (f"{'DOUBTFUL' if each.doubtful else 'ok':<9} {each.check}: {each.message}" for each in self.findings)
+        lines = (f"{each.verdict:<9} {each.check}: {each.message}" for each in self.findings)
         return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 10, break_on_hyphens=False) for line in lines)
 
 
@@ -61,19 +66,31 @@ def diagnose(fit: Fit) -> Diagnosis:
     return Diagnosis(findings, pd.DataFrame(figures, list(fit.model.encoder.terms), dtype=float))
 
 
+def _judged(fit: Fit, check: str, tests: dict[str, ChiSquared], failed: str, passed: str) -> Finding:
+    """`failed` has places for the terms that fail, and for the worst of them."""
+    failing = [name for name, test in tests.items() if test.p_value * len(tests) < _LEVEL]
+    failing.sort(key=lambda name: tests[name].p_value)
+    # With so few clusters, hardly any departure could be significant.
+    most_df = (fit.covariance.n_clusters or np.inf) / 2 - 1
+    unsettled = [
+        name for name, test in tests.items() if name not in failing and (np.isnan(test.p_value) or test.df > most_df)
+    ]
+    sentences = []
+    if failing:
+        named = listing([f"{name} ({p_equals(tests[name].p_value)})" for name in failing])
+        sentences.append(failed.format(named, failing[0]))
+    if unsettled:
+        separated = any(np.isnan(tests[name].statistic) for name in unsettled)
+        cause = "separation" if separated else "too few clusters"
+        sentences.append(f"Because of {cause}, {listing(unsettled)} could not be checked.")
+    return Finding(check, bool(failing), failing, " ".join(sentences) or passed, not unsettled)
+
+
 def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
     scale = "log-odds are" if fit.family.link == "logit" else f"{fit.family.link} is"
-    curved = [
-        name
-        for name in sorted(tests, key=lambda name: tests[name].p_value)
-        if tests[name].p_value * len(tests) < _LEVEL
-    ]
-    if curved:
-        named = listing([f"{name} ({p_equals(tests[name].p_value)})" for name in curved])
-        advice = f"Try a logarithm, a square or a spline, such as bs({curved[0]}, df=4)."
-        return Finding("linearity", True, curved, f"The {scale} not linear in {named}. {advice}")
-    message = "No numeric term fits clearly better as a curve." if tests else "There is no numeric term to check."
-    return Finding("linearity", False, [], message)
+    failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a spline, such as bs({{}}, df=4)."
+    passed = "No numeric term fits clearly better as a curve."
+    return _judged(fit, "linearity", tests, failed, passed if tests else "No term is a line that could be a curve.")
 
 
 def _variance_inflation(fit: Fit) -> dict[str, float]:
@@ -104,6 +121,8 @@ def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
             f"Overlap with other terms inflates the variance of {named}. Predictions are unharmed, but these effects "
             "are hard to tell apart. For powers and interactions, centre the variables first."
         )
+    if not (sentences or inflation) and fit.estimate.signs[fit.column_places].any():
+        return Finding("collinearity", False, [], "Because of separation, no term could be checked.", False)
     message = " ".join(sentences) or f"No term's variance is inflated more than {_MOST_INFLATION} times."
     return Finding("collinearity", bool(sentences), aliased + inflated, message)
 

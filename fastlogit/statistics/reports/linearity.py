@@ -1,6 +1,7 @@
 """Score tests of whether a curve in a numeric term would fit better than its straight line."""
 
 import numpy as np
+import scipy.special
 
 from fastlogit.data.dense import dense_part
 from fastlogit.data.design import Design
@@ -19,7 +20,10 @@ _MOST_ADDED_VALUES, _MOST_TERMS_A_READ = 2**25, 64
 
 
 def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
-    """Each term gets a natural cubic spline. No model is fitted, and one read tests many terms."""
+    """Each term gets a natural cubic spline. No model is fitted, and one read tests many terms.
+
+    The p-value is NaN for a term that could be curved, but cannot be tested.
+    """
     shard, names, columns = fit.shard, fit.model.encoder.names, _numeric_columns(fit)
     step = int(np.clip(_MOST_ADDED_VALUES // (len(_KNOTS) * shard.n_rows), 1, _MOST_TERMS_A_READ))
     tests: dict[str, ChiSquared] = {}
@@ -27,18 +31,20 @@ def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
         chosen = columns[first : first + step]
         values = columns_of(shard.design, chosen, shard.n_threads).T
         curves = {names[column]: curve for column, x in zip(chosen, values) if len(curve := _spline(x))}
+        separated = [names[column] for column in chosen if not fit.finite[fit.column_places[column]].all()]
+        tests |= {name: ChiSquared(np.nan, len(curves.pop(name)), np.nan) for name in separated if name in curves}
         if curves:
             tests |= dict(zip(curves, _score_tests(fit, list(curves.values()))))
     return {name: test for name, test in tests.items() if test.df}
 
 
 def _numeric_columns(fit: Fit) -> list[int]:
-    """The terms that are one numeric column with a finite estimate."""
+    """The terms that are one numeric column and are not aliased."""
     encoder = fit.model.encoder
     terms = [term for term in encoder.terms.values() if len(term.factors) == len(term.columns) == 1]
     if isinstance(encoder, FormulaEncoder):
         terms = [term for term in terms if isinstance(encoder.factors[next(iter(term.factors))], Numeric)]
-    return [term.columns[0] for term in terms if fit.finite[fit.column_places[term.columns[0]]].all()]
+    return [term.columns[0] for term in terms if not np.isnan(fit.values[fit.column_places[term.columns[0]]]).any()]
 
 
 def _spline(x: np.ndarray) -> np.ndarray:
@@ -68,7 +74,7 @@ def _score_tests(fit: Fit, curves: list[np.ndarray]) -> list[ChiSquared]:
         np.append(added.mean(axis=1), estimate.curvature.basis.centre),
     )
     here = Likelihood(wider, estimate.free + shift, centre).measure(theta, expected=True)
-    spread = here.matrix
+    spread = here.matrix * fit.weight_scale
     if fit.covariance.robust:
         spread = meat(wider, theta, here.basis, fit.covariance.n_clusters)
     places = np.arange(shift).reshape(-1, family.k)[:, family.k > 1 :]
@@ -82,4 +88,15 @@ def _score_test(fit: Fit, here: Curvature, spread: np.ndarray, places: np.ndarra
     new[places, range(len(places))] += 1
     vectors, kept = whiten(new.T @ spread @ new, 1e-9 * spread.diagonal()[places] + 1e-20)
     score = vectors[kept] @ (here.gradient @ to_raw(fit.family, here.basis, new))
-    return ChiSquared.of(score @ score, len(score))
+    return score_test(score, fit.covariance.n_clusters)
+
+
+def score_test(score: np.ndarray, n_clusters: int | None) -> ChiSquared:
+    """`score` is whitened. With clusters its square cannot exceed their number, so it is judged as Hotelling's T²."""
+    test = ChiSquared.of(score @ score, len(score))
+    if n_clusters is None or not test.df:
+        return test
+    if n_clusters <= test.df:
+        return test._replace(p_value=np.nan)
+    share = min(test.statistic / n_clusters, 1)
+    return test._replace(p_value=float(scipy.special.betainc((n_clusters - test.df) / 2, test.df / 2, 1 - share)))
