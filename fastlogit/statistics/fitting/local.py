@@ -39,11 +39,18 @@ def add_leverage(terms: Terms, shard: MemoryRows, root: np.ndarray) -> Slot:
     return out
 
 
-def add_distribution(program: Program, link: str, eta: Slot, sign: int, shifts: np.ndarray) -> tuple[Slot, Slot]:
-    """Add the stages for the link's distribution function and density at each of `shifts + sign * eta`."""
+def add_shifted(program: Program, eta: Slot, sign: int, shifts: np.ndarray) -> Slot:
+    """Add the stage for each of `shifts + sign * eta`."""
     stride = predictor_stride(len(shifts))
-    z, below, density = (program.scratch(stride) for _ in range(3))
+    z = program.scratch(stride)
     program.add(inference.add_shifts, eta, sign, np.pad(shifts, (0, stride - len(shifts))), stride, z)
+    return z
+
+
+def add_distribution(program: Program, link: str, z: Slot, width: int) -> tuple[Slot, Slot]:
+    """Add the stages for the link's distribution function and density at `width` values a row."""
+    stride = predictor_stride(width)
+    below, density = program.scratch(stride), program.scratch(stride)
     program.add(inference.distribution, LINKS[link], z, stride, below, density)
     return below, density
 
@@ -78,7 +85,7 @@ def local_model(
     mean, jacobian = program.scratch(q + 1), program.scratch((q + 1) * q)
     family.probabilities(program, eta, predictor.intercept, False, mean)
     if family.name == "ordinal":
-        density = add_distribution(program, family.link, eta, -1, family.split(theta)[1])[1]
+        density = add_distribution(program, family.link, add_shifted(program, eta, -1, family.split(theta)[1]), q)[1]
     program.add(classes.jacobians, q, mean, density, stride, jacobian)
     wide = np.pad(root, [(0, 0), (0, rank - root.shape[1])])
     return Local(program, mean, jacobian, _add_covariances(program, design, family, wide))

@@ -1,7 +1,7 @@
 """Average marginal effects, with delta-method standard errors.
 
 A term that enters alone only shifts each row's predictors, so one read serves all such numeric terms, or all the
-levels of a factor. Any other variable is changed in the data, and the design is built again.
+levels of a factor. Any other number is changed in the data, and the design is built again.
 """
 
 import functools
@@ -13,14 +13,16 @@ import pandas as pd
 
 from fastlogit.data.design import Design
 from fastlogit.statistics.inference.fit import Fit, by_class, two_sided
+from fastlogit.statistics.inference.levels import means_by_level
 from fastlogit.statistics.inference.means import means_of_many_shifts, shifted_means
 from fastlogit.statistics.inputs import scenarios
-from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.slopes import STEP, steps_for
 
-_STEP = 1e-5  # of a central difference, which is then right to about 1e-10
+_FIRST_ROWS = 64  # enough to show that most smooth terms are not steps
+_BLIND_SHARE = 1e-8  # of an effect's change along a direction that the data do see
 
 
 class Effects(NamedTuple):
@@ -35,10 +37,11 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     family, outcome, rows = fit.family, fit.model.outcome, fit.rows
     outputs = [0] if family.name == "binomial" else outcome.own_order
     names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
-    for effects in _plan(fit.model.encoder, fit.training.variables):
+    for effects in _plan(fit):
         values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
         both = np.stack([values, np.hypot.reduce(gradients @ fit.covariance.root, axis=2, initial=0)])
         _blank_unknown(fit, effects, both)
+        both[:, _rests_on_aliasing(fit, gradients)] = np.nan
         found.append(both[:, :, outputs] / rows.weights.class_totals.sum())
         names += effects.names
         positions += [min(columns, default=0) for columns in effects.columns]
@@ -61,71 +64,94 @@ def _blank_unknown(fit: Fit, effects: Effects, both: np.ndarray) -> None:
             both[1, number] = np.nan
 
 
-def _plan(encoder: Encoder, variables: Mapping[str, pd.Series]) -> Iterator[Effects]:
+def _rests_on_aliasing(fit: Fit, gradients: np.ndarray) -> np.ndarray:
+    """The effects that differ between fits which agree on every training row, as when a cell is empty."""
+    seen = np.linalg.norm(gradients @ fit.estimate.curvature.root, axis=2) * fit.rows.weights.class_totals.sum() ** 0.5
+    unseen = np.abs(gradients @ fit.estimate.blind).max(axis=(1, 2), initial=0)
+    return unseen > _BLIND_SHARE * seen.max(axis=1)
+
+
+def _plan(fit: Fit) -> Iterator[Effects]:
+    encoder = fit.model.encoder
     alone = list(range(len(encoder.names)))
     if isinstance(encoder, FormulaEncoder):
-        alone, through_variables, shared = [], [], scenarios.shared_variables(encoder)
+        alone, shared = [], scenarios.shared_variables(encoder)
+        curves: dict[str, list[Factor]] = {}  # by variable
         for factor in encoder.factors.values():
             terms = [term for term in encoder.terms.values() if factor.name in term.factors]
             columns = [column for term in terms for column in term.columns]
             own_variables = shared.isdisjoint(factor.variables)
             lone = len(terms) == 1 and len(terms[0].factors) == 1
+            measured = [
+                name for name in factor.variables if scenarios.is_measured(encoder, fit.training.variables, name)
+            ]
             if isinstance(factor, Categorical):
-                yield _levels(encoder, factor, columns, lone and (own_variables or not factor.expression.is_variable))
-            elif isinstance(factor, Numeric) and len(factor.column_names) == 1 and (own_variables or factor.is_step):
+                yield _levels(encoder, factor, columns, lone, own_variables or not factor.expression.is_variable)
+            elif len(factor.names(False)) == 1 and (own_variables or _is_step(fit, factor, measured)):
                 alone += columns * lone
                 if not lone:
                     yield Effects([factor.name], [columns], functools.partial(_factor_slope, encoder, factor), True)
             else:
-                through_variables += [
-                    name for name in factor.variables if scenarios.is_measured(encoder, variables, name)
-                ]
-        for name in dict.fromkeys(through_variables):
-            yield Effects(
-                [name],
-                [scenarios.columns_using(encoder, name)],
-                functools.partial(_variable_slope, encoder, name),
-                True,
-            )
+                for name in measured:
+                    curves.setdefault(name, []).append(factor)
+        for name, factors in curves.items():
+            sums = functools.partial(_variable_slope, encoder, factors, name)
+            yield Effects([name], [scenarios.columns_using(encoder, name)], sums, True)
     if alone:
         names, columns_of_each = [encoder.names[j] for j in alone], [[j] for j in alone]
         yield Effects(names, columns_of_each, functools.partial(_column_slopes, alone), True)
 
 
+def _is_step(fit: Fit, factor: Factor, variables: list[str]) -> bool:
+    """Whether it changes only by jumps, as `x > 0` and `x // 10` do."""
+    if isinstance(factor, Numeric) and factor.is_boolean:
+        return True
+    if factor.expression.is_variable or not variables:
+        return False
+    return not fit.rows.total(functools.partial(_has_slope, factor, variables))[0]
+
+
+def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
+    some_then_all = slice(_FIRST_ROWS), slice(None)
+    return [
+        int(any(scenarios.slopes_in(factor, shard, name, rows).any() for rows in some_then_all for name in variables))
+    ]
+
+
 def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
     """The effect is the coefficients times the slope in the predictors, whose own gradient is a difference."""
     k, coef = shard.family.k, shard.family.split(theta)[0][columns]
-    steps = _STEP * np.eye(k)[k > 1 :]  # the reference class's coefficients are zero
+    steps = STEP * np.eye(k)[k > 1 :]  # the reference class's coefficients are zero
     means = shifted_means(shard, theta, np.vstack([steps, -steps]))
     slopes = (means.slopes[0] + means.slopes[len(steps)]) / 2
-    bends = (means.gradients[: len(steps)] - means.gradients[len(steps) :]) / (2 * _STEP)
+    bends = (means.gradients[: len(steps)] - means.gradients[len(steps) :]) / (2 * STEP)
     gradients = np.tensordot(coef[:, k > 1 :], bends, 1)
     for number, column in enumerate(columns):
         gradients[number, :, column * k : (column + 1) * k] += slopes
     return [coef @ slopes.T, gradients]
 
 
-def _levels(encoder: FormulaEncoder, factor: Categorical, columns: list[int], lone: bool) -> Effects:
+def _levels(encoder: FormulaEncoder, factor: Categorical, columns: list[int], lone: bool, apart: bool) -> Effects:
+    """It is `lone` if it is in no interaction, and `apart` if no other factor changes with its level."""
+    lone &= apart
     others = [code for code in range(len(factor.levels)) if code != factor.reference]
     in_full = factor.names(reduced=False)
     reduced = len(columns) < len(in_full) if lone else in_full[0] not in encoder.names
     names = [f"{factor.name}[{'T.' * reduced}{factor.levels[code]}]" for code in others]
     if not lone:
-        each = [_touched(encoder, factor, code) for code in others]
-        return Effects(names, each, functools.partial(_rebuilt_levels, encoder, factor), False)
+        each = _touched(encoder, factor, others)
+        return Effects(names, each, functools.partial(_interacting_levels, encoder, factor, apart), False)
     coding = factor.coding(reduced)
     each = [np.array(columns)[coding[code] != coding[factor.reference]].tolist() for code in others]
     return Effects(names, each, functools.partial(_shifted_levels, columns, coding, factor.reference), False)
 
 
-def _touched(encoder: FormulaEncoder, factor: Categorical, code: int) -> list[int]:
-    """The factor's columns that differ between this level and the reference."""
-    touched = []
-    for block in encoder.blocks:
-        for axis, (member, reduced) in enumerate(block.factors):
-            if member is factor:
-                coding, places = factor.coding(reduced), np.reshape(block.columns, block.widths, order="F")
-                touched += places.compress(coding[code] != coding[factor.reference], axis).ravel().tolist()
+def _touched(encoder: FormulaEncoder, factor: Categorical, codes: list[int]) -> list[list[int]]:
+    """The columns that differ between each of these levels and the reference."""
+    touched: list[list[int]] = [[] for _ in codes]
+    for coding, places in (block.split_by(factor) for block in encoder.blocks):
+        for own, code in zip(touched, codes):
+            own += places[coding[code] != coding[factor.reference]].ravel().tolist()
     return touched
 
 
@@ -144,32 +170,44 @@ def _shifted_levels(
     return _against(reference, values, gradients)
 
 
-def _rebuilt_levels(encoder: FormulaEncoder, factor: Categorical, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
+def _interacting_levels(
+    encoder: FormulaEncoder, factor: Categorical, apart: bool, theta: np.ndarray, shard: Shard
+) -> list[np.ndarray]:
+    if apart and shard.family.k == 1:
+        return _against(factor.reference, *means_by_level(encoder, factor, theta, shard))
     designs = (scenarios.with_level(encoder, shard, factor, code) for code in range(len(factor.levels)))
     means = [shifted_means(shard, theta, np.zeros((1, shard.family.k)), design) for design in designs]
     return _against(factor.reference, *(np.concatenate(parts) for parts in list(zip(*means))[:2]))
 
 
 def _difference(
-    theta: np.ndarray, shard: Shard, ends: list[np.ndarray], build: Callable[[np.ndarray], Design]
+    encoder: FormulaEncoder, theta: np.ndarray, shard: Shard, slopes: Mapping[str, np.ndarray], step: np.ndarray | float
 ) -> list[np.ndarray]:
-    weights, no_shift = shard.row_weights / (ends[1] - ends[0]), np.zeros((1, shard.family.k))
-    low, high = (shifted_means(shard, theta, no_shift, build(end), weights) for end in ends)
+    """Some factors move along their tangents, so no step can cross a jump."""
+
+    def moved(distance: np.ndarray | float) -> Design:
+        values = {name: list(shard.encoded.values[name] + distance * own) for name, own in slopes.items()}
+        return scenarios.with_values(encoder, shard, values)
+
+    weights, no_shift = shard.row_weights / (2 * step), np.zeros((1, shard.family.k))
+    low, high = (shifted_means(shard, theta, no_shift, moved(side * step), weights) for side in (-1, 1))
     return [high.values - low.values, high.gradients - low.gradients]
 
 
 def _factor_slope(encoder: FormulaEncoder, factor: Factor, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    x = shard.encoded.values[factor.name][0].astype(np.float64)
-    step = _STEP * (x.std() or 1)
-    return _difference(
-        theta, shard, [x - step, x + step], lambda end: scenarios.with_values(encoder, shard, {factor.name: [end]})
-    )
+    spread = float(shard.encoded.values[factor.name][0].std(dtype=np.float64))
+    return _difference(encoder, theta, shard, {factor.name: np.ones((1, 1))}, STEP * (spread or 1))
 
 
-def _variable_slope(encoder: FormulaEncoder, variable: str, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    """Steps shrink near zero, where logarithms and roots bend sharply, and stay in the range that splines know."""
-    x = shard.encoded.variables[variable].to_numpy(np.float64)
-    spread = x.std() or 1
-    step = _STEP * np.where(x == 0, spread, np.clip(10 * np.abs(x), 1e-4 * spread, spread))
-    ends = [np.clip(x + side * step, x.min(), max(x.max(), x.min() + step.min())) for side in (-1, 1)]
-    return _difference(theta, shard, ends, functools.partial(scenarios.with_number, encoder, shard, variable))
+def _variable_slope(
+    encoder: FormulaEncoder, factors: list[Factor], variable: str, theta: np.ndarray, shard: Shard
+) -> list[np.ndarray]:
+    """NaN if any row has no finite derivative."""
+    slopes = {
+        factor.name: np.ones((1, 1)) if factor.expression.is_variable else scenarios.slopes_in(factor, shard, variable)
+        for factor in factors
+    }
+    exists = all(np.isfinite(own).all() for own in slopes.values())
+    steps = steps_for(shard.encoded.variables[variable].to_numpy(np.float64))
+    found = _difference(encoder, theta, shard, slopes if exists else {}, steps)
+    return found if exists else [part * np.nan for part in found]

@@ -1,5 +1,6 @@
 """Predicted probabilities summed over the rows, with their gradients, when every row's predictors are shifted."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,8 @@ from fastlogit.kernels import inference, vectors
 from fastlogit.kernels.program import ONES, Program, Slot
 from fastlogit.objective.family import Family
 from fastlogit.objective.predictor import Predictor
-from fastlogit.statistics.fitting.local import add_distribution
-from fastlogit.statistics.inputs.products import add_scaled
+from fastlogit.statistics.fitting.local import add_distribution, add_shifted
+from fastlogit.statistics.inputs.products import add_product_to, add_scaled
 from fastlogit.statistics.inputs.shard import Shard
 
 _WIDEST_ROW = 128  # values of scratch a row, in one read
@@ -35,9 +36,22 @@ def shifted_means(
     """`shifts` has shape (shifts, k). `design` and `weights` take the place of the shard's own."""
     family = shard.family
     one_read = _softmax_means if family.k > 1 else _cumulative_means
-    step = max(1, _WIDEST_ROW // (family.k * family.n_intercepts))
     rows = _Rows(shard, design or shard.design, shard.response.weights if weights is None else weights, theta)
-    found = [one_read(rows, shifts[first : first + step]) for first in range(0, len(shifts), step)]
+    return _in_reads(one_read, rows, shifts)
+
+
+def means_of_many_models(
+    shard: Shard, design: Design, coef: np.ndarray, shifts: np.ndarray, intercepts: np.ndarray
+) -> Means:
+    """For a family with one predictor. Each shift has its own row of `coef`."""
+    rows = _Rows(shard, design, shard.response.weights, np.append(np.zeros(design.n_columns), intercepts))
+    return _in_reads(_cumulative_means, rows, shifts, coef)
+
+
+def _in_reads(one_read: Callable[..., Means], rows: "_Rows", *by_shift: np.ndarray) -> Means:
+    step = max(1, _WIDEST_ROW // (rows.family.k * rows.family.n_intercepts))
+    firsts = range(0, len(by_shift[0]), step)
+    found = [one_read(rows, *(each[first : first + step] for each in by_shift)) for first in firsts]
     return Means(*map(np.concatenate, zip(*found)))
 
 
@@ -93,13 +107,16 @@ class _Rows(NamedTuple):
         return columns(), program[sums]
 
 
-def _cumulative_means(rows: _Rows, shifts: np.ndarray) -> Means:
+def _cumulative_means(rows: _Rows, shifts: np.ndarray, coef: np.ndarray | None = None) -> Means:
     family = rows.family
     sign, top = family.intercept_sign, family.n_intercepts
     width, stride = len(shifts) * top, predictor_stride(len(shifts) * top)
     offsets = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
     program, eta, weights = rows.start(width)
-    (below, density), sums = add_distribution(program, family.link, eta, sign, offsets), program.sums(width)
+    z = add_shifted(program, eta, sign, offsets)
+    if coef is not None:
+        add_product_to(program, rows.design, sign * coef.repeat(top, axis=0).T, z)
+    (below, density), sums = add_distribution(program, family.link, z, width), program.sums(width)
     if rows.weights is not None:
         below, density = (add_scaled(program, each, width, weights) for each in (below, density))
     program.add(vectors.add_rows, below, stride, sums)

@@ -128,7 +128,7 @@ class Numeric(Factor):
     def __init__(self, expression: Expression, raw: Raw) -> None:
         super().__init__(expression)
         self.column_names = list(raw.columns)
-        self.is_step = expression.is_code and raw.first.dtype == bool
+        self.is_boolean = expression.is_code and raw.first.dtype == bool
 
     def values(self, raw: Raw, n_threads: int) -> Values:
         for series in raw.columns.values():

@@ -9,13 +9,18 @@ from fastlogit.kernels.program import Program, Slot, by_row
 
 def add_product(program: Program, design: Design, coef: np.ndarray, constant: np.ndarray) -> Slot:
     """Add the stages for `X @ coef + constant`, whose rows lie `predictor_stride` apart."""
-    width = coef.shape[1]
-    buffer, start = design.coef_buffer(width), np.zeros(predictor_stride(width))
-    design.fill(buffer, coef)
-    start[:width], out = constant, program.scratch(len(start))
+    start = np.zeros(predictor_stride(coef.shape[1]))
+    start[: coef.shape[1]], out = constant, program.scratch(len(start))
     program.add(vectors.begin_predictors, start, None, out, len(start))
-    design.multiply(program, buffer, out)
+    add_product_to(program, design, coef, out)
     return out
+
+
+def add_product_to(program: Program, design: Design, coef: np.ndarray, out: Slot) -> None:
+    """Add the stages for `out += X @ coef`."""
+    buffer = design.coef_buffer(coef.shape[1])
+    design.fill(buffer, coef)
+    design.multiply(program, buffer, out)
 
 
 def add_scaled(program: Program, values: Slot, width: int, factor: Slot) -> Slot:

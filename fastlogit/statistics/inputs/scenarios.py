@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric, Values, evaluate
+from fastlogit.statistics.inputs.factors import Categorical, Factor, Values, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.slopes import Slopes
 from fastlogit.statistics.inputs.tables import is_numeric
 
 
@@ -37,10 +38,11 @@ def with_values(encoder: FormulaEncoder, shard: Shard, changed: Mapping[str, Val
     return encoder.assemble({**shard.encoded.values, **changed}, shard.n_rows, shard.n_threads)
 
 
-def with_number(encoder: FormulaEncoder, shard: Shard, variable: str, values: np.ndarray) -> Design:
-    """For a small change. Steps, such as `x > 0`, have no derivative and stay as they are."""
-    smooth = [factor for factor in encoder.factors.values() if isinstance(factor, Numeric) and not factor.is_step]
-    return with_values(encoder, shard, _recomputed(smooth, shard, variable, pd.Series(values, copy=False)))
+def slopes_in(factor: Factor, shard: Shard, variable: str, rows: slice = slice(None)) -> np.ndarray:
+    """Shape (the factor's columns, rows)."""
+    columns = {name: shard.encoded.variables[name].iloc[rows] for name in factor.variables}
+    values = np.array([column[rows] for column in shard.encoded.values[factor.name]], np.float64)
+    return Slopes(factor, columns, values, variable).find()
 
 
 def with_level(encoder: FormulaEncoder, shard: Shard, factor: Categorical, code: int) -> Design:

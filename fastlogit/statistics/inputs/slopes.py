@@ -1,0 +1,66 @@
+"""The derivative of a factor's columns in one variable, row by row. Jumps do not count, and an infinite one is NaN."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.statistics.inputs.factors import Factor, evaluate
+
+STEP = 1e-5  # of a central difference, which is then right to about 1e-10
+_AGREEMENT = 1e-3
+_SHRINKAGES = (1.0, 1e-2, 1e-4, 1e-6)
+
+
+def steps_for(x: np.ndarray) -> np.ndarray:
+    """They shrink near zero, where logarithms and roots bend sharply."""
+    spread = x.std() or 1
+    return STEP * np.where(x == 0, spread, np.clip(10 * np.abs(x), 1e-4 * spread, spread))
+
+
+class Slopes:
+    """Arrays have shape (the factor's columns, rows). `values` are the factor's on `columns`."""
+
+    def __init__(self, factor: Factor, columns: Mapping[str, pd.Series], values: np.ndarray, variable: str) -> None:
+        factor.check_row_wise()
+        self.factor, self.columns, self.values, self.variable = factor, columns, values, variable
+        self.x = x = columns[variable].to_numpy(np.float64)
+        self.steps = steps_for(x)
+        self.range = x.min(), max(x.max(), x.min() + self.steps.min())  # which splines know
+        spread = values.std(axis=1, keepdims=True)
+        self.typical = np.where(spread > 0, spread, 1) / (x.std() or 1)
+
+    def find(self) -> np.ndarray:
+        """The two steps differ, so that a jump or a cusp at the row itself cannot look like a line."""
+        here = self.x, self.values
+        ahead, behind = (_chord(here, self._moved(slice(None), share * self.steps)) for share in (1, -0.5))
+        slopes = (ahead + 2 * behind) / 3
+        rows = np.flatnonzero(~self._agree(ahead, behind))
+        for shrinkage in _SHRINKAGES:
+            if len(rows):
+                sides = np.array([self._beside(rows, side * shrinkage * self.steps[rows]) for side in (-1, 1)])
+                slopes[:, rows] = np.nansum(sides, axis=0) / np.isfinite(sides).sum(axis=0)
+                rows = rows[np.isnan(slopes[:, rows]).any(axis=0)]
+        return slopes
+
+    def _beside(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """The limit of the slope from one side, found without the rows' own values."""
+        near, middle, far = (self._moved(rows, share * steps) for share in (0.25, 0.5, 1))
+        inner, outer = _chord(near, middle), _chord(middle, far)
+        return np.where(self._agree(inner, outer), 2 * inner - outer, np.nan)
+
+    def _moved(self, rows: np.ndarray | slice, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The variable, which is NaN where it would leave its range, and the factor's values."""
+        wanted = self.x[rows] + steps
+        x = np.clip(wanted, *self.range)
+        columns = {name: self.columns[name].iloc[rows].reset_index(drop=True) for name in self.factor.variables}
+        raw = evaluate(self.factor.expression, columns | {self.variable: pd.Series(x, copy=False)}, len(x))
+        return np.where(x == wanted, x, np.nan), np.array(self.factor.values(raw, 1), np.float64)
+
+    def _agree(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        tolerance = _AGREEMENT * (np.minimum(np.abs(first), np.abs(second)) + 0.1 * self.typical)
+        return (np.abs(first - second) <= tolerance).all(axis=0)
+
+
+def _chord(start: tuple[np.ndarray, np.ndarray], end: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    return (end[1] - start[1]) / (end[0] - start[0])
