@@ -209,5 +209,8 @@ def _variable_slope(
     }
     exists = all(np.isfinite(own).all() for own in slopes.values())
     steps = steps_for(shard.encoded.variables[variable].to_numpy(np.float64))
+    for name, own in slopes.items():  # a steep tangent needs a shorter step
+        spread = np.std(shard.encoded.values[name], axis=1, keepdims=True, dtype=np.float64)
+        steps = np.fmin(steps, np.where(spread > 0, 10 * STEP * spread / np.abs(own), np.inf).min(axis=0))
     found = _difference(encoder, theta, shard, slopes if exists else {}, steps)
     return found if exists else [part * np.nan for part in found]
