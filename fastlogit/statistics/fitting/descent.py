@@ -45,6 +45,25 @@ def descend(function: Function, theta: np.ndarray, root: np.ndarray, tol: float)
     return Minimum(theta, value, gradient, False)
 
 
+def descend_holding(
+    function: Function,
+    starts: list[np.ndarray],
+    root: np.ndarray,
+    parameters: np.ndarray,
+    values: np.ndarray,
+    tol: float,
+) -> Minimum:
+    """The least value that the starts lead to, with some parameters fixed."""
+    held, paths = hold(root, parameters)
+    found = []
+    for start in starts:
+        outright = start.copy()
+        outright[parameters] = values
+        guesses = start + paths @ (values - start[parameters]), outright
+        found.append(descend(function, min(guesses, key=lambda guess: function(guess)[0]), held, tol))
+    return min(found, key=lambda each: each.value)
+
+
 def hold(root: np.ndarray, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A root that leaves some parameters alone, and the cheapest moves that change each of them by one."""
     axes, triangle = np.linalg.qr(root[parameters].T)

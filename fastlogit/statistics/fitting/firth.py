@@ -1,4 +1,8 @@
-"""Firth's fit: the loss less half the log-determinant of the information. Its estimates are always finite."""
+"""Firth's fit: the loss less half the log-determinant of the information. Its estimates are always finite.
+
+It can have several minima: a row that lies far out adds much information where its probability is moderate, and none
+where it is extreme.
+"""
 
 import functools
 
@@ -6,14 +10,17 @@ import numpy as np
 
 from fastlogit.data.design import predictor_stride
 from fastlogit.kernels import classes, inference, vectors
-from fastlogit.statistics.fitting.descent import descend
+from fastlogit.statistics.fitting.descent import Minimum, descend
 from fastlogit.statistics.fitting.likelihood import Likelihood
-from fastlogit.statistics.fitting.local import add_leverage, local_model
+from fastlogit.statistics.fitting.local import add_leverage, local_model, variances
 from fastlogit.statistics.fitting.newton import Summit
 from fastlogit.statistics.inputs.shard import Shard
 
 # Each round starts again from the exact information, which changes a lot on the way to a separated optimum.
-_TOLERANCES = (1e-2, 1e-11)
+_ROUGH_TOL, _FINAL_TOL = 1e-2, 1e-11
+_LOOSE_VARIANCE = 1.0  # of a row's predictor. With less, its information cannot change much near the minimum
+_STRETCHES = (0.0, 0.5, 2.0, 4.0)  # of the way from the null model to a minimum
+_SAME_VALUE = 5e-4  # to a rough descent
 
 
 def penalised(likelihood: Likelihood, theta: np.ndarray) -> tuple[float, np.ndarray]:
@@ -46,8 +53,38 @@ def _multinomial_slopes(theta: np.ndarray, root: np.ndarray, shard: Shard) -> li
     return [np.append(columns(), program[intercepts])]
 
 
+def other_starts(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
+    """Points from which a descent may end elsewhere than at `theta`. None if every row's predictor is well known."""
+    if not likelihood.rows.total(functools.partial(_count_loose, root))[0]:
+        return []
+    null = likelihood.null_theta()
+    return [null + stretch * (theta - null) for stretch in _STRETCHES]
+
+
+def _count_loose(root: np.ndarray, shard: Shard) -> list[int]:
+    k = shard.family.k
+    by_class = root.reshape(shard.n_columns + 1, k, root.shape[1]).transpose(1, 0, 2)[k > 1 :]
+    return [sum(np.count_nonzero(variances(shard.design, own, shard.n_threads) > _LOOSE_VARIANCE) for own in by_class)]
+
+
+def _descend_from(likelihood: Likelihood, theta: np.ndarray, tol: float) -> Minimum:
+    return descend(functools.partial(penalised, likelihood), theta, likelihood.measure(theta).root, tol)
+
+
+def minima(likelihood: Likelihood, first: Minimum, starts: list[np.ndarray]) -> list[Minimum]:
+    """`first`, and roughly those of other heights that the starts lead to. The least comes first."""
+    found = [first]
+    for start in starts:
+        other = _descend_from(likelihood, start, _ROUGH_TOL)
+        if other.converged and all(abs(other.value - each.value) > _SAME_VALUE for each in found):
+            found.append(other)
+    return sorted(found, key=lambda each: each.value)
+
+
 def climb_penalised(likelihood: Likelihood, theta: np.ndarray) -> Summit:
-    function = functools.partial(penalised, likelihood)
-    for tol in _TOLERANCES:
-        theta, _, _, converged = descend(function, theta, likelihood.measure(theta).root, tol)
+    first = _descend_from(likelihood, theta, _ROUGH_TOL)
+    root, function = likelihood.measure(first.theta).root, functools.partial(penalised, likelihood)
+    best = minima(likelihood, first, other_starts(likelihood, first.theta, root))[0]
+    root = root if best is first else likelihood.measure(best.theta).root
+    theta, _, _, converged = descend(function, best.theta, root, _FINAL_TOL)
     return Summit(theta, likelihood.measure(theta), converged)

@@ -12,8 +12,9 @@ from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
 from fastlogit.exceptions import ConvergenceWarning, warn
-from fastlogit.statistics.fitting.descent import descend, hold
+from fastlogit.statistics.fitting.descent import descend_holding
 from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.fitting.firth import other_starts
 from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.profile import objective
@@ -145,9 +146,9 @@ def _penalised_ratio(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
     if not len(places):
         return ChiSquared.of(0, 0), fit.loss
     function, theta, likelihood = objective(fit), fit.estimate.theta, fit.estimate.likelihood(fit.rows)
-    held, paths = hold(fit.estimate.curvature.root, places)
-    start = min(theta - paths @ theta[places], likelihood.null_theta(), key=lambda guess: function(guess)[0])
-    found = descend(function, start, held, 1e-8)
+    root = fit.estimate.curvature.root
+    starts = other_starts(likelihood, theta, root) or [likelihood.null_theta()]
+    found = descend_holding(function, [theta, *starts], root, places, np.zeros(len(places)), 1e-8)
     _check_converged(found.converged)
     return ChiSquared.of(2 * (found.value - function(theta)[0]), len(places)), likelihood.evaluate(found.theta)[0]
 

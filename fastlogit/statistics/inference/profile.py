@@ -7,13 +7,14 @@ import numpy as np
 import scipy.optimize
 
 from fastlogit.exceptions import ConvergenceWarning, warn
-from fastlogit.statistics.fitting.descent import Function, descend, hold
-from fastlogit.statistics.fitting.firth import penalised
+from fastlogit.statistics.fitting.descent import Function, Minimum, descend, descend_holding, hold
+from fastlogit.statistics.fitting.firth import minima, other_starts, penalised
 from fastlogit.statistics.inference.fit import Fit
 
 _INNER_TOL = 1e-6  # the loss is then right to its square
 _LAST_CORRECTION = 1e-5  # of Newton's method for the limit, so again the error is about its square
-_MOST_STEPS = 60
+_MOST_STEPS, _MOST_BRANCHES = 60, 6
+_ROUGH_TOL = 1e-2
 # Doublings of the distance before a separated term's limit is called infinite: towards its estimate, and away.
 _MOST_DOUBLINGS = {True: 50, False: 12}
 
@@ -26,19 +27,37 @@ def objective(fit: Fit) -> Function:
 
 def profile_intervals(fit: Fit, places: np.ndarray, z: float) -> np.ndarray:
     function, estimate, limits = objective(fit), fit.estimate, np.full((len(places), 2), np.nan)
-    least = function(estimate.theta)[0]
-    likelihood = estimate.likelihood(fit.rows)
+    least, gradient = function(estimate.theta)
+    likelihood, root = estimate.likelihood(fit.rows), estimate.curvature.root
+    starts, peaks = other_starts(likelihood, estimate.theta, root) if fit.firth else [], [(estimate.theta, root)]
+    for other in minima(likelihood, Minimum(estimate.theta, least, gradient, True), starts):
+        if least < other.value < least + z * z / 2:
+            peaks.append((other.theta, likelihood.measure(other.theta).root))
     design_root = likelihood.measure_design().root if estimate.signs[places].any() else None
     for row, place in enumerate(places):
         if fit.finite[place]:
-            root = estimate.curvature.root
-            limits[row] = [_finite_limit(function, estimate.theta, root, place, least, side * z) for side in (-1, 1)]
+            limits[row] = [_outermost_limit(function, peaks, starts, place, least, side * z) for side in (-1, 1)]
         elif (sign := estimate.signs[place]) and design_root is not None:
             walk = _Walk(function, likelihood.null_theta(), design_root, place, least + z * z / 2)
             limits[row] = sorted([walk.crossing(sign), sign * np.inf])
     if (np.isnan(limits).any(axis=1) & fit.finite[places]).any():
         warn("The search for some profile limits did not converge, and they are NaN.", ConvergenceWarning)
     return limits
+
+
+def _outermost_limit(
+    function: Function, peaks: list[tuple[np.ndarray, np.ndarray]], starts: list[np.ndarray], place: int, least: float,
+    z: float,
+) -> float:  # fmt: skip
+    """Firth's profile can have several branches. Follow that of each peak, and any other that is higher at the limit."""
+    side, (best, root) = math.copysign(1, z), peaks[0]
+    limit = side * np.fmax.reduce([side * _finite_limit(function, *peak, place, least, z) for peak in peaks])
+    for _ in range(_MOST_BRANCHES if starts and math.isfinite(limit) else 0):
+        other = descend_holding(function, [best, *starts], root, np.array([place]), np.array([limit]), _ROUGH_TOL)
+        if other.value > least + z * z / 2 - _ROUGH_TOL**2:
+            break
+        limit = side * np.fmax(side * limit, side * _finite_limit(function, other.theta, root, place, least, z))
+    return float(limit)
 
 
 def _finite_limit(function: Function, theta: np.ndarray, root: np.ndarray, place: int, least: float, z: float) -> float:
