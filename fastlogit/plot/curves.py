@@ -1,10 +1,14 @@
 """The predicted probability along one variable, with its band and the data."""
 
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import StrMethodFormatter
+from pandas.api.types import is_list_like
 
 from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
 from fastlogit.plot.style import add_legend, axes_or_new, literal
@@ -14,7 +18,7 @@ from fastlogit.statistics.inputs.sweep import Sweep, sweep
 from fastlogit.statistics.reports.binning import group_by_value, share_of, summarise
 from fastlogit.statistics.result import Result, fit_of, in_engine
 
-_MOST_DOTS, _MOST_LEVEL_LABELS = 500, 40
+_MOST_DOTS, _MOST_LEVEL_LABELS, _MOST_CURVES = 500, 40, 10
 
 
 @in_engine
@@ -24,20 +28,24 @@ def effect(
 ) -> Axes:  # fmt: skip
     """The probability as `variable` varies, which is the first one by default.
 
-    `at` fixes other variables. The remaining terms are held at their averages, and a variable that interacts with
-    these at its mean or its commonest level. The data are not adjusted for any of that: they are drawn row by row
-    up to 500 rows, and beyond that as rates in groups.
+    `at` fixes other variables, and a list of values gives a curve for each. The remaining terms are held at their
+    averages, and a variable that interacts with these at its mean or its commonest level. The data are not adjusted
+    for any of that: they are drawn row by row up to 500 rows, and beyond that as rates in groups.
     """
     fit, z = fit_of(result), critical_value(alpha)
-    shard = fit.shard
-    finite, offset = fit.finite[fit.column_places].all(axis=1), shard.response.offset
-    along = sweep(fit.model.encoder, shard, variable, at or {}, finite)
-    if offset is not None:
-        offset = np.full(len(along.grid), np.average(offset, weights=shard.row_weights))
-    curves, ax = predict_design(fit, Request(along.design, offset, "probability", z)), axes_or_new(ax)
-    labels, handles = shown_classes(fit), []
+    settings, labels = _settings(at or {}), shown_classes(fit)
+    if len(settings) > 1 and len(labels) > 1:
+        raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
+    finite = fit.finite[fit.column_places].all(axis=1)
+    sweeps = [sweep(fit.model.encoder, fit.shard, variable, setting, finite) for setting in settings.values()]
+    along, ax, handles = sweeps[0], axes_or_new(ax), []
+    if along.logarithmic:
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+    for number, each in enumerate(sweeps):
+        for curve in _curves(fit, each, z):
+            handles.append(_draw_model(ax, each, curve, f"C{len(handles)}", -0.4 * number / max(len(sweeps), 3)))
     for number, label in enumerate(labels):
-        handles.append(_draw_model(ax, along, curves[:, :, number], f"C{number}"))
         observed = _draw_data(ax, fit, along, label, z, f"C{number}" if len(labels) > 1 else "0.3")
     ax.set(xlabel=literal(along.variable), ylabel=f"Probability of {literal(probability_label(fit))}")
     if along.levels is not None:
@@ -45,15 +53,32 @@ def effect(
     if len(labels) > 1:
         add_legend(ax, zip(handles, fit.model.outcome.listed), "Circles are the observed rates")
     else:
-        add_legend(ax, [(handles[0], f"model, with {100 * (1 - alpha):g}% interval"), (observed, "data, unadjusted")])
+        names = list(settings) if len(settings) > 1 else [f"model, with {100 * (1 - alpha):g}% interval"]
+        add_legend(ax, [*zip(handles, names), (observed, "data, unadjusted")])
     return ax
 
 
-def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str) -> object:
+def _settings(at: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Each combination of the values, under its name in the legend."""
+    choices = {name: list(values) if is_list_like(values) else [values] for name, values in at.items()}
+    if not 0 < (count := math.prod(map(len, choices.values()))) <= _MOST_CURVES:
+        raise ValueError(f"at asks for {count:,} curves. Ask for between 1 and {_MOST_CURVES}.")
+    settings = [dict(zip(choices, values)) for values in itertools.product(*choices.values())]
+    return {", ".join(f"{name} = {each[name]}" for name in each if len(choices[name]) > 1): each for each in settings}
+
+
+def _curves(fit: Fit, along: Sweep, z: float) -> np.ndarray:
+    """Shape (classes shown, points, 4)."""
+    if (offset := fit.shard.response.offset) is not None:
+        offset = np.full(len(along.grid), np.average(offset, weights=fit.shard.row_weights))
+    return predict_design(fit, Request(along.design, offset, "probability", z)).transpose(2, 0, 1)
+
+
+def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str, beside: float) -> object:
     estimate, _, low, high = curve.T
     if along.levels is not None:
-        ax.vlines(along.grid, low, high, color=color, linewidth=5, alpha=0.3)
-        return ax.plot(along.grid, estimate, "s", color=color, markersize=5)[0]
+        ax.vlines(along.grid + beside, low, high, color=color, linewidth=5, alpha=0.3)
+        return ax.plot(along.grid + beside, estimate, "s", color=color, markersize=5)[0]
     ax.fill_between(along.grid, low, high, color=color, alpha=0.2, linewidth=0)
     return ax.plot(along.grid, estimate, color=color, linewidth=2)[0]
 

@@ -16,6 +16,7 @@ from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present
 
 _POINTS = 200
+_SQUEEZED = 0.15  # of the axis, if half the rows lie within it
 
 
 class Sweep(NamedTuple):
@@ -24,6 +25,7 @@ class Sweep(NamedTuple):
     grid: np.ndarray  # the variable in each of the design's rows
     observed: np.ndarray  # and in each of the shard's
     levels: list[Any] | None  # for labels, of which `grid` and `observed` hold the numbers
+    logarithmic: bool  # whether `grid` is evenly spaced on that scale
 
 
 def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str, Any], finite: np.ndarray) -> Sweep:
@@ -32,7 +34,6 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
     variable = _variable_meant(encoder, names, variable)
     if unknown := [name for name in at if name not in names]:
         raise ValueError(f"at names {unknown[0]!r}, which is not among the model's variables: {names[:30]}.")
-    levels = None
     if isinstance(encoder, FormulaEncoder):
         typical = {name: _typical(encoder, shard, name) for name in names if name not in {*at, variable}}
         series = shard.encoded.variables[variable]
@@ -41,8 +42,12 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
         )
     else:
         typical = dict(zip(names, _column_means(shard)))
-        observed = columns_of(shard.design, [names.index(variable)], shard.n_threads)[:, 0]
-    grid = np.linspace(observed.min(), observed.max(), _POINTS) if levels is None else np.arange(len(levels))
+        observed, levels = columns_of(shard.design, [names.index(variable)], shard.n_threads)[:, 0], None
+    if levels is None and ((observed == 0) | (observed == 1)).all():
+        observed, levels = observed.astype(np.int32), [0, 1]
+    logarithmic = levels is None and _is_squeezed(observed)
+    spaced = np.geomspace if logarithmic else np.linspace
+    grid = spaced(observed.min(), observed.max(), _POINTS) if levels is None else np.arange(len(levels))
     rows = pd.DataFrame({**typical, **at, variable: grid if levels is None else levels})[names]
     encoded = encoder.encode(encoder.read(rows)[0], np.ones(len(grid), bool), shard.n_threads)
     if not encoded.kept.all():
@@ -52,7 +57,13 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
         finite = finite.copy()
         finite[[column for name in (*at, variable) for column in columns_using(encoder, name)]] = False
         design = _averaged(design, shard, np.flatnonzero(finite))
-    return Sweep(variable, design, grid, observed, levels)
+    return Sweep(variable, design, grid, observed, levels, logarithmic)
+
+
+def _is_squeezed(x: np.ndarray) -> bool:
+    """Whether most rows would lie against the left edge of a linear axis, and a logarithmic one is possible."""
+    lowest = x.min()
+    return bool(lowest > 0 and x.max() > 10 * lowest and np.median(x) - lowest < _SQUEEZED * (x.max() - lowest))
 
 
 def _averaged(design: Design, shard: Shard, columns: np.ndarray) -> Design:
