@@ -17,6 +17,7 @@ from fastlogit.statistics.reports import diagnosis, evaluation, summary
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_LIMITS = pd.Index(["low", "high"])
 
 
 def in_engine(function: Callable[_P, _T]) -> Callable[_P, _T]:
@@ -47,7 +48,7 @@ class Result:
     def _by_term(self, values: np.ndarray) -> pd.Series | pd.DataFrame:
         fit = self._fit
         if fit.family.k == 1:
-            return pd.Series(values[fit.places], fit.names)
+            return pd.Series(values[fit.places], fit.labels, copy=False)
         return pd.DataFrame(
             values[fit.places].reshape(fit.family.k - 1, -1).T, fit.names, fit.model.outcome.classes[1:]
         )
@@ -177,7 +178,6 @@ class Result:
         root, finite = fit.covariance.root[places], fit.finite[places]
         return pd.DataFrame(np.where(np.outer(finite, finite), root @ root.T, np.nan), labels, labels)
 
-    @in_engine
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
         """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
         fit, z = self._fit, critical_value(alpha)
@@ -187,10 +187,10 @@ class Result:
         places = fit.places[chosen]
         if method == "profile":
             fit.require_likelihood("A profile interval", "method='wald'")
-            limits = profile_intervals(fit, places, z)
+            limits = in_engine(profile_intervals)(fit, places, z)
         else:
-            limits = fit.values[places, None] + np.outer(fit.errors[places], [-z, z])
-        return pd.DataFrame(limits, fit.labels[chosen], ["low", "high"])
+            limits = fit.values[places, None] + fit.errors[places, None] * (-z, z)
+        return pd.DataFrame(limits, fit.labels[chosen], _LIMITS.view(), copy=False)
 
     @in_engine
     def odds_ratios(
@@ -218,7 +218,6 @@ class Result:
         """Test each formula term that no interaction contains. `test="wald"` also serves robust errors."""
         return hypotheses.drop1(self._fit, test)
 
-    @in_engine
     def predict(
         self, data: Any = None, scale: str = "probability", interval: bool = False, alpha: float = 0.05,
         offset: Any = None,
@@ -232,10 +231,11 @@ class Result:
             raise ValueError("offset goes with new data.")
         fit, z = self._fit, critical_value(alpha) if interval else None
         if batchwise.in_batches(fit, data):
-            return batchwise.predict(fit, data, offset, scale, z)
-        return prediction.predict(
-            fit, None if data is None else fit.model.read(data, ("offset",), offset=offset), scale, z
-        )
+            return in_engine(batchwise.predict)(fit, data, offset, scale, z)
+        # One predictor needs no BLAS, and holding its threads costs more than a small prediction.
+        with engine_context(MAX_PARAMETERS * (fit.family.name != "binomial"), needs_scipy=False):
+            inputs = None if data is None else fit.model.read(data, ("offset",), offset=offset)
+            return prediction.predict(fit, inputs, scale, z)
 
     @in_engine
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:

@@ -14,6 +14,7 @@ from fastlogit.statistics.fitting.firth import climb_penalised
 from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, parameters_of
 from fastlogit.statistics.fitting.newton import climb
 from fastlogit.statistics.fitting.separation import Separation, find_limit, hurry_if_complete
+from fastlogit.statistics.fitting.small import solve_if_easy
 
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
@@ -42,8 +43,12 @@ class Estimate(NamedTuple):
 
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
     """Fit the given columns, with the others' coefficients at zero."""
-    theta, centre, status = _approach(rows, columns, intercept)
-    likelihood = Likelihood(rows, parameters_of(rows.family, rows.n_columns, columns, intercept), centre)
+    free = parameters_of(rows.family, rows.n_columns, columns, intercept)
+    if (easy := solve_if_easy(rows, free, intercept)) is not None:
+        (theta, centre), status = easy, Status.CONVERGED
+    else:
+        theta, centre, status = _approach(rows, columns, intercept)
+    likelihood = Likelihood(rows, free, centre)
     if status is Status.SEPARATED:
         theta = hurry_if_complete(likelihood, theta)
     here: Curvature | None = likelihood.measure(theta) if status is Status.CONVERGED else None

@@ -94,14 +94,18 @@ class Fit:
     def names(self) -> list[str]:
         return ["Intercept"] * self._shows_intercept + self.model.encoder.names
 
-    @property
+    @functools.cached_property
     def places(self) -> np.ndarray:
         """Where in theta the coefficients of `names` are, class by class."""
         return (np.vstack(self._all_places[::-1]) if self._shows_intercept else self.column_places).T.ravel()
 
     @property
     def labels(self) -> pd.Index:
-        """One for each of `places`."""
+        """One for each of `places`. It is a view, so naming it leaves later tables alone."""
+        return self._labels.view()
+
+    @functools.cached_property
+    def _labels(self) -> pd.Index:
         return by_class(self.model.outcome.classes[1:], self.names) if self.family.k > 1 else pd.Index(self.names)
 
     @property
@@ -136,13 +140,15 @@ class Fit:
         flags = [*terms, *chosen[self.threshold_places]]
         return list(itertools.compress(self.names + self.threshold_names, flags))
 
-    def choose(self, terms: Sequence[str] | None) -> np.ndarray:
+    def choose(self, terms: Sequence[str] | None) -> np.ndarray | slice:
         """Which of `places` belong to these terms. A factor's name stands for all its levels."""
+        if terms is None:
+            return slice(None)
         encoder, wanted = self.model.encoder, set[str]()
-        for term in [terms] if isinstance(terms, str) else self.names if terms is None else terms:
+        for term in [terms] if isinstance(terms, str) else terms:
             if term in encoder.terms:
                 wanted.update(encoder.names[column] for column in encoder.terms[term].columns)
-            elif terms is None or term in self.names:
+            elif term in self.names:
                 wanted.add(term)
             else:
                 raise ValueError(f"The model has no term {term!r}. Its terms are {list(encoder.terms)[:30]}.")

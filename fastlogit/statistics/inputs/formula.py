@@ -160,10 +160,19 @@ class FormulaEncoder(Encoder):
                 self.names += block.names()
             self.terms[label] = Term(list(range(first, len(self.names))), frozenset(term))
 
+    def _has_all_margins(self, labelled: list[str]) -> bool:
+        """Whether every term, without any one categorical factor, is an earlier term. Then all leave out a reference."""
+        earlier = {frozenset[str]()} if self.intercept else set()
+        for term in map(frozenset, self._terms):
+            if any(term - {name} not in earlier for name in term.intersection(labelled)):
+                return False
+            earlier.add(term)
+        return True
+
     def _products(self) -> list[list[_Product]]:
         """The products that make up each term, such that no column repeats what earlier ones span."""
         labelled = [name for name, factor in self.factors.items() if isinstance(factor, Categorical)]
-        if not labelled or (self.intercept and all(len(term) == 1 for term in self._terms)):
+        if self._has_all_margins(labelled):
             return [[[(name, True) for name in term]] for term in self._terms]
         # The answer depends only on which factors are categorical, so two made-up rows are enough to ask.
         real = {f"f{number}": name for number, name in enumerate(self.factors)}

@@ -33,6 +33,8 @@ def as_table(data: Any) -> nw.DataFrame | pd.DataFrame | None:
     """None if `data` is not a table. A mapping of names to columns, or to one row's values, is one."""
     if isinstance(data, pd.DataFrame):
         return data
+    if isinstance(data, np.ndarray):
+        return None
     if isinstance(data, Mapping):
         return pd.DataFrame(dict(data), index=None if any(np.ndim(value) for value in data.values()) else [0])
     frame = nw.from_native(data, pass_through=True)
@@ -112,7 +114,7 @@ def missing_rows(columns: Iterable[pd.Series], n_rows: int) -> np.ndarray:
     missing = np.zeros(n_rows, bool)
     for series in columns:
         if not (isinstance(series.dtype, np.dtype) and series.dtype.kind in "biu"):
-            missing |= series.isna().to_numpy()
+            missing |= np.asarray(series.array.isna())
     return missing
 
 
