@@ -9,7 +9,7 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.restricted import Restricted
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.minimize import minimize
-from fastlogit.optimize.records import Settings, Status
+from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.statistics.fitting.firth import climb_penalised
 from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, parameters_of
 from fastlogit.statistics.fitting.newton import climb
@@ -19,6 +19,8 @@ from fastlogit.statistics.fitting.small import solve_if_easy
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
 _ENGINE_TOL_WITH_HESSIANS = 1e-4  # where its steps are exact, the last one squares this
+_NEAR, _CRAWL = 1e-2, 0.45  # a decrement, and the share of it that a step leaves
+_DEAREST_HESSIAN = 10  # in passes
 
 
 class Estimate(NamedTuple):
@@ -72,12 +74,27 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
     return Estimate(theta, curvature, likelihood.free, aliased, blind, separation, converged)
 
 
+class _DriftWatch:
+    """Stops the engine when it crawls near the end, as it does along a separating direction. `climb` leaps there."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.decrements: list[float] = []
+        self.can_leap = rows.hessian_cost < _DEAREST_HESSIAN * rows.pass_cost
+
+    def __call__(self, step: Iteration) -> None:
+        self.decrements.append(step.decrement)
+        last = np.array(self.decrements[-3:])
+        if self.can_leap and len(last) == 3 and last[0] < _NEAR and (last[1:] > _CRAWL * last[:-1]).all():
+            raise StopIteration
+
+
 def _approach(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
     """The engine's answer, the centres that it found for the columns, and its status."""
     restricted, centre = Restricted(rows, columns), np.zeros(rows.n_columns)
     problem = Problem(restricted, make_penalty(rows.family, len(columns), 0.0), intercept)
     if not (intercept or len(columns)):
         return restricted.expand(np.zeros(problem.size)), centre, Status.CONVERGED
-    outcome = minimize(problem, Settings(tol=_ENGINE_TOL_WITH_HESSIANS if rows.hessian_is_free else _ENGINE_TOL))
+    tol = _ENGINE_TOL_WITH_HESSIANS if rows.hessian_is_free else _ENGINE_TOL
+    outcome = minimize(problem, Settings(tol=tol, callback=_DriftWatch(rows)))
     centre[columns] = problem.basis.centre
     return against_reference(rows.family, restricted.expand(outcome.theta)), centre, outcome.status
