@@ -10,7 +10,7 @@ import numpy as np
 
 from fastlogit.data.design import predictor_stride
 from fastlogit.kernels import classes, inference, vectors
-from fastlogit.statistics.fitting.descent import Minimum, descend
+from fastlogit.statistics.fitting.descent import Minimum, descend, hold
 from fastlogit.statistics.fitting.likelihood import Likelihood
 from fastlogit.statistics.fitting.local import add_leverage, local_model, variances
 from fastlogit.statistics.fitting.newton import Summit
@@ -20,6 +20,8 @@ from fastlogit.statistics.inputs.shard import Shard
 _ROUGH_TOL, _FINAL_TOL = 1e-2, 1e-11
 _LOOSE_VARIANCE = 1.0  # of a row's predictor. With less, its information cannot change much near the minimum
 _STRETCHES = (0.0, 0.5, 2.0, 4.0)  # of the way from the null model to a minimum
+_SWINGS = (-20.0, 0.0, 20.0)  # in log-odds, over a column's range
+_MOST_SWUNG, _LOOSE_COLUMN = 3, 1.5  # the second is the standard error of that
 _SAME_VALUE = 5e-4  # to a rough descent
 
 
@@ -58,7 +60,18 @@ def other_starts(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) ->
     if not likelihood.rows.total(functools.partial(_count_loose, root))[0]:
         return []
     null = likelihood.null_theta()
-    return [null + stretch * (theta - null) for stretch in _STRETCHES]
+    return [null + stretch * (theta - null) for stretch in _STRETCHES] + _swings(likelihood, theta, root)
+
+
+def _swings(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
+    """Move the loosest coefficients so that the far end of their columns is moderate, or extreme either way."""
+    rows, reach = likelihood.rows, np.zeros(len(theta))
+    likelihood.family.split(reach)[0][...] = ((rows.ranges.highest - rows.ranges.lowest) * rows.is_dense)[:, None]
+    looseness, starts = reach * np.linalg.norm(root, axis=1), []
+    for place in np.argsort(-looseness)[: min(_MOST_SWUNG, np.count_nonzero(looseness > _LOOSE_COLUMN))]:
+        path = hold(root, np.array([place]))[1][:, 0]
+        starts += [theta + (swing / reach[place] - theta[place]) * path for swing in _SWINGS]
+    return starts
 
 
 def _count_loose(root: np.ndarray, shard: Shard) -> list[int]:

@@ -49,7 +49,7 @@ def _outermost_limit(
     function: Function, peaks: list[tuple[np.ndarray, np.ndarray]], starts: list[np.ndarray], place: int, least: float,
     z: float,
 ) -> float:  # fmt: skip
-    """Firth's profile can have several branches. Follow that of each peak, and any other that is higher at the limit."""
+    """Firth's profile can have several branches. Follow each peak's, and any other that is higher at the limit."""
     side, (best, root) = math.copysign(1, z), peaks[0]
     limit = side * np.fmax.reduce([side * _finite_limit(function, *peak, place, least, z) for peak in peaks])
     for _ in range(_MOST_BRANCHES if starts and math.isfinite(limit) else 0):
