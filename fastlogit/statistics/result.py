@@ -257,7 +257,7 @@ class Result:
 
     @in_engine
     def diagnose(self) -> diagnosis.Diagnosis:
-        """Check linearity, collinearity, events per term and calibration."""
+        """Check linearity, collinearity, events per term, calibration and, if ordinal, proportional odds."""
         return diagnosis.diagnose(self._fit)
 
     @in_engine

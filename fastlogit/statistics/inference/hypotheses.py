@@ -82,6 +82,21 @@ def wald_of_zeros(fit: Fit, places: np.ndarray) -> ChiSquared:
     return _wald(fit.estimate.theta[places], fit.covariance.root[places])
 
 
+def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clusters: int | None) -> ChiSquared:
+    """`spread` is the score's covariance, and `sizes` its diagonal before the fitted terms were projected out.
+
+    With clusters the statistic cannot exceed their number, so it is judged as Hotelling's T-squared is.
+    """
+    vectors, kept = whiten(spread, 1e-9 * sizes + 1e-20)
+    test = ChiSquared.of(np.square(vectors[kept] @ score).sum(), np.count_nonzero(kept))
+    if n_clusters is None or not test.df:
+        return test
+    if n_clusters <= test.df:
+        return test._replace(p_value=np.nan)
+    unexplained = max(1 - test.statistic / n_clusters, 0)
+    return test._replace(p_value=float(scipy.special.betainc((n_clusters - test.df) / 2, test.df / 2, unexplained)))
+
+
 def _from_numbers(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
     is_pair = isinstance(constraints, tuple) and len(constraints) == 2 and np.ndim(constraints[0]) > 0
     given, values = constraints if is_pair else (constraints, 0.0)

@@ -13,6 +13,7 @@ from fastlogit.statistics.inference.influence import influence
 from fastlogit.statistics.reports.binning import group_by_value, summarise
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.linearity import linearity_tests
+from fastlogit.statistics.reports.proportionality import is_affordable, proportionality_tests
 from fastlogit.statistics.reports.text import listing, p_equals
 
 _LEVEL = 0.01  # of each check as a whole, however many terms or classes it covers
@@ -57,12 +58,15 @@ class Diagnosis:
 def diagnose(fit: Fit) -> Diagnosis:
     tests, inflation = linearity_tests(fit), _variance_inflation(fit)
     findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
+    figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
+    if fit.family.name == "ordinal" and fit.family.n_classes > 2:
+        finding, figures["proportionality_p_value"] = _proportional_odds(fit)
+        findings.append(finding)
     if separated := fit.names_where(fit.estimate.signs != 0):
         message = f"No finite estimate exists for {listing(separated)}. Merge rare levels, or pass firth=True."
         findings.append(Finding("separation", True, separated, message))
     if "trials" in fit.model.origins and fit.totals.nobs > len(fit.estimate.free) and not fit.covariance.robust:
         findings.append(_dispersion(fit))
-    figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
     return Diagnosis(findings, pd.DataFrame(figures, list(fit.model.encoder.terms), dtype=float))
 
 
@@ -91,6 +95,17 @@ def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
     failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a spline, such as bs({{}}, df=4)."
     passed = "No numeric term fits clearly better as a curve."
     return _judged(fit, "linearity", tests, failed, passed if tests else "No term is a line that could be a curve.")
+
+
+def _proportional_odds(fit: Fit) -> tuple[Finding, dict[str, float]]:
+    """Also each term's p-value."""
+    check = "proportional odds"
+    if not is_affordable(fit):
+        return Finding(check, False, [], "The model is too large for this check.", False), {}
+    tests = proportionality_tests(fit)
+    failed = "The effect of {} differs between thresholds. Try family='multinomial'."
+    finding = _judged(fit, check, tests, failed, "No term's effect clearly differs between thresholds.")
+    return finding, {name: test.p_value for name, test in tests.items()}
 
 
 def _variance_inflation(fit: Fit) -> dict[str, float]:

@@ -1,14 +1,12 @@
 """Score tests of whether a curve in a numeric term would fit better than its straight line."""
 
 import numpy as np
-import scipy.special
 
 from fastlogit.data.dense import dense_part
 from fastlogit.data.design import Design
 from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, to_raw
-from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.fit import Fit
-from fastlogit.statistics.inference.hypotheses import ChiSquared
+from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
 from fastlogit.statistics.inference.sandwich import meat
 from fastlogit.statistics.inputs.factors import Numeric
 from fastlogit.statistics.inputs.formula import FormulaEncoder
@@ -86,17 +84,5 @@ def _score_test(fit: Fit, here: Curvature, spread: np.ndarray, places: np.ndarra
     """Of the part of the added columns that the model's own cannot imitate."""
     new = -here.scaled_root @ (here.scaled_root.T @ here.matrix[:, places])
     new[places, range(len(places))] += 1
-    vectors, kept = whiten(new.T @ spread @ new, 1e-9 * spread.diagonal()[places] + 1e-20)
-    score = vectors[kept] @ (here.gradient @ to_raw(fit.family, here.basis, new))
-    return score_test(score, fit.covariance.n_clusters)
-
-
-def score_test(score: np.ndarray, n_clusters: int | None) -> ChiSquared:
-    """`score` is whitened. With clusters its square cannot exceed their number, so it is judged as Hotelling's T²."""
-    test = ChiSquared.of(score @ score, len(score))
-    if n_clusters is None or not test.df:
-        return test
-    if n_clusters <= test.df:
-        return test._replace(p_value=np.nan)
-    share = min(test.statistic / n_clusters, 1)
-    return test._replace(p_value=float(scipy.special.betainc((n_clusters - test.df) / 2, test.df / 2, 1 - share)))
+    score = here.gradient @ to_raw(fit.family, here.basis, new)
+    return score_test(score, new.T @ spread @ new, spread.diagonal()[places], fit.covariance.n_clusters)
