@@ -161,7 +161,7 @@ class FormulaEncoder(Encoder):
             self.terms[label] = Term(list(range(first, len(self.names))), frozenset(term))
 
     def _has_all_margins(self, labelled: list[str]) -> bool:
-        """Whether every term, without any one categorical factor, is an earlier term. Then all leave out a reference."""
+        """Whether every term, less any one categorical factor, is an earlier term. Then all leave out a reference."""
         earlier = {frozenset[str]()} if self.intercept else set()
         for term in map(frozenset, self._terms):
             if any(term - {name} not in earlier for name in term.intersection(labelled)):

@@ -38,16 +38,22 @@ class Slopes:
         rows = np.flatnonzero(~self._agree(ahead, behind))
         for shrinkage in _SHRINKAGES:
             if len(rows):
-                sides = np.array([self._beside(rows, side * shrinkage * self.steps[rows]) for side in (-1, 1)])
-                slopes[:, rows] = np.nansum(sides, axis=0) / np.isfinite(sides).sum(axis=0)
+                slopes[:, rows] = self._from_sides(rows, shrinkage * self.steps[rows])
                 rows = rows[np.isnan(slopes[:, rows]).any(axis=0)]
         return slopes
 
-    def _beside(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        """The limit of the slope from one side, found without the rows' own values."""
+    def _from_sides(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        """At a kink, the mean of the two slopes. At a jump, that of the side to which the row belongs."""
+        sides, joined = map(np.array, zip(self._beside(rows, -steps), self._beside(rows, steps)))
+        used = np.where(joined.any(axis=0), joined, np.isfinite(sides).all(axis=1))[:, None]
+        return np.where(used, sides, 0).sum(axis=0) / used.sum(axis=0)
+
+    def _beside(self, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The limit of the slope from one side, and whether that side's values lead to the row's own."""
         near, middle, far = (self._moved(rows, share * steps) for share in (0.25, 0.5, 1))
         inner, outer = _chord(near, middle), _chord(middle, far)
-        return np.where(self._agree(inner, outer), 2 * inner - outer, np.nan)
+        slopes = np.where(self._agree(inner, outer), 2 * inner - outer, np.nan)
+        return slopes, self._agree(slopes, _chord((self.x[rows], self.values[:, rows]), near))
 
     def _moved(self, rows: np.ndarray | slice, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The variable, which is NaN where it would leave its range, and the factor's values."""
