@@ -64,3 +64,23 @@ def test_many_rows_and_dollar_signs(ax, draw, family, response):
     data[response] = data[response].map(names.__getitem__).astype("category").cat.as_ordered()
     draw(regress(f"{response} ~ `$^$` + g", data, family=family), ax=ax)
     assert 0 < sum(len(line.get_xdata()) for line in ax.lines) < 1000
+
+
+def test_a_flag_is_drawn_as_two_levels(ax):
+    data = people().assign(flag=np.arange(400) % 2)
+    model, rates = plot.effect(regress("y ~ flag", data), ax=ax).lines[:2]
+    assert model.get_linestyle() == "None" and [label.get_text() for label in ax.get_xticklabels()] == ["0", "1"]
+    close([model.get_ydata(), rates.get_ydata()], [data.groupby("flag")["y"].mean()] * 2)
+
+
+@pytest.mark.parametrize("variable, scale", [("income", "log"), ("x", "linear")])
+def test_a_skewed_variable_gets_a_logarithmic_axis(ax, variable, scale):
+    assert plot.effect(regress("y ~ np.log(income) + x", people()), variable, ax=ax).get_xscale() == scale
+
+
+def test_a_list_in_at_gives_a_curve_for_each_value(ax):
+    result = regress("y ~ x * h", people())
+    plot.effect(result, "x", at={"h": ["yes", "no"]}, ax=ax)
+    assert [text.get_text() for text in ax.get_legend().get_texts()][:2] == ["h = yes", "h = no"]
+    for line, level in zip(ax.lines, ["yes", "no"]):
+        close(line.get_ydata(), result.predict({"x": line.get_xdata(), "h": level}))
