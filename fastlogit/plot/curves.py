@@ -38,7 +38,7 @@ def effect(
         raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
     finite = fit.finite[fit.column_places].all(axis=1)
     sweeps = [sweep(fit.model.encoder, fit.shard, variable, setting, finite) for setting in settings.values()]
-    along, ax, handles = sweeps[0], axes_or_new(ax), []
+    along, ax, handles = sweeps[0], axes_or_new(ax), list[object]()
     if along.logarithmic:
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))

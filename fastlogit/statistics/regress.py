@@ -129,7 +129,7 @@ def _check_options(family: str, link: str, cov_type: Any, firth: bool, given: Ma
 
 
 def _n_columns(values: Any) -> int:
-    shape = getattr(values, "shape", ())
+    shape: tuple[int, ...] = getattr(values, "shape", ())
     return shape[1] if len(shape) == 2 else 1
 
 

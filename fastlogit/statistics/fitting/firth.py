@@ -77,7 +77,7 @@ def _swings(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list
 def _count_loose(root: np.ndarray, shard: Shard) -> list[int]:
     k = shard.family.k
     by_class = root.reshape(shard.n_columns + 1, k, root.shape[1]).transpose(1, 0, 2)[k > 1 :]
-    return [sum(np.count_nonzero(variances(shard.design, own, shard.n_threads) > _LOOSE_VARIANCE) for own in by_class)]
+    return [sum(int((variances(shard.design, own, shard.n_threads) > _LOOSE_VARIANCE).sum()) for own in by_class)]
 
 
 def _descend_from(likelihood: Likelihood, theta: np.ndarray, tol: float) -> Minimum:

@@ -1,6 +1,5 @@
 """Wald tests and likelihood-ratio tests."""
 
-import itertools
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -88,7 +87,7 @@ def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clust
     With clusters the statistic cannot exceed their number, so it is judged as Hotelling's T-squared is.
     """
     vectors, kept = whiten(spread, 1e-9 * sizes + 1e-20)
-    test = ChiSquared.of(np.square(vectors[kept] @ score).sum(), np.count_nonzero(kept))
+    test = ChiSquared.of(np.square(vectors[kept] @ score).sum(), int(kept.sum()))
     if n_clusters is None or not test.df:
         return test
     if n_clusters <= test.df:
@@ -130,7 +129,7 @@ def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
     aliased = re.sub(rf"`?(?<![\w.])(?:({names})|(\d+\.?\d*[eE][-+]?\d+))(?![\w.\[(:@])`?", plain, text)
     # The parser would take the "= -" in "x = -1" for one operator.
     chains = [[f"({side})" for side in re.split("==?", each)] for each in aliased.split(",")]
-    bracketed = [" = ".join(pair) for sides in chains for pair in list(itertools.pairwise(sides)) or [sides]]
+    bracketed = [" = ".join(sides[i : i + 2]) for sides in chains for i in range(max(len(sides) - 1, 1))]
     try:
         parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
     except (FormulaicError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:

@@ -74,7 +74,7 @@ def _score_and_spread(fit: Fit, slopes: np.ndarray, information: np.ndarray) -> 
     shard, basis, n_clusters = fit.shard, fit.estimate.curvature.basis, fit.covariance.n_clusters
     frequencies, _, clusters = shard.details
     groups = by_row(np.zeros(shard.n_rows, np.int64) if clusters is None else clusters), n_clusters or 1
-    scores = _sum(fit, slopes, lambda program, *factor: sum_by_group(shard.design, program, basis, *factor, *groups))
+    scores = _sum(fit, slopes, lambda program, slot, k: sum_by_group(shard.design, program, basis, slot, k, *groups))
     scores = scores.reshape(len(scores), -1)
     if n_clusters:
         return scores.sum(axis=0), scores.T @ scores
