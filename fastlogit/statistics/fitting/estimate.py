@@ -19,8 +19,8 @@ from fastlogit.statistics.fitting.small import solve_if_easy
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
 _ENGINE_TOL_WITH_HESSIANS = 1e-4  # where its steps are exact, the last one squares this
-_NEAR, _CRAWL = 1e-2, 0.45  # a decrement, and the share of it that a step leaves
-_DEAREST_HESSIAN = 10  # in passes
+_NEAR = 1e-4  # a decrement
+_DEAR_STEP, _DEAREST_HESSIAN = 4.5, 10  # in passes
 
 
 class Estimate(NamedTuple):
@@ -75,16 +75,14 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
 
 
 class _DriftWatch:
-    """Stops the engine when it crawls near the end, as it does along a separating direction. `climb` leaps there."""
+    """Stops the engine when its last steps turn dear, as along a separating direction. `climb` leaps there."""
 
     def __init__(self, rows: Rows) -> None:
-        self.decrements: list[float] = []
-        self.can_leap = rows.hessian_cost < _DEAREST_HESSIAN * rows.pass_cost
+        self.n_passes, self.can_leap = np.inf, rows.hessian_cost < _DEAREST_HESSIAN * rows.pass_cost
 
     def __call__(self, step: Iteration) -> None:
-        self.decrements.append(step.decrement)
-        last = np.array(self.decrements[-3:])
-        if self.can_leap and len(last) == 3 and last[0] < _NEAR and (last[1:] > _CRAWL * last[:-1]).all():
+        cost, self.n_passes = step.n_passes - self.n_passes, step.n_passes
+        if self.can_leap and step.decrement < _NEAR and cost > _DEAR_STEP:
             raise StopIteration
 
 
