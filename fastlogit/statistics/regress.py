@@ -10,8 +10,9 @@ import numpy as np
 from fastlogit.data.sources.detect import is_large
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.objective.response import make_family
-from fastlogit.solving.setup import check_flag
+from fastlogit.solving.setup import check_flag, engine_context
 from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.fitting.small import is_small
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.encoder import Encoder
@@ -23,7 +24,7 @@ from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.tables import as_table, column_names
 from fastlogit.statistics.reports.summary import NOT_CONVERGED, clusters_message, separation_message, too_few_clusters
-from fastlogit.statistics.result import Result, in_engine
+from fastlogit.statistics.result import Result
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
 _MOST_WAYS = 4  # of clustering that someone might ask for
@@ -97,7 +98,9 @@ def regress(
     training = (
         learn(encoder, data, given, *options) if source is None else learn_sharded(source, encoder, given, *options)
     )
-    fit = _fit(training, cov_type, bool(firth))
+    rows = training.rows
+    with engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=not is_small(rows)):
+        fit = _fit(training, cov_type, bool(firth))
     if fit.estimate.separation is not None:
         warn(separation_message(fit), SeparationWarning)
     if not fit.estimate.converged:
@@ -194,7 +197,6 @@ def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:
     return FormulaEncoder([[Expression(name)] for name in columns], intercept)
 
 
-@in_engine
 def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> Fit:
     model, rows = training.model, training.rows
     encoder, outcome, clustered = model.encoder, model.outcome, "cluster" in model.origins

@@ -14,9 +14,13 @@ _LAST_MOVE = 3e-4  # of any row's predictor. What is left is about its square
 _LEAST_PIVOT = 1e-8  # of a parameter's own curvature
 
 
+def is_small(rows: Rows) -> bool:
+    return not rows.is_sharded and rows.hessian_cost < _MOST_COST
+
+
 def solve_if_easy(rows: Rows, free: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray] | None:
     """Nearly the optimum, and the columns' centres. None at any sign of aliasing, separation or too long a step."""
-    if rows.is_sharded or rows.hessian_cost > _MOST_COST or not len(free):
+    if not (is_small(rows) and len(free)):
         return None
     problem, before = Problem(rows, make_penalty(rows.family, rows.n_columns, 0.0), intercept), np.inf
     theta = against_reference(problem.family, problem.null_theta())
