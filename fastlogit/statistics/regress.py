@@ -23,7 +23,7 @@ from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sh
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.tables import as_table, column_names
-from fastlogit.statistics.reports.summary import NOT_CONVERGED, clusters_message, separation_message, too_few_clusters
+from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
 from fastlogit.statistics.result import Result
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
@@ -105,8 +105,6 @@ def regress(
         warn(separation_message(fit), SeparationWarning)
     if not fit.estimate.converged:
         warn(NOT_CONVERGED, ConvergenceWarning)
-    if too_few_clusters(fit):
-        warn(clusters_message(fit))
     return Result(fit)
 
 

@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 import pandas as pd
 
+from fastlogit.exceptions import warn
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
@@ -45,6 +46,12 @@ class Result:
         fit = self._fit
         return f"<{fit.family.name} {fit.family.link} fit of {fit.model.outcome.name!r}: see summary()>"
 
+    def _for_inference(self) -> Fit:
+        """The fit, for a test or an interval. Few clusters spoil those, and not the estimates."""
+        if summary.too_few_clusters(self._fit):
+            warn(summary.clusters_message(self._fit))
+        return self._fit
+
     def _by_term(self, values: np.ndarray) -> pd.Series | pd.DataFrame:
         fit = self._fit
         if fit.family.k == 1:
@@ -68,7 +75,9 @@ class Result:
 
     @property
     def tvalues(self) -> pd.Series | pd.DataFrame:
-        return self.params / self.bse
+        fit = self._for_inference()
+        with np.errstate(all="ignore"):
+            return self._by_term(fit.values / fit.errors)
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
@@ -180,7 +189,7 @@ class Result:
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
         """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
-        fit, z = self._fit, critical_value(alpha)
+        fit, z = self._for_inference(), critical_value(alpha)
         if method not in ("wald", "profile"):
             raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
         chosen = fit.choose(terms)
@@ -211,12 +220,12 @@ class Result:
 
         In a multinomial model a constraint applies to every class, and `term@class` names one class's coefficient.
         """
-        return hypotheses.wald_test(self._fit, constraints)
+        return hypotheses.wald_test(self._for_inference(), constraints)
 
     @in_engine
     def drop1(self, test: str = "lr") -> pd.DataFrame:
         """Test each formula term that no interaction contains. `test="wald"` also serves robust errors."""
-        return hypotheses.drop1(self._fit, test)
+        return hypotheses.drop1(self._for_inference(), test)
 
     def predict(
         self, data: Any = None, scale: str = "probability", interval: bool = False, alpha: float = 0.05,
@@ -229,7 +238,7 @@ class Result:
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
-        fit, z = self._fit, critical_value(alpha) if interval else None
+        fit, z = (self._for_inference(), critical_value(alpha)) if interval else (self._fit, None)
         if batchwise.in_batches(fit, data):
             return in_engine(batchwise.predict)(fit, data, offset, scale, z)
         # One predictor needs no BLAS, and holding its threads costs more than a small prediction.
@@ -243,7 +252,7 @@ class Result:
 
         A variable's effect includes its interactions, powers and splines, which have no rows of their own.
         """
-        return effects.marginal_effects(self._fit, critical_value(alpha))
+        return effects.marginal_effects(self._for_inference(), critical_value(alpha))
 
     @in_engine
     def influence(self) -> pd.DataFrame:

@@ -140,8 +140,7 @@ def test_the_scale_of_sampling_weights_changes_nothing(family, response):
 def curved(n_clusters):
     rng = np.random.default_rng(0)
     x = rng.standard_normal(5000)
-    with pytest.warns(UserWarning, match=f"only {n_clusters} clusters"):
-        return regress(x[:, None], rng.random(5000) < expit(x**2 - 1), cluster=np.arange(5000) % n_clusters)
+    return regress(x[:, None], rng.random(5000) < expit(x**2 - 1), cluster=np.arange(5000) % n_clusters)
 
 
 def test_linearity_with_few_clusters():
@@ -158,8 +157,10 @@ def test_separation_leaves_linearity_and_the_robust_model_test_open():
 
 
 def test_too_few_clusters_are_explained(births):
-    with pytest.warns(UserWarning, match="only 3 clusters, for 5 parameters"):
-        summary = regress("low ~ age + lwt + C(race)", births, cluster="race").summary()
+    result = regress("low ~ age + lwt + C(race)", births, cluster="race")
+    for read in lambda: result.pvalues, result.odds_ratios, result.marginal_effects, result.summary:
+        with pytest.warns(UserWarning, match="only 3 clusters, for 5 parameters"):
+            summary = read()
     assert "3 clusters are too few to test 4" in summary and "only 3 clusters" in summary
 
 
