@@ -4,6 +4,7 @@ Costs are rough nanoseconds on one core. They depend on the data's shape alone, 
 on any number of threads.
 """
 
+import functools
 import math
 
 from fastlogit.objective.problem import Point, Problem
@@ -15,6 +16,7 @@ from fastlogit.optimize.proximal import ProximalDiagonal, ProximalMatrix
 MAX_MATRIX_SIZE = 4096
 _ITERATION_OVERHEAD = 1.5e5
 PASSES_WORTH_A_MATRIX = 25
+_MOST_SLOWDOWN = 6
 _NARROW = 16  # up to this size, single precision saves nothing
 
 
@@ -50,15 +52,30 @@ class Ladder:
     def can_adapt(self) -> bool:
         """Whether the sample's matrix costs so much that it is best formed once, at the start, and then adapted."""
         simple = self.problem.family.name == "binomial" and self.problem.fit_intercept and self.problem.penalty.smooth
-        return simple and self.sample is not None and 1.5 < self.passes_for(self.sample) < PASSES_WORTH_A_MATRIX
+        return simple and self.sample is not None and self.passes_for(self.sample) > 1.5 and self._sample_matrix_pays
+
+    @functools.cached_property
+    def _sample_matrix_pays(self) -> bool:
+        """The more the columns are correlated, the more passes the diagonal would need instead."""
+        assert self.sample is not None
+        cost = self.passes_for(self.sample) / PASSES_WORTH_A_MATRIX
+        if not 1 < cost < _MOST_SLOWDOWN or not self.problem.penalty.smooth:
+            return cost <= 1
+        null = self.sample.evaluate(self.sample.null_theta())
+        diagonal = DiagonalCurvature(self.sample, null)
+        step = diagonal.step(null)
+        return float(step.direction @ self.sample.hessp(null.theta, step.direction)) > cost**2 * step.decrement
 
     def first(self, point: Point) -> Curvature:
         source = self.problem if self.sample is None or self._missed_an_outlier(self.sample) else self.sample
         # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
         times = 1 if self.sample or self.always_exact else 3 if source.rows.n_rows < 8 * source.size else 2
-        if times * self.passes_for(source) > PASSES_WORTH_A_MATRIX:
-            return self.diagonal(point)
-        return self.matrix(source, point)
+        pays = (
+            self._sample_matrix_pays
+            if source is self.sample
+            else times * self.passes_for(source) <= PASSES_WORTH_A_MATRIX
+        )
+        return self.matrix(source, point) if pays else self.diagonal(point)
 
     def _missed_an_outlier(self, sample: Problem) -> bool:
         whole, seen = (

@@ -35,7 +35,7 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
     """
     rows = problem.rows
     least = max(_ROWS_PER_PARAMETER * problem.size, _LEAST_ROWS)
-    if least > rows.n_rows // 3 or is_tiny(problem):
+    if least > rows.n_rows // 2 or is_tiny(problem):
         return None
     most = max(least, rows.n_rows // _LEAST_GROWTH)
     cost_of_all = _PASSES_OVER_A_SAMPLE + rows.hessian_cost / rows.pass_cost
