@@ -88,12 +88,12 @@ class StoppingRule:
         formed, source, point = search.curvature.point, search.curvature.source, search.point
         if formed is point:
             return False
-        may_be_near = search.pace.travelled < 0.25
-        if may_be_near and _largest_move(source, formed.theta, point.theta - formed.theta, _STALE_MOVE) <= _STALE_MOVE:
-            return False
         cheap = search.ladder.passes_for(source) < (2.5 if source is search.problem else 0.3)
-        if cheap or source.may_separate or not source.penalty.smooth:
-            return True
+        must_form, travelled = cheap or source.may_separate or not source.penalty.smooth, point.theta - formed.theta
+        if source.move_bound(travelled) <= _STALE_MOVE:
+            return False
+        if must_form:
+            return search.pace.travelled > 0.25 or source.rows.moves(formed.theta, travelled).largest > _STALE_MOVE
         # A few products with the Hessian at this point cost less than forming it.
         return conjugate_step(search.curvature, source, point, 0.2).decrement > 4 * search.step.decrement
 
@@ -134,7 +134,8 @@ class StoppingRule:
             return not search.curvature.damped
         if search.curvature.damped or search.pace.travelled > 0.2:
             search.adopt(search.ladder.diagonal(search.point))
-        search.solve_for_step(1e-4 if ill_conditioned else 1e-2)
+        # How fast the fit has gone so far shows how much a small residual can hide.
+        search.solve_for_step(1e-4 if ill_conditioned else 0.05 if len(search.history.records) < 12 else 0.01)
         return True
 
     def _check_moves(self, search: "Search") -> None:

@@ -6,13 +6,14 @@ import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
-from fastlogit.optimize.ladder import Ladder, is_tiny
+from fastlogit.optimize.ladder import Ladder, is_tiny, matrix_cost
 from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.records import Settings
 
 _LEAST_GROWTH = 12  # keeps a sample small beside the data
 _PASSES_OVER_A_SAMPLE = 14  # with the cost of copying it
 _ROWS_PER_PARAMETER = 16
+_QUICK_MATRIX = 3e7  # nanoseconds
 _LEAST_ROWS = 4000
 
 
@@ -37,6 +38,8 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
     least = max(_ROWS_PER_PARAMETER * problem.size, _LEAST_ROWS)
     if least > rows.n_rows // 2 or is_tiny(problem):
         return None
+    if not rows.is_dense.all() and matrix_cost(problem) < _QUICK_MATRIX:
+        return None  # a sample misses rare levels, so the exact matrix would be needed as well
     most = max(least, rows.n_rows // _LEAST_GROWTH)
     cost_of_all = _PASSES_OVER_A_SAMPLE + rows.hessian_cost / rows.pass_cost
     options = []
