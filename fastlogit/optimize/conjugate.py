@@ -65,21 +65,28 @@ def _minimize_in_box(
             direction, previous = -(free + leaving), np.inf
         else:
             direction, previous = size / previous * direction - free, size
-        x, gradient, blocked = _move(product, x, gradient, direction, low, high)
+        x, gradient, blocked = _move(product, x, gradient, direction, (low, high), accuracy)
         previous = np.inf if blocked else previous
     return x, gradient
 
 
 def _move(
-    product: Product, x: np.ndarray, gradient: np.ndarray, direction: np.ndarray, low: np.ndarray, high: np.ndarray
+    product: Product,
+    x: np.ndarray,
+    gradient: np.ndarray,
+    direction: np.ndarray,
+    box: tuple[np.ndarray, np.ndarray],
+    accuracy: float,
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Go to the minimum along `direction`. If a wall is in the way, slide along the walls if that does better."""
+    low, high = box
     bent, walls = product(direction), np.where(direction > 0, high, low)
     curving, falling = float(direction @ bent), -float(gradient @ direction)
     room = np.divide(walls - x, direction, out=np.full(len(x), np.inf), where=direction != 0)
     best, nearest = falling / max(curving, _RIDGE * float(direction @ direction)), room.min()
-    if best < nearest:
-        return np.clip(x + best * direction, low, high), gradient + best * bent, False
+    end = np.clip(x + best * direction, low, high)
+    if best < nearest or np.linalg.norm(x + best * direction - end) < 0.5 * accuracy * np.linalg.norm(end - x):
+        return end, gradient + best * bent, False  # a wall that only grazes the step is not worth a restart
     for length in best, (best * max(nearest, 1e-4 * best)) ** 0.5:
         slid = np.where(room <= length, walls, x + length * direction)
         change = product(slid - x)
