@@ -51,7 +51,8 @@ def _glum(problem):
 def _liblinear(problem):
     from liblinear import liblinearutil
 
-    if problem.y.max() > 1:
+    # It stores every value with its index, which on large dense data is slow, and is worth it only for the lasso.
+    if problem.y.max() > 1 or (not sp.issparse(problem.X) and problem.X.size > 10**7 and not problem.l1_ratio):
         return None
     data = liblinearutil.problem(problem.y, sp.csr_matrix(problem.X, dtype=np.float64), bias=1)
     options = f"-q -B 1 -R -m {os.cpu_count()} -s {6 if problem.l1_ratio else 0} -c {problem.C} -e "
@@ -86,8 +87,8 @@ def _adelie(problem):
 # The distribution that each comes from, and how to call it.
 LIBRARIES = {
     "fastlogit": ("fastlogit", _fastlogit),
-    "scikit-learn newton-cholesky": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cholesky")),
     "sklearnex lbfgs": ("scikit-learn-intelex", functools.partial(_scikit_learn, "sklearnex", "lbfgs")),
+    "scikit-learn newton-cholesky": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cholesky")),
     "scikit-learn lbfgs": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "lbfgs")),
     "scikit-learn newton-cg": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cg")),
     "adelie": ("adelie", _adelie),

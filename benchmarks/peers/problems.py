@@ -21,8 +21,9 @@ class Problem(NamedTuple):
         coef = np.atleast_2d(coef).astype(float)
         scores = self.X @ coef.T + np.asarray(intercept, float)
         if len(coef) == 1:
-            scores = np.column_stack([np.zeros(len(scores)), scores])
-        loss = -np.take_along_axis(log_softmax(scores, axis=1), self.y[:, None], axis=1).sum()
+            loss = np.logaddexp(0, scores[:, 0] * (1 - 2 * self.y)).sum()
+        else:
+            loss = -np.take_along_axis(log_softmax(scores, axis=1), self.y[:, None], axis=1).sum()
         return loss + (self.l1_ratio * np.abs(coef).sum() + (1 - self.l1_ratio) / 2 * np.square(coef).sum()) / self.C
 
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from ..common import best_seconds
 from .libraries import LIBRARIES
 
-TOLERANCES = [10.0**power for power in range(2, -13, -1)]
 _TIME_TO_START = 60
 
 
@@ -26,27 +25,34 @@ def installed():
     return versions
 
 
-def _attempts(library, path, good_enough, pipe):
-    """Tighten the tolerance until the fit counts. Send (seconds, objective) for each attempt."""
+def _attempts(library, path, good_enough, to_beat, pipe):
+    """Find the loosest tolerance at which the fit counts. Send (seconds, objective) for each attempt."""
     warnings.simplefilter("ignore")
     problem = pickle.loads(path.read_bytes())
     fit = LIBRARIES[library][1](problem)
     pipe.send(None)
-    for tol in TOLERANCES if fit else []:
+    power, counted = -2, {}
+    while fit and -13 < power < 4 and power not in counted:
         start = time.perf_counter()
-        solution = fit(tol)
+        solution = fit(10.0**power)
         seconds, objective = time.perf_counter() - start, problem.objective(*solution)
         pipe.send((seconds, objective))
-        if objective <= good_enough or library == "fastlogit":
-            pipe.send((best_seconds(lambda tol=tol: fit(tol), 1.0), objective))
-            return
+        counted[power] = (seconds, objective) if objective <= good_enough else None
+        if library == "fastlogit" or (not counted[power] and len(counted) > 1 and seconds > to_beat):
+            break
+        power += 1 if counted[power] else -1
+    if accurate := [(*result, power) for power, result in counted.items() if result]:
+        seconds, objective, power = min(accurate)
+        if seconds < 2 * to_beat + 0.1 or library == "fastlogit":
+            pipe.send((best_seconds(lambda: fit(10.0**power), 0.7), objective))
 
 
-def _run(library, path, good_enough, patience):
-    """Stop the library once a single attempt has outlasted `patience`: it cannot be the fastest peer."""
+def _run(library, path, good_enough, to_beat):
+    """A library is stopped once it clearly cannot be the fastest peer."""
+    patience = _TIME_TO_START if library == "fastlogit" else 2.5 * to_beat + 2
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
-    process = context.Process(target=_attempts, args=(library, path, good_enough, writer))
+    process = context.Process(target=_attempts, args=(library, path, good_enough, to_beat, writer))
     process.start()
     writer.close()
     results = []
@@ -72,7 +78,7 @@ def race(problem, versions, limit):
         for library, (distribution, _) in LIBRARIES.items():
             if distribution in versions:
                 good_enough = lowest * (1 + problem.gap)
-                attempts[library] = _run(library, path, good_enough, 2.5 * fastest + 3)
+                attempts[library] = _run(library, path, good_enough, fastest)
                 lowest = min([lowest, *(objective for _, objective in attempts[library])])
                 if library != "fastlogit":
                     fastest = min([fastest, *(time for time, value in attempts[library] if value <= good_enough)])
