@@ -185,11 +185,11 @@ class ColumnMajor(DensePart):
 
     @classmethod
     def of_array(cls, values: np.ndarray) -> "ColumnMajor":
-        return cls(address(values) + values.strides[1] * np.arange(values.shape[1]), values, values)
+        return cls(address(values) + values.strides[1] * np.arange(values.shape[1], dtype=np.int64), values, values)
 
     @classmethod
     def of_columns(cls, arrays: list[np.ndarray]) -> "ColumnMajor":
-        return cls(np.array([address(array) for array in arrays]), arrays[0], arrays)
+        return cls(np.array([address(array) for array in arrays], np.int64), arrays[0], arrays)
 
     def _block(self, program: Program) -> tuple[Slot, Slot, Slot, int]:
         return START, whole(self.addresses), whole(self.like)._replace(owner=self.owner), self.n_columns
@@ -226,7 +226,7 @@ class Pieces(ColumnMajor):
         super().__init__(np.zeros(len(pieces), np.int64), pieces[0][0], pieces)
         self.pieces = pieces
         self.bounds = [np.cumsum([0, *map(len, column)]) for column in pieces]
-        self.starts = [np.array([address(piece) for piece in column]) for column in pieces]
+        self.starts = [np.array([address(piece) for piece in column], np.int64) for column in pieces]
 
     def _block(self, program: Program) -> tuple[Slot, Slot, Slot, int]:
         if self not in program.shared:
