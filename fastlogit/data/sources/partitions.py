@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise ImportError("Dask collections need dask.array: pip install 'fastlogit[dask]'") from error
 
-from fastlogit.data.sources.alignment import aligned, known_lengths, lengths_of, parts_of, slice_rows, whole_rows
+from fastlogit.data.sources.alignment import aligned, known_lengths, slice_rows, whole_rows
 from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, is_empty
 
 _FAN_IN = 16
@@ -27,14 +27,17 @@ _Found = tuple[list[int], T | None]
 
 class Partitions(Source):
     n_threads = 1  # Dask runs a task on each core already
-    advice = "A collection must compute to the same partitions each time: seed what is random, or persist() it."
+    advice = (
+        "A collection must compute to the same partitions each time: seed what is random, or persist() the whole "
+        "frame before taking X and y from it."
+    )
 
     def __init__(self, X: Any, vectors: dict[str, Any]) -> None:
         super().__init__()
         X = whole_rows(X)
         self._client = _current_client(X)
         self.value_cost = 0.5 if self._client is not None and _is_persisted(X) else 4.0
-        self._collection, self._vectors, self.n_partitions = X, vectors, X.npartitions
+        self._collection, self._vectors = X, vectors
 
     def example(self) -> Batch:
         return Batch(0, _no_rows(self._collection), {name: _no_rows(each) for name, each in self._vectors.items()})
@@ -44,11 +47,12 @@ class Partitions(Source):
 
     @functools.cached_property
     def _pieces(self) -> list[tuple[Any, ...]]:
-        """Each partition of X, with its piece of each vector."""
-        X = self._collection
-        lengths = functools.cache(functools.partial(lengths_of, X))
-        vectors = (aligned(name, values, X, lengths) for name, values in self._vectors.items())
-        return list(zip(parts_of(X), *vectors, strict=True))
+        return aligned(self._collection, self._vectors)
+
+    @property
+    def n_partitions(self) -> int:
+        """Dask may fuse reads, and then there are fewer than the collection's `npartitions`."""
+        return len(self._pieces)
 
     def _tasks(self, functions: Iterable[Callable[[Batch], Any]], if_empty: Any) -> list[Any]:
         """Each partition gets the next of `functions`."""

@@ -30,13 +30,17 @@ class Source(ABC):
 
     n_threads: int  # for the work on one batch
     value_cost: float  # rough nanoseconds to deliver one value
-    n_partitions: int | None = None  # known only where batches are held by workers
     advice: str  # for when the batches change
 
     def __init__(self) -> None:
         self.progress_bar: Callable[[str, int | None], Any] | None = None  # takes a title and a number of batches
         self.n_reads = 0
         self._fingerprints: list[int] | None = None
+
+    @property
+    def n_partitions(self) -> int | None:
+        """Known only where batches are held by workers."""
+        return None
 
     def fold(self, function: Callable[[Batch], T], merge: Merge[T]) -> T:
         """Read the data once. Both functions may run in another process, and must leave their arguments alone."""
