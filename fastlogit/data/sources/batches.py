@@ -56,7 +56,7 @@ def _split(item: Any) -> tuple[Any, dict[str, Any]]:
         import pyarrow as pa
 
         X = pa.table(X)
-    elif isinstance(X, Mapping):
+    elif isinstance(X, Mapping) and not scipy.sparse.issparse(X):  # a DOK matrix is a dict
         raise TypeError("A batch's X must be an array, a sparse matrix or a table; got a mapping. Make it a table.")
     return X, {name: values for name, values in zip(("y", "weights"), rest) if values is not None}
 

@@ -1,6 +1,5 @@
 """A Parquet file, a folder of them or a `pyarrow.dataset`, of which only the columns in use are read."""
 
-import os
 from collections.abc import Collection, Generator, Iterator
 from typing import Any
 
@@ -10,12 +9,12 @@ try:
 except ImportError as error:
     raise ImportError("Reading Parquet needs pyarrow: pip install 'fastlogit[parquet]'") from error
 
+from fastlogit.data.sources.parquet_schema import data_columns, open_files
 from fastlogit.data.sources.source import Batch
 from fastlogit.data.sources.stream import Stream
 
 _BATCH_VALUES = 2**22
 _MOST_ROWS = 2**20
-_UNNAMED_INDEXES = "__index_level_", "__null_dask_index__"  # as pandas and Dask store them
 
 
 class ParquetStream(Stream):
@@ -23,8 +22,8 @@ class ParquetStream(Stream):
 
     def __init__(self, data: Any, n_threads: int) -> None:
         super().__init__(n_threads)
-        self._dataset = data if isinstance(data, ds.Dataset) else _open(data)
-        self._columns = [name for name in self._dataset.schema.names if not name.startswith(_UNNAMED_INDEXES)]
+        self._dataset, self._conflicts = (data, {}) if isinstance(data, ds.Dataset) else open_files(data)
+        self._columns = data_columns(self._dataset.schema)
 
     def example(self) -> Batch:
         return Batch(0, self._dataset.schema.empty_table().select(self._columns), {})
@@ -47,6 +46,8 @@ class ParquetStream(Stream):
 
     def batches(self) -> Generator[Batch, None, None]:
         """Small files and row groups are joined, since each batch has a fixed cost."""
+        if conflicts := [self._conflicts[name] for name in self._columns if name in self._conflicts]:
+            raise ValueError(conflicts[0])
         size = min(_BATCH_VALUES // max(len(self._columns), 1) + 1, _MOST_ROWS)
         held, n_rows, number = [], 0, 0
         for piece in self._pieces(size):
@@ -57,19 +58,3 @@ class ParquetStream(Stream):
                 held, n_rows, number = [], 0, number + 1
         if n_rows:
             yield Batch(number, pa.Table.from_batches(held).combine_chunks(), {})
-
-
-def _open(paths: Any) -> ds.Dataset:
-    """Folders named `key=value` give columns. Left to itself, Arrow would force every file into the first's types."""
-    paths = list(map(os.path.abspath, paths)) if isinstance(paths, list | tuple) else os.fspath(paths)
-    if isinstance(paths, str) and os.path.exists(paths):
-        paths = os.path.abspath(paths)  # the result may read again, from another working directory
-    dataset = ds.dataset(paths, format="parquet", partitioning="hive")
-    if not dataset.files:
-        raise ValueError(f"There are no Parquet files in {paths!r}.")
-    schemas = [dataset.schema, *(fragment.physical_schema for fragment in dataset.get_fragments())]
-    try:
-        schema = pa.unify_schemas(schemas, promote_options="permissive")
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise ValueError(f"The files in {paths!r} disagree about a column's type: {error}") from None
-    return dataset if schema == dataset.schema else ds.dataset(paths, schema, "parquet", partitioning="hive")
