@@ -2,7 +2,7 @@
 
 import inspect
 from collections import ChainMap, Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -177,7 +177,8 @@ def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
 def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any) -> tuple[Expression, Encoder]:
     frame = as_table(data)
     if frame is None:
-        raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.")
+        advice = " For chunks, pass Batches(a function that opens them afresh)." if isinstance(data, Iterator) else ""
+        raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.{advice}")
     columns = column_names(frame)
     response, encoder = parse(formula, columns, _spare_columns(columns, given), scope)
     for expression in (response, *encoder.expressions.values()):

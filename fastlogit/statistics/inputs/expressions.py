@@ -58,6 +58,11 @@ class Expression:
         if code:
             self._inspect(columns, scope or {})
 
+    @property
+    def in_code(self) -> list[str]:
+        """The variables that it computes with."""
+        return [] if self.is_variable else self.variables
+
     def _inspect(self, columns: Collection[str], scope: Mapping[str, Any]) -> None:
         quoted = {f"_quoted_{i}": name for i, name in enumerate(re.findall("`([^`]*)`", self.name))}
         aliases = iter(quoted)

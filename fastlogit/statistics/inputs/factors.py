@@ -93,12 +93,12 @@ class Factor(ABC):
         """False if a row's value depends on other rows, as in `x - x.mean()`. New rows would go wrong."""
         try:
             return all(map(self._is_same_alone, self._probes.groups))
-        except (ValueError, KeyError):
+        except ValueError:
             return False
 
     def _is_same_alone(self, rows: list[int]) -> bool:
         alone = evaluate(self.expression, _some_rows(self._probes.columns, rows), len(rows)).columns
-        return all(all(map(_same, alone[key], series.iloc[rows])) for key, series in self._probes.expected.items())
+        return same_values(alone, self._probes.expected, rows)
 
     def check_row_wise(self) -> None:
         if not self.row_wise:
@@ -118,10 +118,19 @@ def _some_rows(columns: Mapping[str, pd.Series], rows: Any) -> dict[str, pd.Seri
     return {name: pd.Series(series.array[rows], copy=False) for name, series in columns.items()}
 
 
-def _same(first: Any, second: Any) -> bool:
-    if pd.isna(first) or pd.isna(second):
-        return bool(pd.isna(first) and pd.isna(second))
-    return bool(np.isclose(first, second, 1e-9, 1e-12) if isinstance(first, float) else first == second)
+def same_values(found: Mapping[str, pd.Series], whole: Mapping[str, pd.Series], rows: Any = slice(None)) -> bool:
+    """Whether `found` is, up to rounding, those rows of `whole`."""
+    return found.keys() == whole.keys() and all(_same(found[key], whole[key], rows) for key in found)
+
+
+def _same(found: pd.Series, whole: pd.Series, rows: Any) -> bool:
+    expected = whole.iloc[rows]
+    if not (is_numeric(found) and is_numeric(whole)):
+        known = expected.notna().to_numpy()
+        return np.array_equal(found.notna(), known) and found[known].tolist() == expected[known].tolist()
+    sizes = np.abs(whole.to_numpy(np.float64))
+    rounding = 1e-12 * min(1, sizes.max(initial=0, where=np.isfinite(sizes)))  # a column may be tiny throughout
+    return np.allclose(found.to_numpy(np.float64), expected.to_numpy(np.float64), 1e-9, rounding, equal_nan=True)
 
 
 class Numeric(Factor):

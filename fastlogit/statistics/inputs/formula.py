@@ -75,7 +75,8 @@ class FormulaEncoder(Encoder):
         return all(factor.row_wise for factor in self.factors.values())
 
     def read(self, data: Any) -> tuple[Table, pd.Index]:
-        table = read_table(data, self.variables)
+        in_code = {name for each in self.expressions.values() for name in each.in_code}
+        table = read_table(data, self.variables, in_code)
         return table, table.index
 
     def missing(self, source: Table, n_threads: int) -> np.ndarray:

@@ -99,7 +99,7 @@ def _read_vector(name: str, value: Any, data: Any, index: pd.Index) -> pd.Series
 
 
 def _read_response(expression: Expression, data: Any) -> pd.Series:
-    table = read_table(data, expression.variables)
+    table = read_table(data, expression.variables, expression.in_code)
     if not expression.is_code:
         return table.columns[expression.name]
     known = ~table.missing(expression.variables)

@@ -1,6 +1,7 @@
 """The columns that a model uses, from any kind of table, as pandas series: formulas are written for those."""
 
-from collections.abc import Iterable, Mapping
+import importlib.util
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -66,12 +67,17 @@ def is_reordered(labels: pd.Index, index: pd.Index) -> bool:
     return not labels.equals(index) and bool(labels.isin(index).all())
 
 
-def read_table(data: Any, names: Iterable[str]) -> Table:
+def read_table(data: Any, names: Iterable[str], in_code: Collection[str] = ()) -> Table:
+    """Polars and Arrow text becomes categorical, which is faster, except in the columns that code will see."""
     frame, names = as_table(data), list(dict.fromkeys(names))
     if frame is None:
         raise TypeError(f"The data must be a pandas, Polars or Arrow table; got {type(data).__name__}.")
     view = frame.iloc if isinstance(frame, pd.DataFrame) else frame
     columns = {name: as_series(view[:, place], name) for name, place in zip(names, positions_of(frame, names))}
+    if isinstance(frame, nw.DataFrame):
+        for name in in_code:
+            if frame.get_column(name).dtype == nw.String:
+                columns[name] = columns[name].astype(str).where(columns[name].notna())
     return Table(columns, row_labels(frame))
 
 
@@ -107,7 +113,17 @@ def _from_narwhals(series: nw.Series) -> pd.Series:
         return pd.Series(pd.Categorical.from_codes(codes, coded.levels(), nw.is_ordered_categorical(series)))
     if missing is not None and series.dtype.is_integer():  # stays whole, so that its levels keep their names
         return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), missing))
-    return pd.Series(series.to_numpy(), copy=False)
+    values = pd.Series(series.to_numpy(), copy=False)
+    if series.dtype == nw.Date:
+        return _as_dates(values)
+    if zone := getattr(series.dtype, "time_zone", None):  # NumPy holds the time in UTC
+        return values.dt.tz_localize("UTC").dt.tz_convert(zone)
+    return values
+
+
+def _as_dates(midnights: pd.Series) -> pd.Series:
+    """As labels they must equal Python's dates. Only Arrow's type does so and also offers `.dt`."""
+    return midnights.astype("date32[pyarrow]") if importlib.util.find_spec("pyarrow") else midnights.dt.date
 
 
 def missing_rows(columns: Iterable[pd.Series], n_rows: int) -> np.ndarray:

@@ -18,13 +18,14 @@ from fastlogit.statistics.inputs.large.transforms import (
     MERGEABLE,
     Moments,
     check_alone,
+    check_promotion,
     evaluate_batch,
     gives_labels,
     knowing,
 )
 from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.outcome import Outcome
-from fastlogit.statistics.inputs.tables import plain, read_table, select
+from fastlogit.statistics.inputs.tables import is_numeric, plain, read_table, select
 
 _PROBES_A_BATCH, _MOST_PROBES = 4, 24
 
@@ -34,6 +35,7 @@ class Seen(NamedTuple):
 
     y: pd.Series  # its distinct values
     probes: dict[str, pd.Series]  # a few rows of each variable
+    by_type: dict[tuple[str, str], dict[str, pd.Series]]  # one batch's probes, for each type that a variable takes
     labels: dict[str, pd.Series]  # the distinct values of each categorical factor
     moments: dict[str, dict[str, Moments]]  # by factor, and by call in it
     n_undefined: Counter[str]  # the rows in which each factor is NaN
@@ -54,11 +56,11 @@ class Learner(NamedTuple):
         """Fix the encoder's levels and transforms. Return the outcome, and each variable with no rows."""
         for expression in self._expressions.values():
             expression.transforms = MERGEABLE
-        seen = source.fold_some(self._look, self._merge)
+        seen = self._see_all(source)
         check_rows_left(np.array([seen is not None and len(seen.y) > 0]))
         assert seen is not None
         if self.response is not None:
-            _check_probes(self.response, {}, seen.probes)
+            _check_probes(self.response, {}, seen)
         if isinstance(self.encoder, FormulaEncoder):
             raws = {name: self._settle(each, seen) for name, each in self._expressions.items()}
             self.encoder.learn_factors(raws, self.n_threads)
@@ -66,10 +68,17 @@ class Learner(NamedTuple):
             warn_undefined(name, count)
         return self.learn_outcome(seen.y), {name: series[:0] for name, series in seen.probes.items()}
 
+    def _see_all(self, source: Source) -> Seen | None:
+        seen = source.fold_some(functools.partial(self._look, {}), self._merge)
+        if seen is None or not any(_may_be_undefined(name, calls) for name, calls in seen.moments.items()):
+            return seen
+        again = source.fold_some(functools.partial(self._look, seen.moments), self._merge)
+        return again and again._replace(moments=seen.moments)
+
     def _settle(self, expression: Expression, seen: Seen) -> Raw:
         """Give the expression its final state, and return values that show its type and all its levels."""
         moments = seen.moments[expression.name]
-        _check_probes(expression, moments, seen.probes)
+        _check_probes(expression, moments, seen)
         expression.state = knowing(expression, moments).state
         raw = _evaluate(expression, seen.probes)
         return (
@@ -78,7 +87,7 @@ class Learner(NamedTuple):
             else raw
         )
 
-    def _look(self, batch: Batch) -> Seen | None:
+    def _look(self, known: Mapping[str, Mapping[str, Moments]], batch: Batch) -> Seen | None:
         inputs = self.read(batch)
         keep = inputs.usable() & ~self.encoder.missing(inputs.source, self.n_threads)
         if not (n_rows := int(keep.sum())):
@@ -87,9 +96,13 @@ class Learner(NamedTuple):
             inputs.source.complete(self.encoder.variables, keep) if isinstance(self.encoder, FormulaEncoder) else {}
         )
         if self.response is not None:
-            columns |= read_table(batch.X, self.response.variables).complete(self.response.variables, keep)
-            evaluate_batch(self.response, columns, n_rows)
-        found = {name: evaluate_batch(each, columns, n_rows) for name, each in self._expressions.items()}
+            names = self.response.variables
+            own = read_table(batch.X, names, self.response.in_code).complete(names, keep)
+            columns = own | columns if self.response.is_variable else columns | own
+            evaluate_batch(self.response, {}, columns, n_rows)
+        found = {
+            name: evaluate_batch(each, known.get(name, {}), columns, n_rows) for name, each in self._expressions.items()
+        }
         undefined = {name: raw.missing() for name, (raw, _) in found.items() if not self._expressions[name].is_variable}
         defined = ~functools.reduce(np.logical_or, undefined.values(), np.zeros(n_rows, bool))
         raws = {name: raw.take(defined) for name, (raw, _) in found.items()}
@@ -98,7 +111,8 @@ class Learner(NamedTuple):
         y = distinct(plain(select(inputs.values("y", keep), defined)))
         n_undefined = Counter({name: int(rows.sum()) for name, rows in undefined.items() if rows.any()})
         moments = {name: own for name, (_, own) in found.items()}
-        return self._bounded(Seen(y, probes, labels, moments, n_undefined))
+        by_type = {(name, str(series.dtype)): probes for name, series in probes.items() if is_numeric(series)}
+        return self._bounded(Seen(y, probes, by_type, labels, moments, n_undefined))
 
     def _merge(self, first: Seen, second: Seen) -> Seen:
         moments = {
@@ -111,7 +125,8 @@ class Learner(NamedTuple):
         probes = {name: joined(own, second.probes[name], name) for name, own in first.probes.items()}
         labels = {name: distinct(joined(own, second.labels[name], name)) for name, own in first.labels.items()}
         y = distinct(joined(first.y, second.y, "The response"))
-        return self._bounded(Seen(y, _evenly_spaced(probes, _MOST_PROBES), labels, moments, n_undefined))
+        by_type = second.by_type | first.by_type
+        return self._bounded(Seen(y, _evenly_spaced(probes, _MOST_PROBES), by_type, labels, moments, n_undefined))
 
     def _bounded(self, seen: Seen) -> Seen:
         """Refuse a model that is already too large, before its levels fill the memory."""
@@ -134,9 +149,19 @@ def _evaluate(expression: Expression, columns: Mapping[str, pd.Series]) -> Any:
     return evaluate(expression, columns, len(next(iter(columns.values()))))
 
 
-def _check_probes(expression: Expression, moments: Mapping[str, Moments], probes: Mapping[str, pd.Series]) -> None:
+def _may_be_undefined(name: str, calls: Mapping[str, Moments]) -> bool:
+    """Where `np.log(center(x))` is NaN depends on the whole column's mean, so it takes a second look."""
+    return bool(calls) and name not in calls
+
+
+def _check_probes(expression: Expression, moments: Mapping[str, Moments], seen: Seen) -> None:
     """They come from many batches. Within each, a variable may be constant, and then `x - x.mean()` looks harmless."""
-    if not expression.is_variable:
-        raw = _evaluate(knowing(expression, moments), probes)
-        for row in range(len(raw.first)):
-            check_alone(expression, moments, probes, raw, slice(row, row + 1))
+    if expression.is_variable:
+        return
+    raw, types = _evaluate(knowing(expression, moments), seen.probes), {k: v.dtype for k, v in seen.probes.items()}
+    for row in range(len(raw.first)):
+        for rows in [row], [row, row]:  # code that counts rows notices a repeat
+            check_alone(expression, moments, seen.probes, raw, rows)
+    for (name, _), probes in seen.by_type.items():
+        if name in expression.variables:
+            check_promotion(expression, moments, probes, types)

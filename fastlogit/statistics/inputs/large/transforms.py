@@ -9,7 +9,7 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from fastlogit.statistics.inputs.expressions import Expression
-from fastlogit.statistics.inputs.factors import Raw, evaluate
+from fastlogit.statistics.inputs.factors import Raw, evaluate, same_values
 from fastlogit.statistics.inputs.tables import extreme_rows, is_numeric
 
 
@@ -75,7 +75,7 @@ def gives_labels(raw: Raw) -> bool:
 
 
 def check_alone(
-    expression: Expression, moments: Mapping[str, Moments], columns: Mapping[str, pd.Series], raw: Raw, rows: slice
+    expression: Expression, moments: Mapping[str, Moments], columns: Mapping[str, pd.Series], raw: Raw, rows: Any
 ) -> None:
     """Refuse an expression that gives these rows other values when it sees no others."""
     some = {name: columns[name].iloc[rows].reset_index(drop=True) for name in expression.variables}
@@ -83,14 +83,26 @@ def check_alone(
         alone = evaluate(knowing(expression, moments), some, len(raw.first.iloc[rows])).columns
     except ValueError:
         raise _needs_whole_column(expression) from None
-    if alone.keys() != raw.columns.keys() or not all(_same(alone[key], raw.columns[key].iloc[rows]) for key in alone):
+    if not same_values(alone, raw.columns, rows):
         raise _needs_whole_column(expression)
 
 
-def _same(first: pd.Series, second: pd.Series) -> bool:
-    if is_numeric(first) and is_numeric(second):
-        return np.allclose(first.to_numpy(np.float64), second.to_numpy(np.float64), 1e-9, 1e-12, equal_nan=True)
-    return first.astype(object).equals(second.astype(object).set_axis(first.index))
+def check_promotion(
+    expression: Expression, moments: Mapping[str, Moments], rows: Mapping[str, pd.Series], types: Mapping[str, Any]
+) -> None:
+    """Refuse an expression that gives one batch's `rows` other values in the `types` of the whole columns."""
+    drifted = [name for name in expression.in_code if is_numeric(rows[name]) and rows[name].dtype != types[name]]
+    if not drifted:
+        return
+    name, promoted = drifted[0], {each: rows[each].astype(types[each]) for each in drifted}
+    own, joint = (
+        evaluate(knowing(expression, moments), each, len(rows[name])) for each in (rows, {**rows, **promoted})
+    )
+    if not same_values(own.columns, joint.columns):
+        raise ValueError(
+            f"{name!r} is {rows[name].dtype} in some batches and {types[name]} in others, which changes "
+            f"{expression.name!r}. Give it one type in all, as with read_csv's dtype=."
+        )
 
 
 def _needs_whole_column(expression: Expression) -> ValueError:
@@ -102,10 +114,10 @@ def _needs_whole_column(expression: Expression) -> ValueError:
 
 
 def evaluate_batch(
-    expression: Expression, columns: Mapping[str, pd.Series], n_rows: int
+    expression: Expression, known: Mapping[str, Moments], columns: Mapping[str, pd.Series], n_rows: int
 ) -> tuple[Raw, dict[str, Moments]]:
-    """The expression on one batch alone."""
-    fresh = knowing(expression, {})
+    """The expression on one batch, which supplies the moments that are not `known`."""
+    fresh = knowing(expression, known)
     try:
         raw = evaluate(fresh, columns, n_rows)
     except ValueError as error:
