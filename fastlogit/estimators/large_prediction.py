@@ -21,6 +21,8 @@ def predict_large(model: Any, method: str, source: Source) -> Any:
 
 def accuracy(model: Any, source: Source) -> float:
     right, total = source.fold(functools.partial(_count_right, _frozen(model, source)), operator.add)
+    if not total:
+        raise ValueError("The sample weights sum to zero, so there is no score.")
     return float(right / total)
 
 
