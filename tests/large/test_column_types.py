@@ -1,5 +1,6 @@
 """A column means the same in batches, Parquet, Arrow and Polars as it does in one pandas frame."""
 
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -67,6 +68,14 @@ def test_arrow_dictionaries_join_in_order_of_appearance(tmp_path, monkeypatch):
     for data in Batches(lambda: parts), tmp_path:
         assert_same_result(regress("y ~ x", data), expected)
     assert_same_result(regress(Batches(lambda: [(part.select(["x"]), part["y"]) for part in parts])), expected)
+
+
+def test_dask_categories_that_leave_the_event_in_doubt():
+    frame = FRAME.assign(y=np.where(Y, "yes", "no"))
+    lazy = dd.from_map(lambda label: frame[frame.y == label].astype({"y": "category"}), ["yes", "no"])
+    with pytest.raises(ValueError, match="reference class is unclear"):
+        regress("y ~ x", lazy)
+    assert_same_result(regress("y ~ x", lazy, reference="no"), regress("y ~ x", frame))
 
 
 @pytest.mark.parametrize("term", ["I(tiny - tiny.mean())", "key.map(key.value_counts())"])

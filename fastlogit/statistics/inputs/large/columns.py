@@ -27,6 +27,17 @@ def joined(first: pd.Series, second: pd.Series, name: str) -> pd.Series:
     return pd.concat([first, second], ignore_index=True)
 
 
+def check_one_order(first: pd.Series, second: pd.Series) -> None:
+    """For a Dask response. pandas would have sorted its categories, and Dask joins them as they appear."""
+    if isinstance(first.dtype, pd.CategoricalDtype) and isinstance(second.dtype, pd.CategoricalDtype):
+        own, later = first.cat.categories.tolist(), second.cat.categories.tolist()
+        if not first.cat.ordered and joint_levels(own, later, "The response")[0] != own[0]:
+            raise ValueError(
+                f"The response's categories are {own[:10]} in one partition and {later[:10]} in a later one, so the "
+                "reference class is unclear. Pass reference=, or give every partition the same categories."
+            )
+
+
 def _joint_categories(first: Any, second: Any, name: str) -> pd.CategoricalDtype:
     lists = first.categories.tolist(), second.categories.tolist()
     levels = joint_levels(*lists, name)

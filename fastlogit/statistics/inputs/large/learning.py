@@ -13,7 +13,7 @@ from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS, Encoder, check_r
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.factors import Raw, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder, warn_undefined
-from fastlogit.statistics.inputs.large.columns import distinct, joined
+from fastlogit.statistics.inputs.large.columns import check_one_order, distinct, joined
 from fastlogit.statistics.inputs.large.transforms import (
     MERGEABLE,
     Moments,
@@ -47,6 +47,7 @@ class Learner(NamedTuple):
     read: Callable[[Batch], Inputs]
     learn_outcome: Callable[[pd.Series], Outcome]
     n_threads: int
+    needs_one_order: bool  # of the response's categories
 
     @property
     def _expressions(self) -> Mapping[str, Expression]:
@@ -124,6 +125,8 @@ class Learner(NamedTuple):
             return (first if len(first.y) else second)._replace(moments=moments, n_undefined=n_undefined)
         probes = {name: joined(own, second.probes[name], name) for name, own in first.probes.items()}
         labels = {name: distinct(joined(own, second.labels[name], name)) for name, own in first.labels.items()}
+        if self.needs_one_order:
+            check_one_order(first.y, second.y)
         y = distinct(joined(first.y, second.y, "The response"))
         by_type = second.by_type | first.by_type
         return self._bounded(Seen(y, _evenly_spaced(probes, _MOST_PROBES), by_type, labels, moments, n_undefined))

@@ -81,7 +81,9 @@ def learn_sharded(
     given = {**vectors_of(source.example(), read.role), **read.constant}
     learn_outcome, y = outcome_learner(given, family, reference, source.n_threads), given["y"]
     response = y if isinstance(y, Expression) and y.is_code else None
-    outcome, variables = Learner(encoder, response, read, learn_outcome, source.n_threads).learn(source)
+    needs_one_order = reference is None and source.n_partitions is not None
+    learner = Learner(encoder, response, read, learn_outcome, source.n_threads, needs_one_order)
+    outcome, variables = learner.learn(source)
     model = make_model(encoder, outcome, family, link, given, n_jobs)
     on_batch = functools.partial(_survey_batch, for_source(model, source), read, source.n_partitions)
     survey, counts = source.fold(on_batch, _merge)
