@@ -9,11 +9,11 @@ import time
 
 import dask
 import numpy as np
-from dask_ml.linear_model import LogisticRegression
 from distributed import wait
 
 import fastlogit
-from benchmarks.large import lazy_rows, local_cluster
+
+from ..large import lazy_rows, local_cluster
 
 # Both libraries get a column of ones and fit no intercept, so that they penalise the same coefficients.
 OPTIONS = {"C": 1.0, "fit_intercept": False}
@@ -26,6 +26,8 @@ def timed_fit(model, X, y):
 
 
 def main():
+    from dask_ml.linear_model import LogisticRegression  # not at the top: asv imports every module here
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--solvers", nargs="+", default=["admm", "lbfgs", "newton", "proximal_grad"])
