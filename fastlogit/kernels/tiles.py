@@ -5,7 +5,7 @@ from fastlogit.kernels.pointers import advance
 from fastlogit.kernels.simd import LANES, Vector, add_to, length, load, store, zeros
 
 BAND = 4  # rows of the result that are held in registers at once
-_WIDEST = 4 if LANES == 8 else 3  # registers across: AVX-512 has 32 of them, AVX2 has 16
+_WIDEST = 4 if LANES == 8 else 2  # registers across. LLVM handles only powers of two well, and AVX2 has 16 in all
 
 
 @inline
