@@ -46,6 +46,8 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
     for n_passes in range(2, 12):
         ratio = (0.3 * max(tol, 1e-13)) ** (1 / n_passes) / 1.2
         size = max(least, int(problem.size / ratio**2))  # with a margin, so a little less may do
+        # The stopping rule is stricter on a sample that is a tiny share of the rows.
+        size = max(size, int((400 * rows.n_rows * (1.44 * problem.size) ** (n_passes / 2)) ** (2 / (n_passes + 2))))
         if size <= 1.5 * most:
             options.append((n_passes + cost_of_all * size / rows.n_rows, min(size, most)))
     return min(options, default=(0, most))[1]
