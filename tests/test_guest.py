@@ -1,12 +1,18 @@
 """fastlogit inside someone else's process. Most cases need an interpreter of their own."""
 
+import ast
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import fastlogit
@@ -142,3 +148,30 @@ def test_with_nowhere_to_write_a_cache(copy):
     blocker.write_text("a file, so that not even root can make the folder")
     nowhere = {name: str(blocker / "x") for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR")}
     assert finish(start(TINY_FIT, copy, **nowhere)).startswith("0.5")
+
+
+def test_threads_that_parse_at_once(tmp_path):
+    """Each collection hands over to another thread, as a finalizer that releases the GIL would."""
+    frame = pd.DataFrame({"x": np.linspace(1, 2, 40), "y": np.arange(40) % 3 == 0})
+    fastlogit.LogisticRegression().fit(frame[["x"]], frame["y"]).save(tmp_path / "model")
+
+    def work(depth):
+        if depth:  # the parser notices another thread only if its stack has another depth
+            return work(depth - 1)
+        result = fastlogit.regress("y ~ (np.log(x) + center(x**2))^2", frame)
+        result.wald_test("Intercept = 1")
+        return [*result.predict(frame), *fastlogit.load(tmp_path / "model").coef_[0]]
+
+    def hand_over(phase, info):
+        if sys._getframe(1).f_code is ast.parse.__code__:
+            time.sleep(1e-3)
+
+    expected, threshold = work(0), gc.get_threshold()
+    gc.callbacks.append(hand_over)
+    gc.set_threshold(5, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(work, range(8))) == [expected] * 8
+    finally:
+        gc.set_threshold(*threshold)
+        gc.callbacks.remove(hand_over)

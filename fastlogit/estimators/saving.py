@@ -19,6 +19,7 @@ from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.plain_values import NotPlain, decode, encode
 from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Iteration, Status
+from fastlogit.parser_lock import parser_lock
 
 FORMAT_VERSION = 1
 _FORMAT = "fastlogit model"
@@ -86,7 +87,7 @@ def load(path: str | os.PathLike[str]) -> LogisticModel:
     with open(path, "rb") as file:
         try:
             _check_archive(file)
-            with np.load(file, allow_pickle=False) as archive:
+            with parser_lock(), np.load(file, allow_pickle=False) as archive:
                 header = json.loads(archive["header"].tobytes())
                 if header["format"] != _FORMAT:
                     raise ValueError("it has another format")

@@ -11,6 +11,7 @@ from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
 from fastlogit.exceptions import ConvergenceWarning, warn
+from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.fitting.descent import descend_holding
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.fitting.firth import other_starts
@@ -131,7 +132,8 @@ def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
     chains = [[f"({side})" for side in re.split("==?", each)] for each in aliased.split(",")]
     bracketed = [" = ".join(sides[i : i + 2]) for sides in chains for i in range(max(len(sides) - 1, 1))]
     try:
-        parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
+        with parser_lock():
+            parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
     except (FormulaicError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"Cannot read {text!r} as linear constraints on the terms {fit.names[:30]}.") from error
     rows, values = [np.zeros((0, len(fit.estimate.theta)))], []

@@ -14,6 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.layered_mapping import LayeredMapping
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inputs.tables import is_numeric, is_reordered
 
 POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(age**2)."
@@ -66,7 +67,8 @@ class Expression:
     def _inspect(self, columns: Collection[str], scope: Mapping[str, Any]) -> None:
         quoted = {f"_quoted_{i}": name for i, name in enumerate(re.findall("`([^`]*)`", self.name))}
         aliases = iter(quoted)
-        tree = ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), self.name).strip(), mode="eval").body
+        with parser_lock():
+            tree = ast.parse(re.sub("`[^`]*`", lambda _: next(aliases), self.name).strip(), mode="eval").body
         nodes = list(ast.walk(tree))
         if any(isinstance(node, ast.BitXor) for node in nodes):
             raise ValueError(f"In {self.name!r}: {POWER_ADVICE}")
@@ -119,7 +121,8 @@ class Expression:
         data = LayeredMapping({name: self._widened(columns[name]) for name in self.variables}, name="data")
         environment = LayeredMapping(data, captured, {"C": Categorized}, self.transforms, TRANSFORMS)
         try:
-            with np.errstate(all="ignore"):  # NaN and infinity are reported afterwards, with the term's name
+            # NaN and infinity are reported afterwards, with the term's name.
+            with parser_lock(), np.errstate(all="ignore"):
                 return stateful_eval(self.name, environment, None, self.state, None)
         except Exception as error:
             advice = ""

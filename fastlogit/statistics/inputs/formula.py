@@ -12,6 +12,7 @@ from formulaic.parser import DefaultFormulaParser
 
 from fastlogit.data.design import Design
 from fastlogit.exceptions import warn
+from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inputs.blocks import Block, assemble
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
 from fastlogit.statistics.inputs.expressions import POWER_ADVICE, Expression
@@ -26,8 +27,9 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tup
     """The response and the predictors. `.` stands for the `spare` columns, less the response's."""
     _refuse_bare_powers(formula)
     try:
-        sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
-        parsed = formulaic.Formula(sides)
+        with parser_lock():
+            sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
+            parsed = formulaic.Formula(sides)
     except (FormulaicError, SyntaxError) as error:
         advice = " Inside a call, quote an awkward name as in C(Q('class'))." if isinstance(error, SyntaxError) else ""
         advice = " For a factor, write C(x)." if "as.factor(" in formula else advice
@@ -180,8 +182,9 @@ class FormulaEncoder(Encoder):
         alias = {name: short for short, name in real.items()}
         rows = {short: pd.Categorical([0, 1]) if name in labelled else [0.0, 1.0] for short, name in real.items()}
         terms = ["1"] * self.intercept + [":".join(alias[name] for name in term) for term in self._terms]
-        structure = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy").model_spec.structure
+        with parser_lock():
+            matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy")
         return [
             [[(real[each.factor.expr], each.reduced) for each in product.factors] for product in term.scoped_terms]
-            for term in structure[self.intercept :]
+            for term in matrix.model_spec.structure[self.intercept :]
         ]
