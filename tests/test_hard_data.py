@@ -246,3 +246,15 @@ def test_a_column_lost_to_rounding_is_reported():
     X, y, _ = oracle.draw(3000, 2)
     with pytest.warns(fastlogit.ConvergenceWarning, match="stalled"):
         fastlogit.solve(np.column_stack([X[:, 1] > 0, X[:, 1] <= 0, 1.7e9 + X[:, 0]]), y, fit_intercept=False)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.0, 1.0])
+def test_a_constant_column_serves_as_the_intercept_along_a_path(l1_ratio):
+    X, y, _ = oracle.draw(3000, 2)
+    X[:, 0] += 1e8
+    Cs, with_ones = [0.01, 1, np.inf], np.column_stack([X, np.ones(3000)])
+    own = fastlogit.path(with_ones, y, l1_ratio, Cs, penalty_factor=[1, 1, 0], fit_intercept=False)
+    usual = fastlogit.path(X, y, l1_ratio, Cs)
+    assert own.converged and not own.intercepts.any()
+    np.testing.assert_allclose(own.coefs, np.column_stack([usual.coefs, usual.intercepts]), rtol=1e-5)
+    np.testing.assert_allclose(own.coefs[-1], oracle.newton(X, y)[0], rtol=1e-5)

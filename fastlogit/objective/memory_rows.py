@@ -154,8 +154,10 @@ class MemoryRows(Rows):
     def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
         return list(function(self))
 
-    def occupied_columns(self) -> np.ndarray | None:
-        return self.design.occupied_columns()
+    @functools.cached_property
+    def occupied(self) -> tuple[np.ndarray, Rows] | None:
+        columns = self.design.occupied_columns()
+        return None if columns is None else (columns, self.select(columns))
 
     def select(self, columns: np.ndarray) -> "MemoryRows":
         design = self.design.select(columns, self.n_threads)

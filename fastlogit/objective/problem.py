@@ -97,15 +97,6 @@ class Problem:
     def _constant_columns(self) -> np.ndarray:
         return np.flatnonzero(np.equal(*self.rows.ranges))
 
-    def own_intercept(self) -> int | None:
-        """An unpenalised column that holds one number, not zero, in every row."""
-        free = ~self.family.split(self.penalty.holds)[0].any(axis=1)
-        if not free.any():
-            return None
-        lowest, highest = self.rows.ranges
-        found = np.flatnonzero(free & (lowest == highest) & (lowest != 0) & np.isfinite(lowest))
-        return int(found[0]) if len(found) else None
-
     @functools.cached_property
     def can_centre(self) -> np.ndarray:
         lowest, highest = self.rows.ranges

@@ -1,5 +1,6 @@
 """What the optimizer may ask of the data. Every answer is a sum, or a maximum, over rows."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -94,8 +95,9 @@ class Rows(ABC):
         Rows in memory are one shard. `function` may be sent to another process, and must `run` what it builds.
         """
 
-    def occupied_columns(self) -> np.ndarray | None:
-        """A mask of the columns that have entries, if so few do that the others are worth leaving out."""
+    @functools.cached_property
+    def occupied(self) -> "tuple[np.ndarray, Rows] | None":
+        """A mask of the columns that have entries, and the rows with only those; if few enough do to be worth it."""
         return None
 
     @abstractmethod

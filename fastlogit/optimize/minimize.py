@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.reductions import reduced
 from fastlogit.objective.rounded_rows import rounded_copy
 from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
@@ -31,25 +32,29 @@ class Trail:
     sample: Rows | None = None
     curvature: Curvature | None = None
 
+    def leads_to(self, problem: Problem) -> bool:
+        """Not if only one of the two penalties allowed a reduction."""
+        last = self.problem
+        return last is None or (last.rows is problem.rows and last.fit_intercept == problem.fit_intercept)
+
 
 def minimize(
     problem: Problem, settings: Settings, start: np.ndarray | None = None, trail: Trail | None = None
 ) -> Outcome:
     if settings.max_iter == 0:
         return _without_iterating(problem, start)
-    if not problem.fit_intercept and trail is None and (column := problem.own_intercept()) is not None:
-        return _with_own_intercept(problem, column, settings, start)
-    if problem.penalty.smooth and (occupied := problem.rows.occupied_columns()) is not None:
-        return _without_empty_columns(problem, occupied, settings, start, trail)
-    history, trail, point = History(problem.rows, settings.callback), trail or Trail(), None
-    if trail.problem is not None and trail.problem.size != problem.size:  # only one of the two left columns out
+    if (reduction := reduced(problem)) is not None:
+        outcome = minimize(reduction.problem, settings, None if start is None else reduction.restrict(start), trail)
+        return outcome._replace(theta=reduction.expand(outcome.theta))
+    history, point = History(problem.rows, settings.callback), None
+    if trail is None or not trail.leads_to(problem):
         trail = Trail()
     if trail.problem is not None and trail.point is not None:
         point, problem.basis = problem.repenalised(trail.point, trail.problem.penalty), trail.problem.basis
     elif start is None and problem.rows.is_sharded:
         start = _start_without_reading(problem, settings)
-    elif start is None and not settings.rough and (reduced := in_row_space(problem)) is not None:
-        small, to_columns = reduced
+    elif start is None and not settings.rough and (by_rows := in_row_space(problem)) is not None:
+        small, to_columns = by_rows
         start = to_columns(minimize(small, Settings(settings.solver, 0.1 * settings.tol, settings.max_iter)).theta)
     if working_set.is_worthwhile(problem):
         point = point or first_point(problem, start)
@@ -57,25 +62,6 @@ def minimize(
         trail.problem, trail.point = problem, point
         return Outcome(point.theta, point.value, status, history.records)
     return _search(problem, settings, start, history, trail, point).outcome()
-
-
-def _with_own_intercept(problem: Problem, column: int, settings: Settings, start: np.ndarray | None) -> Outcome:
-    """Fit a real intercept in place of the caller's constant column, so that the other columns can be centred."""
-    outcome = minimize(Problem(problem.rows, problem.penalty, fit_intercept=True), settings, start)
-    coef, intercepts = problem.family.split(theta := outcome.theta.copy())
-    coef[column] += intercepts / problem.rows.ranges.lowest[column]
-    intercepts[:] = 0
-    return outcome._replace(theta=theta)
-
-
-def _without_empty_columns(
-    problem: Problem, occupied: np.ndarray, settings: Settings, start: np.ndarray | None, trail: Trail | None
-) -> Outcome:
-    """Hashed features leave most columns empty. Their coefficients are zero, and would only cost time and memory."""
-    inside, theta = problem.parameters_of(occupied), np.zeros(problem.size)
-    outcome = minimize(problem.select(occupied), settings, None if start is None else start[inside], trail)
-    theta[inside] = outcome.theta
-    return outcome._replace(theta=theta)
 
 
 def _start_without_reading(problem: Problem, settings: Settings) -> np.ndarray | None:
