@@ -7,7 +7,8 @@ from scipy.special import expit
 
 import fastlogit
 from fastlogit import Status
-from fastlogit.optimize import minimize
+from fastlogit.objective import leverage
+from fastlogit.optimize import minimize, resampling
 from tests import oracle
 
 N = 120_000
@@ -94,6 +95,24 @@ def test_a_sample_that_misleads_does_not_change_the_answer(change, solver, l2):
     solution = fastlogit.solve(X, y, weights=weights, l2=l2, solver=solver)
     counted = slice(None) if weights is None else weights > 0
     oracle.assert_optimal(solution, X[counted], y[counted], None if weights is None else weights[counted], l2)
+
+
+@pytest.mark.parametrize("change", MISLEADING)
+@pytest.mark.parametrize("l2", [0.0, 1.0])
+def test_nor_does_a_sample_drawn_by_leverage(change, l2, monkeypatch):
+    for module, limit in (resampling, "_LEAST_COLUMNS"), (resampling, "_LEAST_PASS_COST"), (leverage, "_UNEVEN"):
+        monkeypatch.setattr(module, limit, 0)
+    test_a_sample_that_misleads_does_not_change_the_answer(change, "auto", l2)
+
+
+def test_rare_events_and_rare_flags_take_few_passes():
+    X, _, rng = oracle.draw(500_000, 32)
+    X[:, ::4], X[:, 1::4] = np.exp(X[:, ::4]), X[:, 1::4] > np.linspace(1, 3.8, 8)
+    y = rng.logistic(size=len(X)) < X @ np.cos(np.arange(32)) / 2 - 5
+    solution = fastlogit.solve(X, y, l2=1.0)
+    oracle.assert_optimal(solution, X, y, None, 1.0)
+    assert solution.n_passes < 6.5
+    assert np.array_equal(fastlogit.solve(X, y, l2=1.0, n_jobs=1).coef, solution.coef)
 
 
 @pytest.mark.parametrize("n", [300, 60_000])

@@ -11,7 +11,7 @@ from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot
 from fastlogit.kernels.simd import LANES, padded
 
 _ROW_BLOCK_BYTES = 15 * 1024  # this block and the next fit the first-level cache
-_COLUMN_BLOCK_BYTES = 384 * 1024  # long runs down each column matter more, so the second-level cache
+_COLUMN_BLOCK_BYTES = 640 * 1024  # long runs down each column matter more, so the second-level cache
 
 
 def tile_stride(n_columns: int) -> int:
@@ -95,7 +95,7 @@ class RowMajor(DensePart):
         super().__init__(values.shape[1], values.dtype)
         self.values = values
         fitting = _ROW_BLOCK_BYTES // (self.n_columns * values.itemsize)
-        self.block_rows = min(max(padded(fitting, 8), 16), MAX_BLOCK_ROWS // 2)
+        self.block_rows = min(max(padded(fitting, 8), 16), 256)
 
     def _block(self, program: Program) -> tuple[Slot, int, int]:
         """The block's first row, the stride between rows, and the number of columns."""
@@ -181,7 +181,7 @@ class ColumnMajor(DensePart):
         super().__init__(len(addresses), like.dtype)
         self.addresses, self.like, self.owner = addresses, like, owner
         fitting = _COLUMN_BLOCK_BYTES // (self.n_columns * like.itemsize)
-        self.block_rows = min(max(padded(fitting, 32), 64), MAX_BLOCK_ROWS)
+        self.block_rows = min(max(padded(fitting, 32), MAX_BLOCK_ROWS // 2), MAX_BLOCK_ROWS)
 
     @classmethod
     def of_array(cls, values: np.ndarray) -> "ColumnMajor":

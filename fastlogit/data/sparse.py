@@ -18,7 +18,7 @@ _MOST_COLUMNS_TO_BOUND = 8192
 
 
 class SparsePart(Part):
-    block_rows = MAX_BLOCK_ROWS // 2
+    block_rows = 256
     n_rows: int
     entries_per_row: float
     value_type: np.dtype
@@ -137,6 +137,8 @@ class Csr(SparsePart):
 
 class Codes(SparsePart):
     """Categorical columns. `codes[i, c]` is the one design column in which row i has a 1 for column c."""
+
+    block_rows = MAX_BLOCK_ROWS
 
     def __init__(self, codes: np.ndarray, n_columns: int) -> None:
         self.codes, self.n_columns = codes, n_columns

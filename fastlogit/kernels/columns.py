@@ -5,7 +5,7 @@
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.pointers import address_of, advance, pointer_at, prefetch
-from fastlogit.kernels.simd import LANES, add_to, four_totals, load, maximum, minimum, store, transpose, zeros
+from fastlogit.kernels.simd import LANES, Vector, add_to, four_totals, load, maximum, minimum, store, transpose, zeros
 
 
 @inline
@@ -19,25 +19,35 @@ def _four_columns(start: int, addresses: Pointer, like: Pointer, j: int, p: int)
     )
 
 
+@inline
+def _four_coefficients(coef: Pointer, j: int, p: int) -> tuple[float, ...]:
+    """Past the end, they are zero."""
+    return (
+        coef[j] if j < p else 0.0,
+        coef[j + 1] if j + 1 < p else 0.0,
+        coef[j + 2] if j + 2 < p else 0.0,
+        coef[j + 3] if j + 3 < p else 0.0,
+    )
+
+
+@inline
+def _combination(zero: Vector, x: tuple[Pointer, ...], c: tuple[float, ...], i: int, count: int | None) -> Vector:
+    first = load(zero, x[0], i, count) * c[0] + load(zero, x[1], i, count) * c[1]
+    return first + load(zero, x[2], i, count) * c[2] + load(zero, x[3], i, count) * c[3]
+
+
 @Stage
 def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer) -> None:
-    """eta += X coef."""
-    zero = zeros(eta, 1)
-    for group in range((p + 3) // 4):
-        j = 4 * group
-        x0, x1, x2, x3 = _four_columns(start, addresses, like, j, p)
-        c0, c1 = coef[j], coef[j + 1] if j + 1 < p else 0.0
-        c2, c3 = coef[j + 2] if j + 2 < p else 0.0, coef[j + 3] if j + 3 < p else 0.0
+    """eta += X coef. With eight long runs at a time, the CPU's own prefetching does better than any hints."""
+    zero, whole, rest = zeros(eta, 1), n // LANES * LANES, n % LANES
+    for j in range(0, p, 8):
+        x, c = _four_columns(start, addresses, like, j, p), _four_coefficients(coef, j, p)
+        z, d = _four_columns(start, addresses, like, min(j + 4, p - 1), p), _four_coefficients(coef, j + 4, p)
         for step in range(n // LANES):
             i = step * LANES
-            first = load(zero, x0, i, None) * c0 + load(zero, x1, i, None) * c1
-            add_to(eta, i, first + load(zero, x2, i, None) * c2 + load(zero, x3, i, None) * c3)
-            prefetch(advance(x0, i + n), 0, 2)
-            prefetch(advance(x1, i + n), 0, 2)
-        i, rest = n // LANES * LANES, n % LANES
+            add_to(eta, i, _combination(zero, x, c, i, None) + _combination(zero, z, d, i, None))
         if rest:
-            first = load(zero, x0, i, rest) * c0 + load(zero, x1, i, rest) * c1
-            add_to(eta, i, first + load(zero, x2, i, rest) * c2 + load(zero, x3, i, rest) * c3)
+            add_to(eta, whole, _combination(zero, x, c, whole, rest) + _combination(zero, z, d, whole, rest))
 
 
 @Stage
@@ -67,8 +77,6 @@ def accumulate(
             s1 += load(zero, x1, i, None) * r
             s2 += load(zero, x2, i, None) * r
             s3 += load(zero, x3, i, None) * r
-            prefetch(advance(x2, i + n), 0, 2)
-            prefetch(advance(x3, i + n), 0, 2)
         store(spare, 0, four_totals(s0, s1, s2, s3))
         for member in range(min(4, p - j)):
             sums[j + member] += spare[member]

@@ -13,7 +13,7 @@ from fastlogit.kernels.pointers import CACHE_LINE
 from fastlogit.kernels.simd import padded
 from fastlogit.kernels.threads import run_plan
 
-MAX_BLOCK_ROWS = 512
+MAX_BLOCK_ROWS = 1024
 # Costs are rough nanoseconds on one core. They decide only how work is cut up.
 _LEAST_CHUNK_COST = 5e4
 _COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back
@@ -78,7 +78,7 @@ class Program:
     bit. One thread at a time may run a program.
     """
 
-    def __init__(self, n_rows: int, row_cost: float, block_rows: int = MAX_BLOCK_ROWS) -> None:
+    def __init__(self, n_rows: int, row_cost: float, block_rows: int = MAX_BLOCK_ROWS // 2) -> None:
         self.n_rows, self.row_cost, self.block_rows = n_rows, row_cost, block_rows
         self.shared: dict[Any, Any] = {}  # what earlier stages left in scratch for later ones to reuse
         self._records: list[int] = []
@@ -125,11 +125,12 @@ class Program:
     @contextlib.contextmanager
     def temporary_stages(self) -> Iterator[None]:
         """Stages added inside this block run only inside it."""
-        n_stages, self.n_threads = self._n_stages, 0
+        n_stages, n_words, self.n_threads = self._n_stages, len(self._records), 0
         try:
             yield
         finally:
             self._n_stages = n_stages
+            del self._records[n_words:], self._arguments[n_stages:]
             if self.n_threads:
                 self._plan[driver.N_STAGES] = n_stages
 

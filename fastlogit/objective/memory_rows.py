@@ -1,7 +1,8 @@
 """Rows held in memory. Each question about them is one program."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,12 +77,20 @@ class MemoryRows(Rows):
         return lambda: (float(program[loss][0]), _joined(columns(), program[intercepts]))
 
     @functools.cached_property
-    def _evaluation(self) -> tuple[Program, Callable[[], tuple[float, np.ndarray]]]:
+    def _evaluation(self) -> tuple[Terms, Callable[[], tuple[float, np.ndarray]]]:
         terms = self.terms()
-        return terms.program, self.add_gradient(terms)
+        return terms, self.add_gradient(terms)
+
+    @contextlib.contextmanager
+    def extended_evaluation(self) -> Iterator[Terms]:
+        """Stages that are added to these terms' program run with each `evaluate` inside this block."""
+        terms = self._evaluation[0]
+        with terms.program.temporary_stages():
+            yield terms
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        program, results = self._evaluation
+        terms, results = self._evaluation
+        program = terms.program
         if self.known_ranges is None:
             with program.temporary_stages():
                 ranges = self.design.ranges(program)
@@ -167,23 +176,28 @@ class MemoryRows(Rows):
         """Each class gets an equal share of the sample, and within a class rows are drawn by weight."""
         totals = self.weights.class_totals
         rates = np.divide(size / len(totals), totals, out=np.zeros_like(totals), where=totals > 0)
-        rows, y, weights = self._draw(rates)
-        offset = None if self.response.offset is None else self.response.offset[rows]
-        response = Response.unchecked(self.family, y, weights, offset, self.n_threads)
-        design = self.design.take(rows, self.n_threads)
-        self.meter.rows_read += len(rows)
-        sample = MemoryRows(design, self.family, response, self.n_threads, self.meter)
+        run = max(1, int(1 / (rates.max() * self.weights.largest)))
+        sample = MemoryRows(*self.taken(*self.draw(self.response.weights, rates, run)))
         sample.inflation = max(1.0, self.n_rows / size * len(totals) * totals.max() / totals.sum())
         return sample
 
-    def _draw(self, rates: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        run = max(1, int(1 / (rates.max() * self.weights.largest)))
+    def taken(
+        self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray
+    ) -> tuple[Design, Family, Response, int, Meter]:
+        """The arguments that make a copy of these rows, with new weights."""
+        offset = None if self.response.offset is None else self.response.offset[rows]
+        response = Response.unchecked(self.family, y, weights, offset, self.n_threads)
+        self.meter.rows_read += len(rows)
+        return self.design.take(rows, self.n_threads), self.family, response, self.n_threads, self.meter
+
+    def draw(self, weights: np.ndarray | None, rates: np.ndarray, run: int) -> tuple[np.ndarray, ...]:
+        """The rows that `sampling.choose` keeps, with their y, and their weights over their chances."""
         n_groups = -(-self.n_rows // (run * sampling.GROUP))
         chosen, starts = np.empty((n_groups, sampling.GROUP), np.uint8), np.zeros(n_groups + 1, np.int64)
 
         def scan(stage: Stage, *out: Slot | np.ndarray) -> None:
             program = Program(n_groups, 3 * sampling.GROUP, 8)
-            inputs = run, self.n_rows, self.response.y, self.response.weights, rates
+            inputs = run, self.n_rows, self.response.y, weights, rates
             program.add(stage, START, *inputs, by_row(chosen), *out)
             program.run(self.n_threads)
 

@@ -88,6 +88,10 @@ class Rows(ABC):
     @abstractmethod
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
 
+    def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:
+        """For a sample: the most that a row's move comes to, when multiplied by the rows that it stands for."""
+        return self.moves(theta, step).largest * self.inflation
+
     @abstractmethod
     def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
         """Call `function` on each shard of the rows, and add up its results element by element.

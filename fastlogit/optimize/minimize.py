@@ -16,6 +16,7 @@ from fastlogit.optimize.ladder import Ladder
 from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.proximal import ProximalMatrix
 from fastlogit.optimize.records import History, Outcome, Settings, Status
+from fastlogit.optimize.resampling import start_by_leverage
 from fastlogit.optimize.search import Search
 from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, needs_many_passes, one_step
 
@@ -120,6 +121,7 @@ def _search(
         point, curvature = _start_from_sample(problem, sample, ladder, settings)
     search = Search(ladder, settings, point, curvature or ladder.first(point), history)
     search.run()
+    trail.sample = None if ladder.sample is None else ladder.sample.rows
     trail.problem, trail.point, trail.curvature = problem, search.last_evaluated, search.curvature
     return search
 
@@ -146,7 +148,8 @@ def _start_from_sample(
         return point, matrix.adapted(problem, point)
     search = _search(sample, _rough_settings(sample, settings), None, History(sample.rows), Trail())
     ladder.precise |= search.ladder.precise and not search.ladder.always_exact
-    return first_point(problem, search.point.theta), None
+    point, ladder.sample = start_by_leverage(problem, search) or (first_point(problem, search.point.theta), sample)
+    return point, None
 
 
 def _inherited(curvature: Curvature | None, ladder: Ladder) -> Curvature | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.problem import Point
 from fastlogit.optimize import separation
 from fastlogit.optimize.conjugate import conjugate_step
 from fastlogit.optimize.curvature import newton_step
@@ -26,12 +26,6 @@ _STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
 _MOST_DRIFTS, _LEAP = 12, 8.0
 _MOST_JUMPS, _OUT_OF_SIGHT = 6, 1000.0
 _PASSES_TO_SOLVE = 8  # about what conjugate gradients take
-
-
-def _largest_move(source: Problem, theta: np.ndarray, step: np.ndarray, enough: float) -> float:
-    """Reads the rows only if the free bound is above `enough`."""
-    bound = source.move_bound(step)
-    return bound if bound <= enough else source.rows.moves(theta, step).largest
 
 
 def _lost_to_rounding(search: "Search") -> bool:
@@ -110,8 +104,10 @@ class StoppingRule:
         tested = (
             search.ladder.sample_is_tested or bool(search.history.records) or search.decrement < 1e-10
         ) and undone <= 0.02 * slack
-        limit = slack * LARGEST_MOVE / source.rows.inflation
-        if tested and _largest_move(source, search.point.theta, search.step.direction, limit) <= limit:
+        rows, step, limit = source.rows, search.step.direction, slack * LARGEST_MOVE
+        if tested and (
+            source.move_bound(step) * rows.inflation <= limit or rows.inflated_move(search.point.theta, step) <= limit
+        ):
             return True
         if search.pace.rate <= 0.5 and search.decrement >= BELOW_ROUNDING:
             return False
@@ -139,8 +135,11 @@ class StoppingRule:
         return True
 
     def _check_moves(self, search: "Search") -> None:
-        problem, point = search.problem, search.point
-        if _largest_move(problem, point.theta, search.step.direction, LARGEST_MOVE) > LARGEST_MOVE:
+        problem, point, step = search.problem, search.point, search.step.direction
+        if (
+            not problem.move_bound(step) <= LARGEST_MOVE
+            and problem.rows.moves(point.theta, step).largest > LARGEST_MOVE
+        ):
             if search.decrement <= NEARLY_THERE:
                 self._follow_drift(search)
         elif self._is_small(search):

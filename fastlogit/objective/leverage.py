@@ -1,0 +1,77 @@
+"""A sample drawn by leverage, for data in which a few rows hold most of the curvature: rare events, rare flags.
+
+A row's leverage is its curvature times x' H^-1 x. The second factor is estimated as (probe . x)^2, for one random
+`probe` whose covariance is the inverse of a first sample's Hessian. That costs one more product in one pass.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from fastlogit.kernels import sampling, vectors
+from fastlogit.kernels.program import Slot, by_row
+from fastlogit.objective.family import Terms
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.predictor import Predictor
+
+_UNEVEN = 6  # the mean square of the rows' importance over its squared mean. Bell-shaped columns give about 2
+_EVEN_SHARE = 0.25  # this much is drawn by weight alone, since curvature moves to other rows as the fit goes on
+
+
+class LeverageSample(MemoryRows):
+    stands_for: np.ndarray  # the inverse of each row's chance of being drawn
+
+    def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:
+        curvature, change = _curvatures_and_changes(self, theta, step)
+        return float(np.abs(change * self.stands_for).max(where=curvature > 0, initial=0))
+
+
+def _change(rows: MemoryRows, terms: Terms, step: np.ndarray) -> Slot:
+    predictor = Predictor(rows.design, rows.family)
+    predictor.load(step)
+    return predictor.eta(terms.program)
+
+
+def _curvatures_and_changes(rows: MemoryRows, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
+    terms, out = rows.terms(), np.empty((2, rows.n_rows))
+    for values, place in zip((terms.diagonal()[0], _change(rows, terms, step)), out):
+        terms.program.add(vectors.write_rows, values, 1, 1, by_row(place))
+    rows.run(terms.program, theta)
+    return out
+
+
+def importance_factors(sample: MemoryRows, theta: np.ndarray, probe: np.ndarray) -> np.ndarray | None:
+    """What to multiply a row's curvature, leverage and weight by, to get its share of a better sample.
+
+    None if this sample's rows are so alike in importance that no other would be much better.
+    """
+    curvature, change = _curvatures_and_changes(sample, theta, probe)
+    leverage = np.minimum(curvature * change * change, 1)  # a true one is at most that
+    factors = np.array([0.5, 0.5, _EVEN_SHARE]) / [curvature.sum(), leverage.sum(), sample.weights.class_totals.sum()]
+    importance = factors[0] * curvature + factors[1] * leverage
+    return factors if _UNEVEN < sample.n_rows * (importance @ importance) < np.inf else None
+
+
+@contextlib.contextmanager
+def weighing(rows: MemoryRows, probe: np.ndarray, factors: np.ndarray) -> Iterator[Callable[[int], LeverageSample]]:
+    """Inside this block `rows.evaluate` also finds each row's chance of being drawn.
+
+    After it has, call the result to draw the sample. Its argument caps the expected size.
+    """
+    chances = np.empty(rows.n_rows, np.float32)
+    with rows.extended_evaluation() as terms:
+        program, total = terms.program, terms.program.sums()
+        inputs = terms.diagonal()[0], _change(rows, terms, probe), terms.block.weights
+        program.add(sampling.chances, *inputs, factors, by_row(chances))
+        program.add(vectors.add_rows, by_row(chances), 1, total)
+        yield lambda most: _draw(rows, chances, min(1.0, most / program[total][0]))
+
+
+def _draw(rows: MemoryRows, chances: np.ndarray, rate: float) -> LeverageSample:
+    chosen, y, _ = rows.draw(chances, np.full(2, rate), 1)
+    stands_for = 1 / (rate * chances[chosen].astype(np.float64))
+    weights = stands_for if rows.response.weights is None else stands_for * rows.response.weights[chosen]
+    sample = LeverageSample(*rows.taken(chosen, y, weights))
+    sample.stands_for, sample.inflation = stands_for, stands_for.max(initial=1)
+    return sample
