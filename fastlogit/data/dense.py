@@ -119,8 +119,7 @@ class RowMajor(DensePart):
 
     def _extremes(self, program: Program, highest: Slot, negated_lowest: Slot) -> None:
         like = np.empty(0, np.float32 if self.single_precision else np.float64)
-        ahead = 2 * self._bytes_to_next_block(program)  # the next block is already on its way
-        program.add(row_major.extremes, *self._block(program), ahead, like, highest, negated_lowest)
+        program.add(row_major.extremes, *self._block(program), like, highest, negated_lowest)
 
     def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         ahead = self._bytes_to_next_block(program)

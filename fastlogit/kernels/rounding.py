@@ -1,29 +1,23 @@
 """Stages for columns that are stored as 16-bit integers: x = centre + step * integer."""
 
-import numpy as np
-
 from fastlogit.kernels.compiler import Pointer, Stage
-from fastlogit.kernels.pointers import advance
 from fastlogit.kernels.simd import LANES, load, store, total, zeros
 
-_LARGEST = np.float32(2**15 - 1)
-
 
 @Stage
-def to_integers(n: int, tile: Pointer, stride: int, p: int, out: Pointer) -> None:
-    for i in range(n):
-        row, target = advance(tile, i * stride), advance(out, i * p)
-        for j in range(p):
-            clipped = row[j] if row[j] < _LARGEST else _LARGEST  # NaN too; a pass over X itself will report it
-            target[j] = np.int32(np.rint(clipped if clipped > -_LARGEST else -_LARGEST))
-
-
-@Stage
-def from_integers(n: int, values: Pointer, p: int, centre: Pointer, step: Pointer, out: Pointer) -> None:
-    for i in range(n):
-        row, target = advance(values, i * p), advance(out, i * p)
-        for j in range(p):
-            target[j] = centre[j] + step[j] * row[j]
+def prepare_basis(
+    n: int,
+    p: int,
+    centre: Pointer,
+    step: Pointer,
+    origin: Pointer,
+    scale: Pointer,
+    own_origin: Pointer,
+    own_scale: Pointer,
+) -> None:
+    """Write (x - origin) * scale as (integer - own_origin) * own_scale."""
+    for j in range(p):
+        own_origin[j], own_scale[j] = (origin[j] - centre[j]) / step[j], scale[j] * step[j]
 
 
 @Stage

@@ -75,9 +75,7 @@ def accumulate(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, s
 
 
 @Stage
-def extremes(
-    n: int, X: Pointer, stride: int, p: int, ahead: int, like: Pointer, highest: Pointer, negated_lowest: Pointer
-) -> None:
+def extremes(n: int, X: Pointer, stride: int, p: int, like: Pointer, highest: Pointer, negated_lowest: Pointer) -> None:
     """Raise each column's maximum, and the maximum of its negative, comparing in the precision of `like`."""
     zero = zeros(like, 1)
     for step in range((p + length(zero) - 1) // length(zero)):
@@ -90,9 +88,6 @@ def extremes(
             d = load(zero, X, min(i + 3, n - 1) * stride + j, p - j)
             high = maximum(high, maximum(maximum(a, b), maximum(c, d)))
             low = minimum(low, minimum(minimum(a, b), minimum(c, d)))
-            prefetch(X, ahead, 2)
-            prefetch(X, ahead + CACHE_LINE, 2)
-            ahead += 2 * CACHE_LINE
         store(highest, j, high)
         store(negated_lowest, j, zero - low)
 

@@ -54,12 +54,24 @@ def _splat(builder: Any, scalar: Any, length: int) -> Any:
     return _shuffle(builder, single, single, [0] * length)
 
 
+def _rounded(builder: Any, vector: Any, largest: int) -> Any:
+    """The nearest 32-bit integers within plus or minus `largest`. NaN becomes `largest`."""
+    size = vector.type.count
+    for comparison, sign in ("<", 1), (">", -1):
+        limit = ir.Constant(vector.type, [float(sign * largest)] * size)
+        vector = builder.select(builder.fcmp_ordered(comparison, vector, limit), vector, limit)
+    nearest = call_llvm(builder, f"llvm.rint.v{size}{vector.type.element.intrinsic_name}", vector.type, [vector])
+    return builder.fptosi(nearest, ir.VectorType(_INT, size))
+
+
 def _convert(context: Any, builder: Any, vector: Any, source: Any, target: Any) -> Any:
     result = ir.VectorType(context.get_value_type(target), vector.type.count)
     if source == target:
         return vector
     if isinstance(source, types.Integer):
         return (builder.sitofp if source.signed else builder.uitofp)(vector, result)
+    if isinstance(target, types.Integer):
+        return builder.trunc(_rounded(builder, vector, target.maxval), result)
     return (builder.fpext if source.bitwidth < target.bitwidth else builder.fptrunc)(vector, result)
 
 
@@ -135,7 +147,7 @@ def _write(add: bool, context: Any, builder: Any, signature: Any, args: Any) -> 
 
 @intrinsic
 def store(typing: Any, pointer: Any, index: Any, vector: Any) -> Any:
-    """`pointer[index:] = vector`, in the pointer's precision."""
+    """`pointer[index:] = vector`, in the pointer's precision. Values too large for a short integer are clipped."""
     return types.void(pointer, types.int64, vector), lambda *args: _write(False, *args)
 
 

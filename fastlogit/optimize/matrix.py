@@ -18,6 +18,7 @@ class MatrixCurvature(Curvature):
     """`matrix` is the Hessian in the scaled variables, which give it ones on its diagonal."""
 
     null_space: np.ndarray | None = None  # scaled directions that have no curvature, and are left alone
+    _plane: tuple[np.ndarray, np.ndarray] | None = None  # two whitened axes, and how much `adapted` lengthened each
 
     def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool) -> None:
         """Start in single precision unless `precise`. If rounding would show, centre better, then use double."""
@@ -148,10 +149,10 @@ class MatrixCurvature(Curvature):
         return vector if self.null_space is None else vector - self.null_space @ (vector @ self.null_space)
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
-        return blas.dtrsv(self._root, self._without_aliases(gradient), lower=True)
+        return self._adapt(blas.dtrsv(self._root, self._without_aliases(gradient), lower=True))
 
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
-        return self._without_aliases(blas.dtrsv(self._root, whitened, lower=True, trans=1))
+        return self._without_aliases(blas.dtrsv(self._root, self._adapt(whitened), lower=True, trans=1))
 
     def learn(self, old: Point, new: Point) -> None:
         self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value)
@@ -181,13 +182,24 @@ class MatrixCurvature(Curvature):
         actual = (
             np.array([self.centred(self.source.hessp(point.theta, step)) * self.stretch for step in steps]) @ plane.T
         )
-        size = actual[1, 1] / self.matrix[-1, -1]
-        assumed = size * (plane @ self.matrix)
-        projection = np.linalg.lstsq(assumed @ plane.T, assumed, rcond=None)[0]
-        update = (actual - assumed @ plane.T) @ projection
-        self.matrix = blas.dgemm(1.0, projection.T, update, size, self.matrix.T, overwrite_c=True).T
-        self.problem, self.stretch = problem, self.stretch * self._shrinkage(problem)
-        return self if self._factor() else None
+        axes, triangle = np.linalg.qr(
+            np.transpose([blas.dtrmv(self._root, each, lower=True, trans=1) for each in plane])
+        )
+        if not (np.isfinite(actual).all() and triangle.diagonal().all()):
+            return None
+        size, inverse = actual[1, 1] / self.matrix[-1, -1], np.linalg.inv(triangle)
+        values, vectors = np.linalg.eigh(inverse.T @ actual @ inverse)
+        if not values[0] > 1e-6 * size > 0:
+            return None
+        self._plane = (axes @ vectors).T, np.sqrt(size / values) - 1
+        self.problem, self.stretch = problem, self.stretch * (self._shrinkage(problem) / np.sqrt(size))
+        return self
+
+    def _adapt(self, whitened: np.ndarray) -> np.ndarray:
+        if self._plane is None:
+            return whitened
+        axes, gains = self._plane
+        return whitened + (gains * (axes @ whitened)) @ axes
 
     def is_blind_to(self, step: np.ndarray) -> bool:
         """Whether rounding the columns to these steps adds far less curvature than any direction has."""

@@ -21,7 +21,7 @@ from fastlogit.optimize.search import Search
 from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, needs_many_passes, one_step
 
 _SAMPLE_ITERATIONS = 12
-_ROUNDED_TOL, _ROUNDED_ITERATIONS = 1e-4, 30  # 16 bits take a fit about this far
+_ROUNDED_TOL, _ROUNDED_ITERATIONS = 2.5e-4, 30  # with its last step, that is about as far as 16 bits take a fit
 
 
 @dataclass
