@@ -1,12 +1,13 @@
 """Compile flags and the disk cache, in one place."""
 
+import functools
 import hashlib
 import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numba
 import numpy as np
@@ -15,6 +16,12 @@ import numpy as np
 Pointer: TypeAlias = Any
 # One argument of a stage: a pointer to a NumPy scalar type, an integer, or nothing.
 ArgumentKind: TypeAlias = type[np.generic] | type[int] | None
+# A routine's arrays: contiguous and writable.
+Values: TypeAlias = Annotated[np.ndarray, numba.float64[::1]]
+Matrix: TypeAlias = Annotated[np.ndarray, numba.float64[:, ::1]]
+Places: TypeAlias = Annotated[np.ndarray, numba.int64[::1]]
+Flags: TypeAlias = Annotated[np.ndarray, numba.boolean[::1]]
+_SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
 # Fused multiply-add only. `reassoc` would break range reduction, and `nnan` the checks for bad values.
 _FLAGS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
@@ -65,6 +72,22 @@ class Stage:
             signature = numba.void(numba.int64, *map(_numba_type, kinds))
             self.compiled.setdefault(kinds, compile_cached(self.function, numba.cfunc, signature))
         return self.compiled[kinds].address
+
+
+class Routine:
+    """Decorates a function of whole arrays that Python calls directly. It is compiled on first use, as annotated."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    @functools.cached_property
+    def _compiled(self) -> Callable[..., Any]:
+        kinds = (kind for name, kind in self.function.__annotations__.items() if name != "return")
+        signature = tuple(_SCALARS.get(kind) or kind.__metadata__[0] for kind in kinds)
+        return compile_cached(self.function, numba.njit, signature, nogil=True, no_cfunc_wrapper=True)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
 
 
 def _numba_type(kind: ArgumentKind) -> Any:

@@ -2,29 +2,25 @@
 
 import math
 
-from fastlogit.kernels.compiler import Pointer, Stage, inline
-from fastlogit.kernels.pointers import advance
+from fastlogit.kernels.compiler import Matrix, Places, Pointer, Routine, Values, inline
+from fastlogit.kernels.parameters import is_free, list_free, orthant, violation
+from fastlogit.kernels.pointers import advance, start_of
 from fastlogit.kernels.simd import LANES, load, total, zeros
 
+_MOST_SWEEPS = 30
 
-@Stage
-def sweep(
-    n: int,
-    size: int,
-    most_sweeps: int,
-    matrix: Pointer,
-    l1: Pointer,
-    lower: Pointer,
-    upper: Pointer,
-    x: Pointer,
-    gradient: Pointer,
-) -> None:
-    """Minimise over each coordinate in turn, keeping `gradient` current, until the zeros and bounds hold still."""
-    calm = 0
-    for _ in range(most_sweeps):
+
+@Routine
+def sweep(matrix: Matrix, x: Values, gradient: Values, l1: Values, lower: Values, upper: Values, free: Places) -> int:
+    """Minimise over each coordinate in turn, keeping `gradient` current, until the zeros and bounds hold still.
+
+    List the coordinates that are then free, and return their number.
+    """
+    size, calm = len(x), 0
+    for _ in range(_MOST_SWEEPS):
         calm += 1
         for j in range(size):
-            row, old = advance(matrix, j * size), x[j]
+            row, old = advance(start_of(matrix), j * size), x[j]
             pull = row[j] * old - gradient[j]
             # The margin keeps rounding error from letting in a copy of a column that is already there.
             excess = abs(pull) - l1[j] if abs(pull) > l1[j] * (1 + 1e-11) or old != 0 else 0.0
@@ -37,6 +33,17 @@ def sweep(
                     gradient[i] += (new - old) * row[i]
         if calm >= 3:
             break
+    return list_free(x, l1, lower, upper, free)
+
+
+@Routine
+def worst_excess(x: Values, gradient: Values, l1: Values, lower: Values, upper: Values, with_free: bool) -> float:
+    """How far the coordinates that rest at zero or a bound, and perhaps the free ones, are from optimal."""
+    worst = 0.0
+    for j in range(len(x)):
+        if with_free or not is_free(x[j], l1[j], lower[j], upper[j]):
+            worst = max(worst, abs(violation(x[j], gradient[j], l1[j], lower[j], upper[j])) - 1e-10 * l1[j])
+    return worst
 
 
 @inline
@@ -72,10 +79,8 @@ def _remove(size: int, root: Pointer, gone: int, spare: Pointer) -> None:
             row[i], spare[i] = cosine * row[i] + sine * spare[i], cosine * spare[i] - sine * row[i]
 
 
-@Stage
-def slide(
-    n: int, size: int, root: Pointer, pull: Pointer, lower: Pointer, upper: Pointer, x: Pointer, step: Pointer
-) -> None:
+@inline
+def _slide(size: int, root: Pointer, pull: Pointer, lower: Pointer, upper: Pointer, x: Pointer, step: Pointer) -> None:
     """Head for a quadratic's minimum. A variable that meets a wall stays there, and the rest go on."""
     for _ in range(size):
         _solve(size, root, pull, step)
@@ -91,3 +96,38 @@ def slide(
             break
         x[stopper], pull[stopper] = upper[stopper] if step[stopper] > 0 else lower[stopper], 0.0
         _remove(size, root, stopper, step)
+
+
+@Routine
+def slide(
+    matrix: Matrix,
+    x: Values,
+    gradient: Values,
+    l1: Values,
+    lower: Values,
+    upper: Values,
+    free: Places,
+    root: Matrix,
+    spare: Values,
+) -> None:
+    """Move the `free` coordinates to their minimum, short of crossing a zero or a bound.
+
+    `root` is the Cholesky factor of their block of the matrix. `spare` has room for five values for each.
+    """
+    size, pull = len(free), start_of(spare)
+    low, high, moved, step = (
+        advance(pull, size),
+        advance(pull, 2 * size),
+        advance(pull, 3 * size),
+        advance(pull, 4 * size),
+    )
+    for a in range(size):
+        j = free[a]
+        slope, low[a], high[a] = orthant(x[j], gradient[j], l1[j], lower[j], upper[j])
+        pull[a], moved[a] = gradient[j] + slope, x[j]
+    _slide(size, start_of(root), pull, low, high, moved, step)
+    for a in range(size):
+        j = free[a]
+        row, change, x[j] = advance(start_of(matrix), j * len(x)), moved[a] - x[j], moved[a]
+        for i in range(len(x)):
+            gradient[i] += change * row[i]

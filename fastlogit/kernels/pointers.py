@@ -25,6 +25,16 @@ def advance(typing: Any, pointer: Any, count: Any) -> Any:
 
 
 @intrinsic
+def start_of(typing: Any, array: Any) -> Any:
+    """A pointer to an array's first element."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return context.make_array(array)(context, builder, args[0]).data
+
+    return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
 def pointer_at(typing: Any, address: Any, like: Any) -> Any:
     """An integer address, as a pointer of the same type as `like`."""
     return like(types.int64, like), lambda context, builder, _, args: builder.inttoptr(args[0], args[1].type)

@@ -4,13 +4,23 @@
 """
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
-from fastlogit.kernels.pointers import advance
+from fastlogit.kernels.pointers import advance, prefetch
 from fastlogit.kernels.simd import LANES, add_to, load, total, zeros
+
+_AHEAD = 1024  # entries
 
 
 @inline
 def _entry(values: Pointer | None, place: int) -> float:
     return 1.0 if values is None else 1.0 * values[place]
+
+
+@inline
+def _fetch(indices: Pointer, values: Pointer | None, place: int) -> None:
+    """Amid so many scattered reads, the CPU does not run far enough ahead on these two."""
+    if values is not None:
+        prefetch(advance(values, place + _AHEAD), 0, 1)
+        prefetch(advance(indices, place + _AHEAD), 0, 1)
 
 
 @Stage
@@ -49,6 +59,7 @@ def multiply(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: P
         e, end = starts[i] + 0, starts[i + 1]
         even = odd = 0.0
         while e + 1 < end:
+            _fetch(indices, values, e)
             even += _entry(values, e) * coef[indices[e]]
             odd += _entry(values, e + 1) * coef[indices[e + 1]]
             e += 2

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit.data.vectors import as_numbers
+from fastlogit.kernels import parameters
 from fastlogit.objective.family import Family
 
 _NOTHING = np.empty(0)
@@ -22,8 +23,8 @@ class Penalty(NamedTuple):
     def smooth(self) -> bool:
         return not len(self.l1)
 
-    def select(self, parameters: np.ndarray) -> "Penalty":
-        return Penalty(*(part[parameters] for part in self if len(part)))
+    def select(self, chosen: np.ndarray) -> "Penalty":
+        return Penalty(*(part[chosen] for part in self if len(part)))
 
     def value(self, theta: np.ndarray) -> float:
         ridge = 0.5 * float((self.l2 * theta) @ theta)
@@ -31,28 +32,22 @@ class Penalty(NamedTuple):
 
     def absolute_change(self, old: np.ndarray, new: np.ndarray) -> float:
         """The change in the L1 part, term by term, so that a tiny one is not lost."""
-        return 0.0 if self.smooth else float(self.l1 @ (np.abs(new) - np.abs(old)))
+        return 0.0 if self.smooth else parameters.absolute_change(old, new, self.l1)
 
     def violation(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The smallest subgradient of the whole objective, given the smooth part's. It is zero at the optimum."""
         if self.smooth:
             return gradient
-        rightwards = gradient + np.where(theta < 0, -self.l1, self.l1)
-        leftwards = gradient + np.where(theta > 0, self.l1, -self.l1)
-        return np.minimum(rightwards, 0) * (theta < self.upper) + np.maximum(leftwards, 0) * (theta > self.lower)
+        parameters.violations(theta, gradient, self.l1, self.lower, self.upper, out := np.empty(len(theta)))
+        return out
 
-    def orthant(self, theta: np.ndarray, gradient: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The L1 part's slope, and the box in which it holds. A zero opens toward the downhill side."""
-        slope = self.l1 * np.where((theta > 0) | ((theta == 0) & (gradient <= 0)), 1, -1)
-        lower = np.where(slope > 0, np.maximum(self.lower, 0), self.lower)
-        return slope, lower, np.where(slope < 0, np.minimum(self.upper, 0), self.upper)
-
-    def is_free(self, theta: np.ndarray) -> np.ndarray:
-        """Which parameters are at neither a kink nor a bound."""
-        return ((theta != 0) | (self.l1 == 0)) & (self.lower < theta) & (theta < self.upper)
+    def orthant(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """Three rows: the L1 part's slope, and the box in which it holds. A zero opens toward the downhill side."""
+        parameters.orthants(theta, gradient, self.l1, self.lower, self.upper, out := np.empty((3, len(theta))))
+        return out
 
     def clip(self, theta: np.ndarray) -> np.ndarray:
-        return theta if self.smooth else np.clip(theta, self.lower, self.upper)
+        return theta if self.smooth else np.minimum(np.maximum(theta, self.lower), self.upper)
 
     def resists(self, direction: np.ndarray | float) -> np.ndarray:
         """Which parameters are kept from running off to infinity in this direction."""
@@ -68,6 +63,8 @@ class Penalty(NamedTuple):
 
 def per_column(values: Any, name: str, n_columns: int) -> np.ndarray:
     """A finite number that is not negative, or one for each column."""
+    if isinstance(values, float) and 0 <= values < np.inf:
+        return np.array(values)
     array = as_numbers(values, name)
     if array.shape not in ((), (n_columns,)):
         raise ValueError(
@@ -79,15 +76,15 @@ def per_column(values: Any, name: str, n_columns: int) -> np.ndarray:
 
 
 def make_penalty(family: Family, n_columns: int, l2: Any, l1: Any = 0.0, bounds: Any = None) -> Penalty:
-    def spread(values: np.ndarray, for_intercepts: float) -> np.ndarray:
+    def spread(values: np.ndarray | float, for_intercepts: float) -> np.ndarray:
         full = np.full(n_columns * family.k + family.n_intercepts, for_intercepts)
         family.split(full)[0].T[...] = values
         return full
 
     ridge, lasso = spread(per_column(l2, "l2", n_columns), 0.0), per_column(l1, "l1", n_columns)
-    if bounds is None and not lasso.any():
+    if bounds is None and not np.count_nonzero(lasso):
         return Penalty(ridge)
-    lower, upper = _read_bounds(bounds, (family.k, n_columns))
+    lower, upper = (-np.inf, np.inf) if bounds is None else _read_bounds(bounds, (family.k, n_columns))
     if not lasso.any() and np.isinf(lower).all() and np.isinf(upper).all():
         return Penalty(ridge)
     return Penalty(ridge, spread(lasso, 0.0), spread(lower, -np.inf), spread(upper, np.inf))
@@ -97,7 +94,7 @@ def _read_bounds(bounds: Any, shape: tuple[int, int]) -> tuple[np.ndarray, np.nd
     if hasattr(bounds, "lb"):  # scipy.optimize.Bounds
         bounds = bounds.lb, bounds.ub
     try:
-        sides = [np.array(side, dtype=object) for side in ((None, None) if bounds is None else bounds)]
+        sides = [np.array(side, dtype=object) for side in bounds]
         lower, upper = (
             np.broadcast_to(np.where(side == np.array(None), missing, side).astype(np.float64), shape)
             for side, missing in zip(sides, (-np.inf, np.inf), strict=True)

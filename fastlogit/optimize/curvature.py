@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit.kernels import parameters
 from fastlogit.objective.problem import Point, Problem
 
 _SECANTS = 6
@@ -34,29 +35,20 @@ class Curvature(ABC):
         self.problem, self.source, self.point, self.family = problem, source, point, problem.family
         self.secants: deque[Secant] = deque(maxlen=_SECANTS)
 
-    def centred(self, gradient: np.ndarray) -> np.ndarray:
-        result = gradient.copy()
-        columns, intercepts = self.family.split(result)
-        columns -= self.centre * self.family.common_slope(intercepts)
-        return result
+    def centred(self, gradient: np.ndarray, factors: np.ndarray) -> np.ndarray:
+        """The gradient for centred columns, times `factors`."""
+        family, out = self.family, np.empty(len(gradient))
+        parameters.centre_gradient(gradient, self.centre, family.k, family.intercept_sign < 0, factors, out)
+        return out
 
-    def uncentred(self, step: np.ndarray) -> np.ndarray:
-        """Turn a step for centred columns, in place, into one for the raw columns."""
-        columns, intercepts = self.family.split(step)
-        shift = (
-            self.centre[:, 0] @ columns if self.centre.shape[1] == 1 else np.einsum("jc,jc->c", self.centre, columns)
-        )
-        intercepts -= self.family.intercept_sign * shift
+    def uncentred(self, step: np.ndarray, sign: int = 1) -> np.ndarray:
+        """Turn a step for centred columns, in place, into one for the raw columns; with a `sign` of -1, back again."""
+        parameters.shift_intercepts(step, self.centre, self.family.k, -sign * self.family.intercept_sign)
         return step
-
-    def scaled(self, step: np.ndarray) -> np.ndarray:
-        """A step in theta, in the scaled variables."""
-        centred = 2 * step - self.uncentred(step.copy())
-        return np.divide(centred, self.stretch, out=np.zeros_like(step), where=self.stretch > 0)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         """W' gradient, where W W' is the model's inverse."""
-        return self._whiten_scaled(self.centred(gradient) * self.stretch)
+        return self._whiten_scaled(self.centred(gradient, self.stretch))
 
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         """W whitened: a step in theta."""
@@ -95,19 +87,18 @@ class Curvature(ABC):
         each column in the basis, weighted by curvature.
         """
         (theta, _, smooth), penalty = self.point, self.problem.penalty
-        gradient = np.abs(self.centred(penalty.violation(theta, smooth)))
-        pull = gradient * scale
-        if self.source is self.problem and not (2 * pull > _WILD_MOVE * own).any():  # no column is wider than 2
+        pull = np.abs(self.centred(penalty.violation(theta, smooth), scale))
+        if self.source is self.problem and not np.count_nonzero(pull > _WILD_MOVE / 2 * own):  # none is wider than 2
             return 0.0
-        gradient = np.minimum(gradient, np.abs(self.centred(smooth - penalty.l2 * theta)))  # a penalty never overshoots
-        pull, basis = gradient * scale, self.source.basis
+        pull = np.minimum(pull, np.abs(self.centred(smooth - penalty.l2 * theta, scale)))  # a penalty never overshoots
+        basis, is_real = self.source.basis, pull > self.gradient_noise() * scale
         lowest, highest = (((side - basis.centre) * basis.scale)[:, None] for side in self.problem.rows.ranges)
         # How far from the mean the rows lie that hold a column's curvature: all its width for a rare flag, and a
         # small part of it for a bell curve.
         edge, width = np.minimum(mean - lowest, highest - mean), highest - lowest
         self.family.split(pull)[0][...] *= np.where((variance > 0) & (variance < edge * width), variance / edge, width)
-        wild = pull > _WILD_MOVE * own
-        if not wild.any() or not (wild := wild & (gradient > self.gradient_noise())).any():
+        wild = is_real & (pull > _WILD_MOVE * own)
+        if not wild.any():
             return 0.0
         self.damped, extra = True, np.zeros_like(own)
         move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
@@ -133,11 +124,6 @@ def newton_step(point: Point, direction: np.ndarray, decrement: float) -> Step:
 
 def parameter_scale(problem: Problem, scale: np.ndarray) -> np.ndarray:
     """A basis's scale, for each parameter."""
-    full = np.full(problem.size, 1.0 if problem.fit_intercept else 0.0)
-    problem.family.split(full)[0][...] = scale[:, None]
+    full, k = np.empty(problem.size), problem.family.k
+    full[: len(scale) * k], full[len(scale) * k :] = scale.repeat(k), problem.fit_intercept
     return full
-
-
-def inverse_root(values: np.ndarray) -> np.ndarray:
-    """1 / sqrt(values), and zero where there is nothing to invert."""
-    return (values > 1e-300) / np.sqrt(np.maximum(values, 1e-300))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.curvature import Curvature, Step, inverse_root, newton_step, parameter_scale
+from fastlogit.optimize.curvature import Curvature, Step, newton_step, parameter_scale
 
 
 class DiagonalCurvature(Curvature):
@@ -17,10 +17,11 @@ class DiagonalCurvature(Curvature):
         mean = sums.linear / total
         spread = np.maximum(sums.squares - mean * sums.linear, 1e-14 * sums.squares)
         raw_mean = basis.centre[:, None] + mean / basis.scale[:, None]
-        self.centre = raw_mean if problem.fit_intercept else np.zeros((len(mean), 1))
+        self.centre = np.ascontiguousarray(raw_mean) if problem.fit_intercept else np.zeros((len(mean), 1))
         own = np.append(spread if problem.fit_intercept else sums.squares, sums.intercepts)
         own += problem.penalty.l2 * scale * scale
-        self.stretch = scale * inverse_root(own + self.damping(scale, own, mean, spread / total))
+        own += self.damping(scale, own, mean, spread / total)
+        self.stretch = scale * (own > 1e-300) / np.sqrt(np.maximum(own, 1e-300))
         self._rate = 1.0  # the inverse of the scaled curvature along the last step
 
     def learn(self, old: Point, new: Point) -> None:
@@ -42,7 +43,7 @@ class DiagonalCurvature(Curvature):
 
     def decrement_bound(self, point: Point) -> float:
         """The most that d' H d can be: once centred, no coefficient has less curvature than its penalty."""
-        gradient = self.centred(self.problem.penalty.violation(point.theta, point.gradient))
+        gradient = self.centred(self.problem.penalty.violation(point.theta, point.gradient), np.ones(self.problem.size))
         n_coef = self.problem.size - self.family.n_intercepts
         l2, free = self.problem.penalty.l2[:n_coef], gradient[n_coef:] * self.stretch[n_coef:]
         if not l2.all():

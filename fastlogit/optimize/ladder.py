@@ -38,7 +38,8 @@ def is_tiny(problem: Problem) -> bool:
 class Ladder:
     def __init__(self, problem: Problem, sample: Problem | None) -> None:
         self.problem, self.sample = problem, sample
-        self.always_exact = is_tiny(problem) or problem.rows.hessian_is_free
+        self.is_tiny = is_tiny(problem)
+        self.always_exact = self.is_tiny or problem.rows.hessian_is_free
         self.exact_is_affordable = self.passes_for(problem) < PASSES_WORTH_A_MATRIX
         self.sample_is_tested = False  # whether an earlier fit converged with its curvature
         self.passes_on_diagonal, self.decrement_at_renewal = 0.0, math.inf

@@ -4,8 +4,9 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import blas, lapack
 
+from fastlogit.kernels import hessians
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.curvature import Curvature, Step, inverse_root, newton_step, parameter_scale, two_loop
+from fastlogit.optimize.curvature import Curvature, Step, newton_step, parameter_scale, two_loop
 
 _EPSILON = np.finfo(np.float64).eps
 # The least eigenvalue, with ones on the diagonal, at which a Cholesky factor is safe in each precision.
@@ -18,6 +19,7 @@ class MatrixCurvature(Curvature):
     """`matrix` is the Hessian in the scaled variables, which give it ones on its diagonal."""
 
     null_space: np.ndarray | None = None  # scaled directions that have no curvature, and are left alone
+    _moments: tuple[np.ndarray, ...] | None  # each column's mean and variance in the basis, weighted by curvature
     _plane: tuple[np.ndarray, np.ndarray] | None = None  # two whitened axes, and how much `adapted` lengthened each
 
     def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool) -> None:
@@ -36,30 +38,22 @@ class MatrixCurvature(Curvature):
 
     def _measure(self) -> bool:
         """Set the matrix and its scaling. Return False if single precision overflowed or underflowed."""
-        problem, basis = self.problem, self.source.basis
+        problem, family, basis = self.problem, self.family, self.source.basis
         hessian = self.source.rows.hessian(self.point.theta, basis, self.precise)
-        diagonal, scale = hessian.reshape(-1)[:: len(hessian) + 1], parameter_scale(problem, basis.scale)
-        self.centre = basis.centre[:, None]
-        if not self.precise and not self._fits_single_precision(diagonal):
-            self._mean = None
+        self.centre, self._moments = basis.centre[:, None], None
+        if not self.precise and not self._fits_single_precision(hessian.diagonal()):
             return False
-        total, self._mean, self._variance = self._column_moments(hessian, diagonal)
-        # A column that varies only in its last bits, on the rows that count, is constant.
-        constant = self.family.split(diagonal)[0] < total * (4 * _EPSILON * self.centre * basis.scale[:, None]) ** 2
-        if constant.any():
-            hessian[np.flatnonzero(constant)] = hessian[:, np.flatnonzero(constant)] = 0
+        self._moments = mean, variance = tuple(np.empty((2, len(basis.centre), family.k)))
+        scale, own, factors = parameter_scale(problem, basis.scale), np.empty(problem.size), np.empty(problem.size)
+        kind = family.intercept_sign < 0, problem.fit_intercept
+        hessians.column_moments(hessian, *kind, basis.centre * basis.scale, mean, variance, own)
         ridge = problem.penalty.l2 * scale * scale
-        own = diagonal.copy()
-        if problem.fit_intercept:
-            np.multiply(self._variance, total, out=self.family.split(own)[0])
-        self._add_ridge(hessian, diagonal, ridge + self.damping(scale, own + ridge, self._mean, self._variance))
-        equalise = inverse_root(diagonal) * (scale > 0)
-        self.stretch = scale * equalise * self._shrinkage(problem)
-        hessian *= equalise
-        hessian *= equalise[:, None]
-        diagonal[:] = 1
-        self.matrix = hessian
-        self._fix_gauge(equalise)
+        ridge += self.damping(scale, own + ridge, mean, variance)
+        hessians.add_ridge(hessian, ridge, family.k, problem.zero_sum)
+        hessians.equalise(hessian, scale, factors)
+        if family.k > 1:
+            hessians.fix_gauge(hessian, factors, problem.shiftable)
+        self.matrix, self.stretch = hessian, scale * factors * self._shrinkage(problem)
         return True
 
     def _shrinkage(self, problem: Problem) -> float:
@@ -72,38 +66,6 @@ class MatrixCurvature(Curvature):
         tiny = self.family.split(diagonal)[0].min(axis=1) < 1e-25
         return bool(np.isfinite(diagonal.sum())) and not (tiny & (lowest < highest)).any()
 
-    def _column_moments(self, hessian: np.ndarray, diagonal: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Each predictor's total curvature, and the mean and variance of each column with those weights."""
-        n_intercepts, k = self.family.n_intercepts, self.family.k
-        mixed = hessian[:-n_intercepts, -n_intercepts:]
-        if self.family.intercept_sign > 0:
-            total, linear = diagonal[-k:], mixed.reshape(-1, k, k).diagonal(0, 1, 2)
-        else:
-            total, linear = hessian[-n_intercepts:, -n_intercepts:].sum(), -mixed.sum(axis=1, keepdims=True)
-        total = np.maximum(total, 1e-300)
-        mean = linear / total
-        return total, mean, np.maximum(self.family.split(diagonal)[0] / total - mean * mean, 0)
-
-    def _add_ridge(self, hessian: np.ndarray, diagonal: np.ndarray, ridge: np.ndarray) -> None:
-        diagonal += ridge
-        if self.problem.zero_sum:
-            # Steps sum to zero over the classes, so the ridge may be made blind to a common shift, as the loss is.
-            by_class = ridge.reshape(-1, self.family.k)
-            share = by_class / np.maximum(by_class.sum(axis=1, keepdims=True), 1e-300)
-            self._class_blocks(hessian)[...] -= by_class[:, :, None] * share[:, None, :]
-
-    def _class_blocks(self, matrix: np.ndarray) -> np.ndarray:
-        """A view of each column's own (k, k) block; the intercepts' is last."""
-        k = self.family.k
-        return np.einsum("jcjd->jcd", matrix.reshape(len(matrix) // k, k, -1, k))
-
-    def _fix_gauge(self, equalise: np.ndarray) -> None:
-        """Give curvature to the shifts common to all classes, which have none and no gradient either."""
-        if self.family.k > 1:
-            shift = np.divide(1, equalise, out=np.zeros_like(equalise), where=equalise > 0).reshape(-1, self.family.k)
-            shift *= inverse_root((shift * shift).sum(axis=1, keepdims=True)) * self.problem.shiftable[:, None]
-            self._class_blocks(self.matrix)[...] += shift[:, :, None] * shift[:, None, :]
-
     def _factor(self) -> bool:
         cholesky = lapack.dpotrf if self.precise else lapack.spotrf
         root, failed = cholesky(self.matrix.T, lower=True, clean=False)
@@ -113,10 +75,10 @@ class MatrixCurvature(Curvature):
 
     def _recentre(self) -> bool:
         """Move the basis to the columns' weighted means, if some column lies far from its centre."""
-        if self._mean is None:
+        if self._moments is None:
             return False
-        basis, mean = self.source.basis, self._mean.mean(axis=1)
-        far = self.source.can_centre & (mean * mean > 4 * self._variance.mean(axis=1))
+        basis, (mean, variance) = self.source.basis, np.mean(self._moments, axis=2)
+        far = self.source.can_centre & (mean * mean > 4 * variance)
         better = self.source.basis_about(basis.centre + far * mean / basis.scale)
         if np.array_equal(better.centre, basis.centre):
             return False
@@ -127,7 +89,7 @@ class MatrixCurvature(Curvature):
         """Leave aliased directions alone, which gives the shortest of the equally good steps."""
         values, vectors = _faint_directions(self.matrix)
         floor = max(_ALIASED_EIGENVALUE, 10 * _EPSILON * np.abs(self.matrix).sum(axis=1).max())
-        pull = np.abs(self.centred(self.point.gradient) * self.stretch @ vectors)
+        pull = np.abs(self.centred(self.point.gradient, self.stretch) @ vectors)
         # A real gradient along a flat direction means that the sample missed its rows, or that they are so badly
         # fitted that their curvature is lost.
         noise = self.gradient_noise() * self.stretch @ np.abs(vectors)
@@ -180,7 +142,7 @@ class MatrixCurvature(Curvature):
         plane[1, -1] = 1
         steps = (self.uncentred(direction * self.stretch) for direction in plane)
         actual = (
-            np.array([self.centred(self.source.hessp(point.theta, step)) * self.stretch for step in steps]) @ plane.T
+            np.array([self.centred(self.source.hessp(point.theta, step), self.stretch) for step in steps]) @ plane.T
         )
         axes, triangle = np.linalg.qr(
             np.transpose([blas.dtrmv(self._root, each, lower=True, trans=1) for each in plane])
@@ -203,10 +165,10 @@ class MatrixCurvature(Curvature):
 
     def is_blind_to(self, step: np.ndarray) -> bool:
         """Whether rounding the columns to these steps adds far less curvature than any direction has."""
-        if self.precise:
+        if self.precise or self._moments is None:
             return False
         noise = (step * self.source.basis.scale) ** 2 / 12
-        return bool((noise < 0.1 * _SAFE_EIGENVALUE[False] * self._variance[:, 0]).all())
+        return bool((noise < 0.1 * _SAFE_EIGENVALUE[False] * self._moments[1][:, 0]).all())
 
     def flat_direction(self) -> np.ndarray | None:
         """A mixture of all the directions in theta that have no curvature."""

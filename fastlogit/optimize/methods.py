@@ -145,7 +145,7 @@ def newton_cg(search: "Search") -> None:
 
 
 def line_search(search: "Search") -> None:
-    """Take the search's own Newton step, shortened until it helps.
+    """Take the search's own Newton step, at a length at which it helps.
 
     This serves L1 penalties and bounds, problems so small that SciPy's overhead would dominate, and the last
     digits, where the objective's rounding error hides progress but its slope still shows it.
@@ -175,6 +175,11 @@ def line_search(search: "Search") -> None:
         if not short.length < length < long.length:
             break
         trial = probe(length)
+    if short.length == 1 and search.ladder.is_tiny and penalty.smooth and search.decrement > 0.1:
+        # Curvature falls as rows leave the boundary, so early steps are short. A probe costs less than a matrix.
+        steepness = min(short.slope / start.slope, 0.4)
+        if steepness > 0.1 and (further := probe(1 + 2.5 * steepness)).rise < short.rise:
+            short = further
     if short is not start:
         search.advance(short.point)
 

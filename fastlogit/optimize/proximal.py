@@ -5,6 +5,7 @@ from abc import abstractmethod
 
 import numpy as np
 
+from fastlogit.kernels import parameters
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature import Curvature, Step, two_loop
@@ -30,21 +31,20 @@ class _Proximal(Curvature):
         return Penalty(l2, l1 * self._unit, lower / self._unit, upper / self._unit)
 
     def _scaled_secant(self, old: Point, new: Point) -> tuple[np.ndarray, np.ndarray]:
-        return self.scaled(new.theta - old.theta), self.centred(new.gradient - old.gradient) * self.stretch
+        step = self.uncentred(new.theta - old.theta, -1) / self._unit * (self.stretch > 0)
+        return step, self.centred(new.gradient - old.gradient, self.stretch)
 
     def step(self, point: Point) -> Step:
-        penalty, scaled = self.problem.penalty, self._scaled_penalty
-        gradient, start = self.centred(point.gradient) * self.stretch, point.theta / self._unit
-        self.family.split(start)[1][:] = 0
-        end, decrement = self._minimize_model(gradient, start, scaled)
-        target = point.theta + self.uncentred((end - start) * self.stretch)
-        np.copyto(target, 0, where=(end == 0) & (penalty.l1 > 0))
-        np.copyto(target, penalty.lower, where=end == scaled.lower)
-        np.copyto(target, penalty.upper, where=end == scaled.upper)
-        target = penalty.clip(target)
+        penalty = self.problem.penalty
+        gradient, start = self.centred(point.gradient, self.stretch), point.theta / self._unit
+        start[-self.family.n_intercepts :] = 0
+        end, decrement = self._minimize_model(gradient, start, self._scaled_penalty)
+        change = end - start
+        target = point.theta + self.uncentred(change * self.stretch)
+        parameters.snap(target, end, self._unit, penalty.l1, penalty.lower, penalty.upper)
         if self.family.k > 1:
             _shift_classes(target, penalty, self.family.k)
-        gain = -(gradient @ (end - start) + 0.5 * decrement + penalty.absolute_change(point.theta, target))
+        gain = -(gradient @ change + 0.5 * decrement + penalty.absolute_change(point.theta, target))
         # Along an aliased direction a step can lower the penalty and have no curvature to show for it.
         return Step(target - point.theta, max(decrement, gain - 1e-14 * point.value), max(gain, 0.0), target)
 
@@ -62,7 +62,8 @@ def _shift_classes(theta: np.ndarray, penalty: Penalty, k: int) -> None:
 class ProximalMatrix(_Proximal, MatrixCurvature):
     def _minimize_model(self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty) -> tuple[np.ndarray, float]:
         end = minimize_quadratic(self.matrix, gradient, start, penalty)
-        return end, abs(float((end - start) @ self.matrix @ (end - start)))
+        change = end - start
+        return end, abs(float(change @ self.matrix @ change))
 
     def _factor_singular(self) -> None:
         """Coordinate descent needs no factor."""
@@ -86,22 +87,20 @@ class ProximalDiagonal(_Proximal, DiagonalCurvature):
     """The diagonal decides which coefficients rest at zero or a bound, and L-BFGS moves the others."""
 
     def _minimize_model(self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty) -> tuple[np.ndarray, float]:
-        rate = self._latest_rate()
-        pull, threshold = start - rate * gradient, rate * penalty.l1
-        end = penalty.clip(pull - np.clip(pull, -threshold, threshold))
-        plain = float((end - start) @ (end - start)) / rate
-        free = np.flatnonzero(penalty.is_free(end))
-        secants = [(step[free], change[free]) for step, change, _ in self.secants]
-        usable = [
-            (step, change, float(step @ change))
-            for step, change in secants
-            if step @ change > 1e-3 * rate * (change @ change)
-        ]
+        rate, end, places = self._latest_rate(), np.empty(len(start)), np.empty(len(start), np.int64)
+        free = places[: parameters.proximal_step(start, gradient, rate, *penalty[1:], end, places)]
+        move = end - start
+        plain = float(move @ move) / rate
+        pairs = [(step[free], change[free]) for step, change, _ in self.secants]
+        secants = [(step, change, float(step @ change)) for step, change in pairs]
+        usable = [secant for secant in secants if secant[2] > 1e-3 * rate * (secant[1] @ secant[1])]
         if not usable:
             return end, plain
-        slope, lower, upper = penalty.select(free).orthant(end[free], gradient[free])
-        better = end.copy()
-        better[free] = np.clip(start[free] - two_loop(gradient[free] + slope, usable, lambda v: rate * v), lower, upper)
+        own, better = gradient[free], end.copy()
+        slope, lower, upper = penalty.select(free).orthant(end[free], own)
+        better[free] = np.minimum(
+            np.maximum(start[free] - two_loop(own + slope, usable, lambda v: rate * v), lower), upper
+        )
         fall = -float(gradient @ (better - start) + penalty.absolute_change(start, better))
         return (better, fall) if fall > 0.1 * plain else (end, plain)  # clipping can spoil the direction
 
@@ -110,7 +109,7 @@ class ProximalDiagonal(_Proximal, DiagonalCurvature):
         if not self.secants:
             return 1.0
         step, change, product = self.secants[-1]
-        moved = change[step != 0]
+        moved = change * (step != 0)
         return product / float(moved @ moved)
 
     def learn(self, old: Point, new: Point) -> None:

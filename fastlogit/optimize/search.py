@@ -74,7 +74,8 @@ class Search:
     def advance(self, point: Point) -> bool:
         """Move to a better point. Return whether the method that found it should carry on."""
         curvature, method, before = self.curvature, self._method(), self.decrement
-        curvature.learn(self.point, point)
+        if not self.ladder.always_exact:
+            curvature.learn(self.point, point)
         self.point = self.last_evaluated = point
         self._record(before)
         if self.status is None and len(self.history.records) >= self.settings.max_iter:
