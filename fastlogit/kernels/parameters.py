@@ -1,5 +1,7 @@
 """Work on a vector of parameters. NumPy would make many sweeps over a long one, and many calls for a short one."""
 
+import math
+
 from fastlogit.kernels.compiler import Matrix, Places, Routine, Values, inline
 from fastlogit.kernels.pointers import start_of
 from fastlogit.kernels.simd import LANES, load, total, zeros
@@ -110,3 +112,36 @@ def absolute_change(old: Values, new: Values, l1: Values) -> float:
     for j in range(len(l1)):
         change += l1[j] * (abs(new[j]) - abs(old[j]))
     return change
+
+
+@Routine
+def split_gradient(
+    x: Values, gradient: Values, low: Values, high: Values, free: Values, leaving: Values
+) -> tuple[float, float]:
+    """Its parts for the variables inside a box, and for those that want to leave a wall; and their squared lengths."""
+    size = pressure = 0.0
+    for j in range(len(x)):
+        slope, above, below = gradient[j], x[j] > low[j], x[j] < high[j]
+        inside, away = slope * (above & below), slope * ((above != below) & ((slope > 0) == above))
+        free[j], leaving[j] = inside, away
+        size, pressure = size + inside * inside, pressure + away * away
+    return size, pressure
+
+
+@Routine
+def step_in_box(
+    x: Values, direction: Values, length: float, low: Values, high: Values, end: Values, room: Values
+) -> tuple[float, float, float]:
+    """Find where a step ends when clipped, and the length at which each variable meets a wall.
+
+    Return the least of those, and the norms of what clipping cut off and of what it left.
+    """
+    for j in range(len(x)):
+        wall = high[j] if direction[j] > 0 else low[j]
+        room[j] = (wall - x[j]) / direction[j] if direction[j] != 0 else math.inf
+        end[j] = min(max(x[j] + length * direction[j], low[j]), high[j])
+    nearest, cut, left = math.inf, 0.0, 0.0
+    for j in range(len(x)):
+        lost, kept = x[j] + length * direction[j] - end[j], end[j] - x[j]
+        nearest, cut, left = min(nearest, room[j]), cut + lost * lost, left + kept * kept
+    return nearest, math.sqrt(cut), math.sqrt(left)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
+from fastlogit.kernels import parameters
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature import Curvature, Step, newton_step
 
@@ -52,12 +53,10 @@ def _minimize_in_box(
     Conjugate gradients run on the variables inside the box. They restart when one meets a wall, or when most of
     the gradient belongs to variables that want to leave one (Dostál's proportioning).
     """
-    x, direction = np.zeros_like(gradient), np.zeros_like(gradient)
+    x, direction, free, leaving = np.zeros((4, len(gradient)))
     previous, enough = np.inf, None
     for _ in range(_MOST_PRODUCTS):
-        inside = (low < x) & (x < high)
-        free, leaving = gradient * inside, gradient * (~inside & np.where(gradient > 0, x > low, x < high))
-        size, pressure = float(free @ free), float(leaving @ leaving)
+        size, pressure = parameters.split_gradient(x, gradient, low, high, free, leaving)
         enough = accuracy**2 * (size + pressure) if enough is None else enough
         if size + pressure <= enough:
             break
@@ -80,13 +79,13 @@ def _move(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Go to the minimum along `direction`. If a wall is in the way, slide along the walls if that does better."""
     low, high = box
-    bent, walls = product(direction), np.where(direction > 0, high, low)
+    bent, (end, room) = product(direction), np.empty((2, len(x)))
     curving, falling = float(direction @ bent), -float(gradient @ direction)
-    room = np.divide(walls - x, direction, out=np.full(len(x), np.inf), where=direction != 0)
-    best, nearest = falling / max(curving, _RIDGE * float(direction @ direction)), room.min()
-    end = np.clip(x + best * direction, low, high)
-    if best < nearest or np.linalg.norm(x + best * direction - end) < 0.5 * accuracy * np.linalg.norm(end - x):
+    best = falling / max(curving, _RIDGE * float(direction @ direction))
+    nearest, cut, moved = parameters.step_in_box(x, direction, best, low, high, end, room)
+    if best < nearest or cut < 0.5 * accuracy * moved:
         return end, gradient + best * bent, False  # a wall that only grazes the step is not worth a restart
+    walls = np.where(direction > 0, high, low)
     for length in best, (best * max(nearest, 1e-4 * best)) ** 0.5:
         slid = np.where(room <= length, walls, x + length * direction)
         change = product(slid - x)
