@@ -6,7 +6,7 @@ from fastlogit.kernels.binomial import PROBIT
 from fastlogit.kernels.compiler import Pointer, Stage
 from fastlogit.kernels.elementary import exp_nonpositive, sigmoid_pair
 from fastlogit.kernels.pointers import advance
-from fastlogit.kernels.simd import LANES, add_to, load, total, zeros
+from fastlogit.kernels.simd import LANES, add_to, load, maximum, minimum, store, total, zeros
 
 _SQRT_HALF = math.sqrt(0.5)
 _NORMAL_PEAK = 1 / math.sqrt(2 * math.pi)
@@ -116,6 +116,30 @@ def binomial_influence(
         out[i + 3 * out_stride] = pearson
         out[i + 4 * out_stride] = math.copysign(math.sqrt(2 * max(deviance, 0.0) * share), residual)
         out[i + 5 * out_stride] = pearson * math.sqrt(inflation)
+
+
+@Stage
+def natural_splines(
+    n: int, x: Pointer, stride: int, width: int, origins: Pointer, scales: Pointer, knots: Pointer, factors: Pointer,
+    n_curves: int, out: Pointer,
+) -> None:  # fmt: skip
+    """The curved part of a natural cubic spline in each of `width` columns: rows of shape (n_curves, width).
+
+    `origins` and `scales` put a column's outer knots at 0 and 1. `knots` has a row for each curve, and then one for
+    the last knot below 1, and `factors` is 1 / (1 - knots). Their rows are whole vectors.
+    """
+    zero, n_steps = zeros(out, 1), (width + LANES - 1) // LANES
+    for i in range(n):
+        for curve in range(n_curves):
+            for step in range(n_steps):
+                j = step * LANES
+                own, last = curve * n_steps * LANES + j, n_curves * n_steps * LANES + j
+                u = (load(zero, x, i * stride + j, None) - load(zero, origins, j, None)) * load(zero, scales, j, None)
+                inside = minimum(u, zero + 1.0)  # beyond it the curve is a line, and cubes would cancel
+                own_knot, last_knot = load(zero, knots, own, None), load(zero, knots, last, None)
+                a, b = maximum(inside - own_knot, zero), maximum(inside - last_knot, zero)
+                cubic = a * a * a * load(zero, factors, own, None) - b * b * b * load(zero, factors, last, None)
+                store(out, (i * n_curves + curve) * width + j, cubic + (last_knot - own_knot) * (u - inside) * 3.0)
 
 
 @Stage

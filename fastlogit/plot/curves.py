@@ -12,16 +12,18 @@ from pandas.api.types import is_list_like
 
 from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
 from fastlogit.plot.style import add_legend, axes_or_new, literal
+from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inference.prediction import Request, predict_design
+from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
 from fastlogit.statistics.inputs.sweep import Sweep, sweep
 from fastlogit.statistics.reports.binning import group_by_value, share_of, summarise
-from fastlogit.statistics.result import Result, fit_of, in_engine
+from fastlogit.statistics.result import Result, fit_of
 
 _MOST_DOTS, _MOST_LEVEL_LABELS, _MOST_CURVES = 500, 40, 10
 
 
-@in_engine
+@engine_context(MAX_PARAMETERS)
 def effect(
     result: Result, variable: str | None = None, *, at: Mapping[str, Any] | None = None, alpha: float = 0.05,
     ax: Axes | None = None,
@@ -73,7 +75,7 @@ def _curves(fit: Fit, along: Sweep, z: float) -> np.ndarray:
     """Shape (classes shown, points, 4)."""
     if (offset := fit.shard.response.offset) is not None:
         offset = np.full(len(along.grid), np.average(offset, weights=fit.shard.row_weights))
-    return predict_design(fit, Request(along.design, offset, "probability", z)).transpose(2, 0, 1)
+    return predict_design(fit, Request(along.design, offset, "probability", z)).T
 
 
 def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str, beside: float) -> object:

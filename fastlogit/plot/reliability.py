@@ -8,13 +8,15 @@ from matplotlib.axes import Axes
 
 from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
 from fastlogit.plot.style import GUIDE, add_legend, axes_or_new, literal
+from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.inference.fit import critical_value
+from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
 from fastlogit.statistics.reports.binning import group_by_value, summarise
 from fastlogit.statistics.reports.evaluation import predicted
-from fastlogit.statistics.result import Result, fit_of, in_engine
+from fastlogit.statistics.result import Result, fit_of
 
 
-@in_engine
+@engine_context(MAX_PARAMETERS)
 def calibration(
     result: Result, data: Any = None, *, bins: int | None = None, alpha: float = 0.05, ax: Axes | None = None,
     **vectors: Any,

@@ -10,9 +10,8 @@ import numpy as np
 from fastlogit.data.sources.detect import is_large
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.objective.response import make_family
-from fastlogit.solving.setup import check_flag, engine_context
-from fastlogit.statistics.fitting.estimate import estimate
-from fastlogit.statistics.fitting.small import is_small
+from fastlogit.solving.setup import check_flag
+from fastlogit.statistics.fitting.estimate import estimate, fitting_context
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.encoder import Encoder
@@ -98,8 +97,7 @@ def regress(
     training = (
         learn(encoder, data, given, *options) if source is None else learn_sharded(source, encoder, given, *options)
     )
-    rows = training.rows
-    with engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=not is_small(rows)):
+    with fitting_context(training.rows):
         fit = _fit(training, cov_type, bool(firth))
     if fit.estimate.separation is not None:
         warn(separation_message(fit), SeparationWarning)

@@ -3,31 +3,32 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from fastlogit.exceptions import warn
 from fastlogit.solving.setup import engine_context
+from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
+from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.inference.profile import profile_intervals
-from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
+from fastlogit.statistics.inference.scorer import Scorer
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
-_LIMITS = pd.Index(["low", "high"])
 
 
-def in_engine(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Run it as a fit runs: with BLAS at one thread, and with infinite estimates raising no NumPy warnings."""
+def _reads_rows(method: Callable[Concatenate["Result", _P], _T]) -> Callable[Concatenate["Result", _P], _T]:
+    """Run it as the fit ran."""
 
-    @functools.wraps(function)
-    def wrapped(*arguments: _P.args, **options: _P.kwargs) -> _T:
-        with engine_context(MAX_PARAMETERS):
-            return function(*arguments, **options)
+    @functools.wraps(method)
+    def wrapped(self: "Result", /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+        with fitting_context(self._fit.rows):
+            return method(self, *arguments, **options)
 
     return wrapped
 
@@ -46,6 +47,10 @@ class Result:
         fit = self._fit
         return f"<{fit.family.name} {fit.family.link} fit of {fit.model.outcome.name!r}: see summary()>"
 
+    @functools.cached_property
+    def _scorer(self) -> Scorer:
+        return Scorer(self._fit.model, self._fit.estimate)
+
     def _for_inference(self) -> Fit:
         """The fit, for a test or an interval. Few clusters spoil those, and not the estimates."""
         if summary.too_few_clusters(self._fit):
@@ -56,14 +61,13 @@ class Result:
         fit = self._fit
         if fit.family.k == 1:
             return pd.Series(values[fit.places], fit.labels, copy=False)
-        return pd.DataFrame(
-            values[fit.places].reshape(fit.family.k - 1, -1).T, fit.names, fit.model.outcome.classes[1:]
-        )
+        classes = pd.Index(fit.model.outcome.classes[1:])
+        return pd.DataFrame(values[fit.places_by_class.T], index_of(fit.names), classes, copy=False)
 
     def _by_threshold(self, values: np.ndarray) -> pd.Series:
         if self._fit.family.name != "ordinal":
             raise AttributeError("Only an ordinal model has thresholds.")
-        return pd.Series(values[self._fit.threshold_places], self._fit.threshold_names)
+        return pd.Series(values[self._fit.threshold_places], index_of(self._fit.threshold_names), copy=False)
 
     @property
     def params(self) -> pd.Series | pd.DataFrame:
@@ -75,13 +79,11 @@ class Result:
 
     @property
     def tvalues(self) -> pd.Series | pd.DataFrame:
-        fit = self._for_inference()
-        with np.errstate(all="ignore"):
-            return self._by_term(fit.values / fit.errors)
+        return self._by_term(self._for_inference().z_values)
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
-        return two_sided(self.tvalues)
+        return self._by_term(two_sided(self._for_inference().z_values))
 
     @property
     def thresholds(self) -> pd.Series:
@@ -94,12 +96,12 @@ class Result:
     @property
     def aliased(self) -> list[str]:
         """The terms that depend on earlier ones. Their estimates are NaN."""
-        return self._fit.names_where(np.isnan(self._fit.values))
+        return self._fit.aliased_names
 
     @property
     def separated(self) -> list[str]:
         """The terms, and any thresholds, that have no finite estimate."""
-        return self._fit.names_where(np.isinf(self._fit.values))
+        return self._fit.separated_names
 
     @property
     def classes(self) -> list[Any]:
@@ -130,7 +132,7 @@ class Result:
 
     @property
     def df_model(self) -> int:
-        return len(np.intersect1d(self._fit.column_places, self._fit.estimate.free))
+        return len(self._fit.estimated(self._fit.column_places))
 
     @property
     def df_resid(self) -> int:
@@ -141,7 +143,7 @@ class Result:
         return self._fit.totals.log_combinations - self._fit.loss
 
     @property
-    @in_engine
+    @_reads_rows
     def llnull(self) -> float:
         return self._fit.totals.log_combinations - self._fit.null_loss
 
@@ -177,31 +179,35 @@ class Result:
     def bic(self) -> float:
         return self._criterion(math.log(self.nobs))
 
-    @in_engine
     def cov_params(self, thresholds: bool = False) -> pd.DataFrame:
         """The estimates' covariance, followed if asked by an ordinal model's thresholds'."""
         fit = self._fit
         places, labels = fit.places, fit.labels
         if thresholds:
             places, labels = np.append(places, fit.threshold_places), labels.append(self.thresholds.index)
-        root, finite = fit.covariance.root[places], fit.finite[places]
-        return pd.DataFrame(np.where(np.outer(finite, finite), root @ root.T, np.nan), labels, labels)
+        root = fit.covariance.root[places]
+        with engine_context(len(places), needs_scipy=False):
+            matrix = root @ root.T
+        if not (finite := fit.finite[places]).all():
+            matrix[~finite] = matrix[:, ~finite] = np.nan
+        return pd.DataFrame(matrix, labels, labels.copy(), copy=False)
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
         """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
-        fit, z = self._for_inference(), critical_value(alpha)
-        if method not in ("wald", "profile"):
-            raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
-        chosen = fit.choose(terms)
-        places = fit.places[chosen]
-        if method == "profile":
-            fit.require_likelihood("A profile interval", "method='wald'")
-            limits = in_engine(profile_intervals)(fit, places, z)
-        else:
-            limits = fit.values[places, None] + fit.errors[places, None] * (-z, z)
-        return pd.DataFrame(limits, fit.labels[chosen], _LIMITS.view(), copy=False)
+        chosen = self._fit.choose(terms)
+        low, high = self._limits(self._fit.places[chosen], alpha, method).T
+        return frame_of({"low": low, "high": high}, self._fit.labels[chosen])
 
-    @in_engine
+    def _limits(self, places: np.ndarray, alpha: float, method: str) -> np.ndarray:
+        fit, z = self._for_inference(), critical_value(alpha)
+        if method == "wald":
+            return fit.values[places, None] + fit.errors[places, None] * (-z, z)
+        if method != "profile":
+            raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
+        fit.require_likelihood("A profile interval", "method='wald'")
+        with fitting_context(fit.rows):
+            return profile_intervals(fit, places, z)
+
     def odds_ratios(
         self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None
     ) -> pd.DataFrame:
@@ -209,20 +215,22 @@ class Result:
         fit = self._fit
         if fit.family.link != "logit":
             raise ValueError(f"Odds ratios need the logit link, not {fit.family.link!r}. Use marginal_effects().")
-        table, places = np.exp(self.conf_int(alpha, method, terms)), fit.places[fit.choose(terms)]
-        values = fit.values[places]
-        table.insert(0, "odds_ratio", np.exp(values))
-        return table.assign(p_value=two_sided(values / fit.errors[places]), percent_change=100 * np.expm1(values))
+        places = fit.places[chosen := fit.choose(terms)]
+        values, limits = fit.values[places], self._limits(places, alpha, method)
+        with np.errstate(all="ignore"):
+            table = {"odds_ratio": np.exp(values), "low": np.exp(limits[:, 0]), "high": np.exp(limits[:, 1])}
+            table |= {"p_value": two_sided(fit.z_values[places]), "percent_change": 100 * np.expm1(values)}
+        return frame_of(table, fit.labels[chosen])
 
-    @in_engine
     def wald_test(self, constraints: Any) -> hypotheses.ChiSquared:
         """A joint test of linear constraints: text such as "gre = 0, gpa = 1", a matrix, or (matrix, values).
 
         In a multinomial model a constraint applies to every class, and `term@class` names one class's coefficient.
         """
-        return hypotheses.wald_test(self._for_inference(), constraints)
+        with engine_context(len(self._fit.estimate.theta), needs_scipy=False):
+            return hypotheses.wald_test(self._for_inference(), constraints)
 
-    @in_engine
+    @_reads_rows
     def drop1(self, test: str = "lr") -> pd.DataFrame:
         """Test each formula term that no interaction contains. `test="wald"` also serves robust errors."""
         return hypotheses.drop1(self._for_inference(), test)
@@ -238,15 +246,17 @@ class Result:
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
+        is_plain = scale == "probability" and not interval and offset is None
+        if is_plain and (found := self._scorer.probabilities(data)) is not None:
+            return found
         fit, z = (self._for_inference(), critical_value(alpha)) if interval else (self._fit, None)
-        if batchwise.in_batches(fit, data):
-            return in_engine(batchwise.predict)(fit, data, offset, scale, z)
-        # One predictor needs no BLAS, and holding its threads costs more than a small prediction.
-        with engine_context(MAX_PARAMETERS * (fit.family.name != "binomial"), needs_scipy=False):
+        with np.errstate(all="ignore"):  # separation makes predictors infinite
+            if batchwise.in_batches(fit, data):
+                return batchwise.predict(fit, data, offset, scale, z)
             inputs = None if data is None else fit.model.read(data, ("offset",), offset=offset)
             return prediction.predict(fit, inputs, scale, z)
 
-    @in_engine
+    @_reads_rows
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
         """The average derivative of the probability; for a level, the average change from the reference.
 
@@ -254,26 +264,26 @@ class Result:
         """
         return effects.marginal_effects(self._for_inference(), critical_value(alpha))
 
-    @in_engine
+    @_reads_rows
     def influence(self) -> pd.DataFrame:
         """Leverage, Cook's distance and residuals for each row used, under its label in the data."""
         return (batchwise.influence if batchwise.in_batches(self._fit, None) else influence.influence)(self._fit)
 
-    @in_engine
     def evaluate(self, data: Any = None, threshold: float = 0.5, **vectors: Any) -> evaluation.Evaluation:
         """Scores on `data`, or on the training rows. What the fit took as an array, pass again: `y=`, `trials=`, ..."""
-        return evaluation.evaluate(self._fit, data, vectors, threshold)
+        with np.errstate(all="ignore"):  # a score with no cases is NaN
+            return evaluation.evaluate(self._fit, data, vectors, threshold)
 
-    @in_engine
+    @_reads_rows
     def diagnose(self) -> diagnosis.Diagnosis:
         """Check linearity, collinearity, events per term, calibration and, if ordinal, proportional odds."""
         return diagnosis.diagnose(self._fit)
 
-    @in_engine
+    @_reads_rows
     def summary(self, alpha: float = 0.05, method: str = "wald") -> summary.Summary:
         """Text, which a notebook shows as HTML. `method` is that of the intervals."""
         names = "llf", "deviance", "null_deviance", "df_resid", "prsquared", "aic", "bic"
-        limits = self.conf_int(alpha, method).to_numpy()
+        limits = self._limits(self._fit.places, alpha, method)
         return summary.summary(self._fit, limits, alpha, method, {name: getattr(self, name) for name in names})
 
 

@@ -1,5 +1,6 @@
 """The optimum: the engine gets close cheaply, and the Hessian that standard errors need anyway does the rest."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,11 @@ from fastlogit.objective.restricted import Restricted
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.minimize import minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
+from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.firth import climb_penalised
-from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, parameters_of
-from fastlogit.statistics.fitting.newton import climb
+from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, is_small, parameters_of
+from fastlogit.statistics.fitting.newton import approach_if_easy, climb
 from fastlogit.statistics.fitting.separation import Separation, find_limit, hurry_if_complete
-from fastlogit.statistics.fitting.small import solve_if_easy
 
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
@@ -43,17 +44,23 @@ class Estimate(NamedTuple):
         return np.zeros(len(self.theta), int) if self.separation is None else self.separation.signs
 
 
+def fitting_context(rows: Rows) -> AbstractContextManager[None]:
+    """No NumPy warnings, and BLAS at one thread unless holding it would cost more than the work."""
+    return engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=not is_small(rows))
+
+
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
     """Fit the given columns, with the others' coefficients at zero."""
     free = parameters_of(rows.family, rows.n_columns, columns, intercept)
-    if (easy := solve_if_easy(rows, free, intercept)) is not None:
-        (theta, centre), status = easy, Status.CONVERGED
+    if is_small(rows) and len(free) and (easy := approach_if_easy(likelihood := Likelihood(rows, free))):
+        theta, status = easy[0], Status.CONVERGED
+        here: Curvature | None = easy[1]
     else:
         theta, centre, status = _approach(rows, columns, intercept)
-    likelihood = Likelihood(rows, free, centre)
-    if status is Status.SEPARATED:
-        theta = hurry_if_complete(likelihood, theta)
-    here: Curvature | None = likelihood.measure(theta) if status is Status.CONVERGED else None
+        likelihood = Likelihood(rows, free, centre)
+        if status is Status.SEPARATED:
+            theta = hurry_if_complete(likelihood, theta)
+        here = likelihood.measure(theta) if status is Status.CONVERGED else None
     design, aliased, blind = None, np.empty(0, int), np.empty((len(theta), 0))
     if here is None or len(here.lost):
         design = likelihood.measure_design()

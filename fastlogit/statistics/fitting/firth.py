@@ -12,7 +12,7 @@ from fastlogit.data.design import predictor_stride
 from fastlogit.kernels import classes, inference, vectors
 from fastlogit.statistics.fitting.descent import Minimum, descend, hold
 from fastlogit.statistics.fitting.likelihood import Likelihood
-from fastlogit.statistics.fitting.local import add_leverage, local_model, variances
+from fastlogit.statistics.fitting.local import add_leverage, local_model, predictor_variances
 from fastlogit.statistics.fitting.newton import Summit
 from fastlogit.statistics.inputs.shard import Shard
 
@@ -75,9 +75,8 @@ def _swings(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list
 
 
 def _count_loose(root: np.ndarray, shard: Shard) -> list[int]:
-    k = shard.family.k
-    by_class = root.reshape(shard.n_columns + 1, k, root.shape[1]).transpose(1, 0, 2)[k > 1 :]
-    return [sum(int((variances(shard.design, own, shard.n_threads) > _LOOSE_VARIANCE).sum()) for own in by_class)]
+    found = predictor_variances(shard.design, shard.family, root, shard.n_threads)
+    return [int((found > _LOOSE_VARIANCE).sum())]
 
 
 def _descend_from(likelihood: Likelihood, theta: np.ndarray, tol: float) -> Minimum:

@@ -12,10 +12,11 @@ from fastlogit.objective.binomial import LINKS, BinomialTerms
 from fastlogit.objective.family import Family, Terms
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Predictor
-from fastlogit.statistics.inputs.products import add_product
+from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.statistics.inputs.products import add_product, widened
 
 
-def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
+def _add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
     """Add the stages for x' V x, where V = root @ root.T and x has a 1 appended. As a sum of squares it is accurate."""
     root, out = root if root.size else np.zeros((len(root), 1)), program.scratch()
     whitened = add_product(program, design, root[:-1], root[-1])
@@ -23,10 +24,16 @@ def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
     return out
 
 
-def variances(design: Design, root: np.ndarray, n_threads: int) -> np.ndarray:
-    out, program = np.empty(design.n_rows), design.program(max(root.shape[1], 1), 1.0)
-    program.add(vectors.write_rows, add_variances(program, design, root), 1, 1, by_row(out))
-    program.run(n_threads)
+def predictor_variances(design: Design, family: Family, root: np.ndarray, n_threads: int) -> np.ndarray:
+    """Shape (predictors, rows), without a multinomial model's reference class."""
+    if family.name == "ordinal":  # its linear predictor has no intercept
+        root = np.vstack([root[: -family.n_intercepts], np.zeros(root.shape[1])])
+    by_class = root.reshape(design.n_columns + 1, family.k, root.shape[1]).transpose(1, 0, 2)[free_classes(family)]
+    out = np.empty((len(by_class), design.n_rows))
+    for own_root, own_out in zip(by_class, out):
+        program = design.program(max(root.shape[1], 1), 1.0)
+        program.add(vectors.write_rows, _add_variances(program, design, own_root), 1, 1, by_row(own_out))
+        program.run(n_threads)
     return out
 
 
@@ -35,7 +42,7 @@ def add_leverage(terms: Terms, shard: MemoryRows, root: np.ndarray) -> Slot:
     assert isinstance(terms, BinomialTerms)
     program, out = terms.program, terms.program.scratch()
     program.row_cost += shard.design.pass_cost(max(root.shape[1], 1))
-    program.add(vectors.times, terms.information(), add_variances(program, shard.design, root), out)
+    program.add(vectors.times, terms.information(), _add_variances(program, shard.design, root), out)
     return out
 
 
@@ -43,7 +50,7 @@ def add_shifted(program: Program, eta: Slot, sign: int, shifts: np.ndarray) -> S
     """Add the stage for each of `shifts + sign * eta`."""
     stride = predictor_stride(len(shifts))
     z = program.scratch(stride)
-    program.add(inference.add_shifts, eta, sign, np.pad(shifts, (0, stride - len(shifts))), stride, z)
+    program.add(inference.add_shifts, eta, sign, widened(shifts, stride), stride, z)
     return z
 
 
@@ -87,13 +94,12 @@ def local_model(
     if family.name == "ordinal":
         density = add_distribution(program, family.link, add_shifted(program, eta, -1, family.split(theta)[1]), q)[1]
     program.add(classes.jacobians, q, mean, density, stride, jacobian)
-    wide = np.pad(root, [(0, 0), (0, rank - root.shape[1])])
-    return Local(program, mean, jacobian, _add_covariances(program, design, family, wide))
+    return Local(program, mean, jacobian, _add_covariances(program, design, family, widened(root, rank)))
 
 
 def _add_covariances(program: Program, design: Design, family: Family, root: np.ndarray) -> Slot:
     """An ordinal model's predictors differ only in their thresholds, so one product serves them all."""
-    q, rank, first = family.n_classes - 1, root.shape[1], int(family.k > 1)
+    q, rank, first = family.n_classes - 1, root.shape[1], free_classes(family).start
     coef = root[: -family.n_intercepts].reshape(design.n_columns, family.k, rank)[:, first:]
     width, out = (family.k - first) * rank, program.scratch(q * q)
     whitened = add_product(program, design, family.intercept_sign * coef.reshape(-1, width), np.zeros(width))

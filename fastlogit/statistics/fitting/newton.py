@@ -3,21 +3,43 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
 from fastlogit.objective.rows import Moves
-from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood
+from fastlogit.statistics.fitting.likelihood import LOSS_NOISE, Curvature, Likelihood, to_raw
 
 _LAST_MOVE = 3e-7  # of any row's predictor. The step after it would be lost in rounding
 _SAFE_MOVE = 1e-3
 _LONGEST_LEAP = 64
 _MOST_STEPS, _MOST_HALVINGS = 300, 40
 _MOST_SETBACKS = 80  # rounding error can hide the progress of separated rows for this many steps
+_MOST_PLAIN_STEPS = 12
+_LEAST_PIVOT = 1e-8  # of a parameter's own curvature
 
 
 class Summit(NamedTuple):
     theta: np.ndarray
     curvature: Curvature
     converged: bool
+
+
+def approach_if_easy(likelihood: Likelihood) -> tuple[np.ndarray, Curvature] | None:
+    """Plain steps from the null model, for a problem so small that care would cost more than the arithmetic.
+
+    They end one step from the optimum, or give None at any sign of aliasing, separation or too long a step.
+    """
+    free, theta, before = likelihood.free, likelihood.null_theta(), np.inf
+    axes, block = to_raw(likelihood.family, likelihood.basis, np.eye(likelihood.size)[:, free]), (free[:, None], free)
+    for _ in range(_MOST_PLAIN_STEPS):
+        loss, gradient, matrix = here = likelihood.derivatives(theta)
+        factor, step, failed = lapack.dposv(matrix[block], gradient @ axes)
+        if failed or not loss < before * (1 + LOSS_NOISE):
+            return None
+        if blas.dasum(step) <= _LAST_MOVE:  # it bounds the move, since every column lies within [-1, 1] in the basis
+            is_firm = (factor.diagonal() ** 2 > _LEAST_PIVOT * matrix.diagonal()[free]).all()
+            return (theta, likelihood.measure(theta, known=here)) if is_firm else None
+        theta, before = theta - axes @ step, loss
+    return None
 
 
 def climb(likelihood: Likelihood, theta: np.ndarray, here: Curvature | None = None) -> Summit:

@@ -26,7 +26,7 @@ def _eliminate(schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: 
     factor, failed = lapack.dpotrf(schur, lower=True)
     if not failed:
         transform = lapack.dtrtri(factor, lower=True)[0]
-        whitened = transform if len(vectors) == len(noise) else transform @ vectors
+        whitened = transform if len(vectors) == len(noise) else transform @ vectors  # all of them start as I
         if (np.square(whitened) @ noise < 1).all():
             vectors[...] = whitened
             return transform

@@ -12,7 +12,9 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.statistics.inference.fit import Fit, by_class, two_sided
+from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.statistics.inference.fit import Fit, two_sided
+from fastlogit.statistics.inference.frames import by_class, frame_of, index_of
 from fastlogit.statistics.inference.levels import means_by_level
 from fastlogit.statistics.inference.means import means_of_many_shifts, shifted_means
 from fastlogit.statistics.inputs import scenarios
@@ -39,9 +41,10 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
     for effects in _plan(fit):
         values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
-        both = np.stack([values, np.hypot.reduce(gradients @ fit.covariance.root, axis=2, initial=0)])
-        _blank_unknown(fit, effects, both)
-        both[:, _rests_on_aliasing(fit, gradients)] = np.nan
+        both = np.array([values, np.hypot.reduce(gradients @ fit.covariance.root, axis=2, initial=0)])
+        if not fit.finite.all():
+            _blank_unknown(fit, effects, both)
+            both[:, _rests_on_aliasing(fit, gradients)] = np.nan
         found.append(both[:, :, outputs] / rows.weights.class_totals.sum())
         names += effects.names
         positions += [min(columns, default=0) for columns in effects.columns]
@@ -49,8 +52,8 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     estimate, error = np.concatenate(found, axis=1)[:, order].transpose(0, 2, 1).reshape(2, -1)
     names = [names[place] for place in order]
     table = {"estimate": estimate, "se": error, "low": estimate - z * error, "high": estimate + z * error}
-    index = pd.Index(names) if family.name == "binomial" else by_class(outcome.listed, names)
-    return pd.DataFrame(table | {"p_value": two_sided(estimate / error)}, index)
+    index = index_of(names) if family.name == "binomial" else by_class(outcome.listed, names)
+    return frame_of(table | {"p_value": two_sided(estimate / error)}, index)
 
 
 def _blank_unknown(fit: Fit, effects: Effects, both: np.ndarray) -> None:
@@ -121,11 +124,11 @@ def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
 def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
     """The effect is the coefficients times the slope in the predictors, whose own gradient is a difference."""
     k, coef = shard.family.k, shard.family.split(theta)[0][columns]
-    steps = STEP * np.eye(k)[k > 1 :]  # the reference class's coefficients are zero
-    means = shifted_means(shard, theta, np.vstack([steps, -steps]))
+    steps = STEP * np.eye(k)[free := free_classes(shard.family)]
+    means = shifted_means(shard, theta, np.concatenate([steps, -steps]))
     slopes = (means.slopes[0] + means.slopes[len(steps)]) / 2
     bends = (means.gradients[: len(steps)] - means.gradients[len(steps) :]) / (2 * STEP)
-    gradients = np.tensordot(coef[:, k > 1 :], bends, 1)
+    gradients = (coef[:, free] @ bends.reshape(len(steps), -1)).reshape(len(columns), *bends.shape[1:])
     for number, column in enumerate(columns):
         gradients[number, :, column * k : (column + 1) * k] += slopes
     return [coef @ slopes.T, gradients]

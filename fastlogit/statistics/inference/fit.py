@@ -11,8 +11,12 @@ import pandas as pd
 import scipy.special
 
 from fastlogit.objective.family import Family
+from fastlogit.objective.penalty import Penalty
+from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.statistics.fitting.estimate import Estimate, estimate
+from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.statistics.inference.frames import by_class, index_of
 from fastlogit.statistics.inference.sandwich import Covariance
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.large.training import ShardedTraining
@@ -64,6 +68,10 @@ class Fit:
         return not (self.model.outcome.fractional or "sampling_weights" in self.model.origins)
 
     @property
+    def trusts_likelihood(self) -> bool:
+        return self.has_likelihood and not self.covariance.robust
+
+    @property
     def loss(self) -> float:
         return self.estimate.curvature.loss
 
@@ -72,14 +80,14 @@ class Fit:
         """Of the model with only the intercepts and the offset."""
         rows, intercept = self.rows, self.model.encoder.intercept
         if intercept and not rows.has_offset:
-            return self.estimate.likelihood(rows).problem.null_value()
+            return Problem(rows, Penalty(np.zeros(len(self.estimate.theta))), fit_intercept=True).null_value()
         return estimate(rows, np.empty(0, int), intercept).curvature.loss
 
     @functools.cached_property
     def _all_places(self) -> tuple[np.ndarray, np.ndarray]:
         coef, intercepts = self.family.split(np.arange(len(self.estimate.theta)))
-        first = int(self.family.k > 1)
-        return coef[: len(self.model.encoder.names), first:], intercepts[first:]
+        free = free_classes(self.family)
+        return coef[: len(self.model.encoder.names), free], intercepts[free]
 
     @property
     def column_places(self) -> np.ndarray:
@@ -95,18 +103,19 @@ class Fit:
         return ["Intercept"] * self._shows_intercept + self.model.encoder.names
 
     @functools.cached_property
+    def places_by_class(self) -> np.ndarray:
+        """Where in theta the coefficients of `names` are: shape (classes after the reference, names)."""
+        columns, intercepts = self._all_places
+        return (np.concatenate([intercepts[None], columns]) if self._shows_intercept else columns).T.copy()
+
+    @property
     def places(self) -> np.ndarray:
-        """Where in theta the coefficients of `names` are, class by class."""
-        return (np.vstack(self._all_places[::-1]) if self._shows_intercept else self.column_places).T.ravel()
+        return self.places_by_class.ravel()
 
     @property
     def labels(self) -> pd.Index:
-        """One for each of `places`. It is a view, so naming it leaves later tables alone."""
-        return self._labels.view()
-
-    @functools.cached_property
-    def _labels(self) -> pd.Index:
-        return by_class(self.model.outcome.classes[1:], self.names) if self.family.k > 1 else pd.Index(self.names)
+        """One for each of `places`."""
+        return by_class(self.model.outcome.classes[1:], self.names) if self.family.k > 1 else index_of(self.names)
 
     @property
     def threshold_places(self) -> np.ndarray:
@@ -120,24 +129,41 @@ class Fit:
     @functools.cached_property
     def finite(self) -> np.ndarray:
         """For each place in theta: whether it is neither aliased nor separated."""
-        finite = self.estimate.signs == 0
-        finite[self.estimate.aliased] = False
-        return finite
+        return np.isfinite(self.values)
 
     @functools.cached_property
     def values(self) -> np.ndarray:
         """theta, with NaN where it is aliased and infinity where it is separated."""
-        signs = self.estimate.signs
-        return np.where(self.finite, self.estimate.theta, np.where(signs, np.copysign(np.inf, signs), np.nan))
+        values = self.estimate.theta.copy()
+        if (separation := self.estimate.separation) is not None:
+            values[separation.signs > 0], values[separation.signs < 0] = np.inf, -np.inf
+        values[self.estimate.aliased] = np.nan
+        return values
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
         return np.where(self.finite, np.hypot.reduce(self.covariance.root, axis=1, initial=0), np.nan)
 
+    @property
+    def z_values(self) -> np.ndarray:
+        with np.errstate(all="ignore"):  # a robust error may be zero
+            return self.values / self.errors
+
+    def estimated(self, places: np.ndarray) -> np.ndarray:
+        """Those of these places in theta that are not aliased, as a vector."""
+        return places[~np.isnan(self.values[places])]
+
+    @property
+    def aliased_names(self) -> list[str]:
+        return self.names_where(np.isnan(self.values))
+
+    @property
+    def separated_names(self) -> list[str]:
+        return self.names_where(np.isinf(self.values))
+
     def names_where(self, chosen: np.ndarray) -> list[str]:
         """The terms and thresholds of which any parameter is `chosen`."""
-        terms = chosen[self.places].reshape(max(self.family.k - 1, 1), -1).any(axis=0)
-        flags = [*terms, *chosen[self.threshold_places]]
+        flags = [*chosen[self.places_by_class].any(axis=0), *chosen[self.threshold_places]]
         return list(itertools.compress(self.names + self.threshold_names, flags))
 
     def choose(self, terms: Sequence[str] | None) -> np.ndarray | slice:
@@ -152,7 +178,7 @@ class Fit:
                 wanted.add(term)
             else:
                 raise ValueError(f"The model has no term {term!r}. Its terms are {list(encoder.terms)[:30]}.")
-        return np.tile(np.array([name in wanted for name in self.names], bool), max(self.family.k - 1, 1))
+        return np.tile(np.array([name in wanted for name in self.names], bool), len(self.places_by_class))
 
     def rows_of(self, data: Any, vectors: Mapping[str, Any]) -> Shard:
         """New rows with their response, or the training rows if `data` is None."""
@@ -165,15 +191,11 @@ class Fit:
         return self.model.shard(self.model.read(data, *SCORED_VECTORS, **vectors))
 
     def require_likelihood(self, what: str, instead: str) -> None:
-        if self.covariance.robust or not self.has_likelihood:
+        if not self.trusts_likelihood:
             raise ValueError(
                 f"{what} rests on the likelihood, which does not hold with robust or clustered errors, sampling "
                 f"weights or a fractional response. Use {instead}."
             )
-
-
-def by_class(classes: Sequence[Any], names: Sequence[str]) -> pd.MultiIndex:
-    return pd.MultiIndex.from_product([classes, names], names=["class", "term"])
 
 
 def critical_value(alpha: float) -> float:
@@ -183,4 +205,5 @@ def critical_value(alpha: float) -> float:
 
 
 def two_sided(z: np.ndarray) -> np.ndarray:
+    """The p-values of standard normal statistics."""
     return 2 * scipy.special.ndtr(-np.abs(z))

@@ -9,6 +9,7 @@ from fastlogit.kernels.program import by_row
 from fastlogit.objective.binomial import BinomialTerms
 from fastlogit.statistics.fitting.local import add_leverage, local_model
 from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inputs.shard import Shard
 
 _COLUMNS = ["hat", "cooks", "resid_response", "resid_pearson", "resid_deviance", "resid_standardized"]
@@ -20,9 +21,9 @@ def influence(fit: Fit) -> pd.DataFrame:
 
 def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame:
     """For some of the training rows. `shard` holds those that were used."""
-    find, columns = (
-        (_binomial_influence, _COLUMNS) if fit.family.name == "binomial" else (_class_influence, _COLUMNS[:-1])
-    )
+    is_binomial = fit.family.name == "binomial"
+    find = _binomial_influence if is_binomial else _class_influence
+    columns = index_of(_COLUMNS if is_binomial else _COLUMNS[:-1])
     if shard is None:
         return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
     values, kept = find(shard, fit.estimate.theta, fit.estimate.curvature.root), shard.encoded.kept

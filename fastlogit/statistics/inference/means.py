@@ -52,7 +52,7 @@ def _in_reads(one_read: Callable[..., Means], rows: "_Rows", *by_shift: np.ndarr
     step = max(1, _WIDEST_ROW // (rows.family.k * rows.family.n_intercepts))
     firsts = range(0, len(by_shift[0]), step)
     found = [one_read(rows, *(each[first : first + step] for each in by_shift)) for first in firsts]
-    return Means(*map(np.concatenate, zip(*found)))
+    return found[0] if len(found) == 1 else Means(*map(np.concatenate, zip(*found)))
 
 
 def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) -> Means:
@@ -60,7 +60,7 @@ def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) ->
 
     The sums are analytic in the shift, so in a crowded stretch of that axis a few Chebyshev nodes give them all.
     """
-    if shard.family.k > 1:
+    if shard.family.k > 1 or len(shifts) <= len(_NODES):
         return shifted_means(shard, theta, shifts)
     points, middle = shifts[:, 0], np.median(shifts)
     centres = middle + 2 * np.round((points - middle) / 2)  # each stretch reaches 1 to either side
@@ -73,9 +73,8 @@ def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) ->
         block[own] = chebyshev.chebval(points[own] - centre, _LAGRANGE).T if crowded else np.eye(len(own))
         blocks.append(block)
     mixture = np.hstack(blocks)
-    return Means(
-        *(np.tensordot(mixture, part, 1) for part in shifted_means(shard, theta, np.concatenate(nodes)[:, None]))
-    )
+    at_nodes = shifted_means(shard, theta, np.concatenate(nodes)[:, None])
+    return Means(*(np.tensordot(mixture, part, 1) for part in at_nodes))
 
 
 class _Rows(NamedTuple):
@@ -90,10 +89,8 @@ class _Rows(NamedTuple):
 
     def start(self, width: int) -> tuple[Program, Slot, Slot]:
         """A program with the rows' linear predictors and weights."""
-        program, predictor = (
-            self.design.program(max(width, self.family.k), 2.0 * width),
-            Predictor(self.design, self.family),
-        )
+        program = self.design.program(max(width, self.family.k), 2.0 * width)
+        predictor = Predictor(self.design, self.family)
         predictor.load(self.theta)
         eta = predictor.eta(program, self.shard.response.offset)
         return program, eta, ONES if self.weights is None else read(program, self.weights)

@@ -11,8 +11,10 @@ from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.fitting.local import distribution, local_model, variances
+from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.frames import every_pair, index_of
 from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.products import product
@@ -48,19 +50,20 @@ def predict_inputs(
         raise ValueError(f"scale must be 'probability', 'odds' or 'linear'; got {scale!r}.")
     encoded = encoded or _encode(fit, inputs, training)
     kept, labels = encoded.kept, _labels(fit, scale)
-    shape = (len(kept), 1 if z is None else len(_COLUMNS), 1 if labels is None else len(labels))
-    found = np.empty((0, *shape[1:]))
-    if kept.any():
-        if not training:
-            _warn_if_blind(fit, encoded.design)
-        found = predict_design(fit, Request(encoded.design, inputs.numbers("offset", kept), scale, z))
-    if not kept.all():
-        found, known_part = np.full(shape, np.nan), found
-        found[kept] = known_part
+    shape = (1 if z is None else len(_COLUMNS), len(kept), 1 if labels is None else len(labels))
+    if kept.any() and not training:
+        _warn_if_blind(fit, encoded.design)
+    request = Request(encoded.design, inputs.numbers("offset", kept), scale, z)
+    if len(kept) and kept.all():
+        found = predict_design(fit, request)
+    else:
+        found = np.full(shape, np.nan)
+        if kept.any():
+            found[:, kept] = predict_design(fit, request)
     if z is None:
-        return found[:, 0, 0] if labels is None else found[:, 0]
-    columns = _COLUMNS if labels is None else pd.MultiIndex.from_product([_COLUMNS, labels])
-    return pd.DataFrame(found.reshape(len(kept), len(columns)), inputs.index, columns)
+        return found[0, :, 0] if labels is None else found[0]
+    columns = index_of(_COLUMNS) if labels is None else every_pair(index_of(_COLUMNS), pd.Index(labels))
+    return pd.DataFrame(found.transpose(1, 0, 2).reshape(len(kept), len(columns)), inputs.index, columns, copy=False)
 
 
 def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
@@ -77,16 +80,11 @@ def _labels(fit: Fit, scale: str) -> list[object] | None:
 
 
 def predict_design(fit: Fit, request: Request) -> np.ndarray:
-    """Shape (rows, 1 or 4, outputs): the estimate, and if asked its standard error and limits."""
-    if _labels(fit, request.scale) is None:
-        return _stacked(_one_predictor(fit, request))[:, :, None]
-    if request.scale == "linear":
-        return _stacked(_log_odds(fit, request))
-    return _stacked(_by_class(fit, request))[:, :, fit.model.outcome.own_order]
-
-
-def _stacked(columns: list[np.ndarray]) -> np.ndarray:
-    return columns[0][:, None] if len(columns) == 1 else np.stack(columns, axis=1)
+    """Shape (1 or 4, rows, outputs): the estimate, and if asked its standard error and limits."""
+    by_class = fit.family.name != "binomial" and request.scale != "linear"
+    figures = _by_class(fit, request) if by_class else _from_predictors(fit, request)
+    found = figures[0][None] if len(figures) == 1 else np.array(figures)
+    return fit.model.outcome.in_own_order(found) if by_class else found
 
 
 def _warn_if_blind(fit: Fit, design: Design) -> None:
@@ -101,33 +99,26 @@ def _warn_if_blind(fit: Fit, design: Design) -> None:
             )
 
 
-def _margins(fit: Fit, design: Design, direction: np.ndarray) -> np.ndarray:
-    margins = Prediction(design, fit.family, direction, fit.model.n_threads).linear()
-    return np.where(np.abs(margins) > _LEAST_MARGIN, margins, 0)
+def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """Shape (rows, predictors), without a multinomial model's reference class."""
+    eta = Prediction(design, fit.family, theta, fit.model.n_threads, offset).linear()
+    return eta.reshape(design.n_rows, -1)[:, free_classes(fit.family)]
 
 
-def _linear(fit: Fit, request: Request) -> np.ndarray:
-    """Infinite in the rows that separation moves."""
-    eta = Prediction(request.design, fit.family, fit.estimate.theta, fit.model.n_threads, request.offset).linear()
-    if fit.estimate.separation is None:
-        return eta
-    margins = _margins(fit, request.design, fit.estimate.separation.direction)
-    return np.where(margins, np.copysign(np.inf, margins), eta)
-
-
-def _one_predictor(fit: Fit, request: Request) -> list[np.ndarray]:
-    eta, n_threads = _linear(fit, request), fit.model.n_threads
-    estimate, slope = _transform(fit.family.link, request.scale, eta, n_threads)
-    if request.z is None:
+def _from_predictors(fit: Fit, request: Request) -> list[np.ndarray]:
+    """Each linear predictor, or a function of it. It is infinite in the rows that separation moves."""
+    (design, offset, scale, z), separation, n_threads = request, fit.estimate.separation, fit.model.n_threads
+    eta = _linear(fit, design, fit.estimate.theta, offset)
+    if separation is not None:
+        margins = _linear(fit, design, separation.direction)
+        eta = np.where(np.abs(margins) > _LEAST_MARGIN, np.copysign(np.inf, margins), eta)
+    estimate, slope = _transform(fit.family.link, scale, eta, n_threads)
+    if z is None:
         return [estimate]
-    root = fit.covariance.root
-    if fit.family.name == "ordinal":  # its linear predictor has no intercept
-        root = np.vstack([root[: -fit.family.n_intercepts], np.zeros(root.shape[1])])
-    finite, error = np.isfinite(eta), np.sqrt(variances(request.design, root, n_threads))
-    limits = [
-        _transform(fit.family.link, request.scale, eta + z * error, n_threads)[0] for z in (-request.z, request.z)
-    ]
-    return [estimate, *(np.where(finite, column, np.nan) for column in (slope * error, *limits))]
+    error = np.sqrt(predictor_variances(design, fit.family, fit.covariance.root, n_threads).T)
+    limits, _ = _transform(fit.family.link, scale, eta + np.multiply.outer((-z, z), error), n_threads)
+    uncertainty = [slope * error, *limits]
+    return [estimate, *(uncertainty if separation is None else np.where(np.isinf(eta), np.nan, uncertainty))]
 
 
 def _transform(link: str, scale: str, eta: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray | float]:
@@ -141,17 +132,6 @@ def _transform(link: str, scale: str, eta: np.ndarray, n_threads: int) -> tuple[
         return (odds := np.exp(eta)), odds
     odds = probability / scipy.special.ndtr(-eta) if link == "probit" else np.expm1(np.exp(eta))
     return odds, density * (1 + odds) ** 2
-
-
-def _log_odds(fit: Fit, request: Request) -> list[np.ndarray]:
-    """Of each class of a multinomial model against the reference."""
-    eta = _linear(fit, request)[:, 1:]
-    if request.z is None:
-        return [eta]
-    by_class = fit.covariance.root.reshape(request.design.n_columns + 1, fit.family.k, -1).transpose(1, 0, 2)
-    error = np.sqrt(np.column_stack([variances(request.design, root, fit.model.n_threads) for root in by_class[1:]]))
-    error[np.isinf(eta)] = np.nan
-    return [eta, error, eta - request.z * error, eta + request.z * error]
 
 
 def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
@@ -173,10 +153,6 @@ def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
         vanishing = further.probabilities() <= mean * (1 - _LEAST_MARGIN)
         error[vanishing | (vanishing.sum(axis=1, keepdims=True) == family.n_classes - 1)] = np.nan
     log_odds, reach = np.log(mean / rest), z * error / (mean * rest)
-    back = scipy.special.expit if scale == "probability" else np.exp
-    return [
-        estimate,
-        error if scale == "probability" else error / rest**2,
-        back(log_odds - reach),
-        back(log_odds + reach),
-    ]
+    if scale == "odds":
+        return [estimate, error / rest**2, np.exp(log_odds - reach), np.exp(log_odds + reach)]
+    return [estimate, error, scipy.special.expit(log_odds - reach), scipy.special.expit(log_odds + reach)]

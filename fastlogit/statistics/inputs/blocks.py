@@ -107,7 +107,7 @@ def assemble(
     parts: list[Part] = [ColumnMajor.of_columns(list(group.values())) for group in by_type.values()]
     order = np.array([column for group in by_type.values() for column in group], np.int64)
     if coded:
-        columns = np.setdiff1d(np.arange(len(names) + 1), order)
+        columns = np.delete(np.arange(len(names) + 1), order)
         parts.append(_sparse_part(coded, columns, n_rows, n_threads))
         order = np.append(order, columns)
     in_order = np.array_equal(order, np.arange(len(order)))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
+from fastlogit.data.part import Ranges
 
 MAX_PARAMETERS = 6000  # each matrix of this size takes 288 MB
 
@@ -17,6 +18,7 @@ class Encoded(NamedTuple):
     kept: np.ndarray  # whether each of the data's rows is in the design
     variables: Mapping[str, pd.Series] = {}  # for a formula: those rows of its variables,
     values: Mapping[str, list[np.ndarray]] = {}  # and of its factors
+    ranges: Ranges | None = None  # of the design's columns, if they were found on the way
 
 
 class Term(NamedTuple):
@@ -61,7 +63,11 @@ def check_size(n_parameters: int, cause: str = "") -> None:
         )
 
 
+def no_rows_error(any_given: bool = True) -> ValueError:
+    cause = ": each has a missing value or a weight of zero" if any_given else ""
+    return ValueError(f"There are no rows to use{cause}.")
+
+
 def check_rows_left(keep: np.ndarray) -> None:
     if not keep.any():
-        cause = ": each has a missing value or a weight of zero" if len(keep) else ""
-        raise ValueError(f"There are no rows to use{cause}.")
+        raise no_rows_error(any_given=len(keep) > 0)

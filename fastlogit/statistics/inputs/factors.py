@@ -189,6 +189,9 @@ class Categorical(Factor):
 
     def coding(self, reduced: bool) -> np.ndarray:
         """Each level's values in the factor's columns."""
+        if self.is_indicator:
+            columns = self.indicator_columns(reduced)
+            return 1.0 * (columns[:, None] == np.arange(columns.max() + 1))
         return np.asarray(self.contrasts.get_coding_matrix(self.levels, reduced_rank=reduced), np.float64)
 
 

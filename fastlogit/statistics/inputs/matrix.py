@@ -1,5 +1,7 @@
 """Predictors that are already numbers: an array, a sparse matrix or a numeric table, read in place."""
 
+import contextlib
+import math
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,6 +15,8 @@ from fastlogit.data.vectors import as_numbers
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.tables import as_table, column_names, positions_of, row_labels
+
+SMALL_MATRIX = 2**14  # values. Copying so few costs less than arranging to read them in place
 
 
 def is_plainly_numeric(frame: nw.DataFrame | pd.DataFrame) -> bool:
@@ -40,10 +44,10 @@ class MatrixEncoder(Encoder):
 
     def _from_table(self, frame: Any) -> Any:
         is_pandas = isinstance(frame, pd.DataFrame)
-        if self.by_name:
-            places = positions_of(frame, self.names)
-            if places != list(range(frame.shape[1])):
-                frame = (frame.iloc if is_pandas else frame)[:, places]
+        if self.by_name and column_names(frame) != self.names:
+            frame = (frame.iloc if is_pandas else frame)[:, positions_of(frame, self.names)]
+        if is_pandas and math.prod(frame.shape) <= SMALL_MATRIX and (values := frame.to_numpy()).dtype.kind == "f":
+            return values.copy()
         if is_plainly_numeric(frame):
             return frame.copy(deep=False) if is_pandas else frame.to_native()
         return as_numbers(frame.to_numpy(object, na_value=np.nan) if is_pandas else frame.to_numpy(), "X")
@@ -55,6 +59,9 @@ class MatrixEncoder(Encoder):
 
     def encode(self, source: Any, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
         design = self._design(source, n_threads)
+        if keep.all():
+            with contextlib.suppress(ValueError):  # only if some value is not finite need its rows be found
+                return Encoded(design, keep, ranges=design.check_finite(n_threads))
         keep = keep & ~self._missing(design, n_threads)
         return Encoded(design if keep.all() else design.take(np.flatnonzero(keep), n_threads), keep)
 

@@ -25,6 +25,10 @@ class Outcome(NamedTuple):
         order.insert(self.reference_place, 0)
         return order
 
+    def in_own_order(self, by_class: np.ndarray) -> np.ndarray:
+        """For an array whose last axis follows `classes`."""
+        return by_class[..., self.own_order] if self.reference_place else by_class
+
     @property
     def listed(self) -> list[Any]:
         return [self.classes[place] for place in self.own_order] if self.classes else []
@@ -32,17 +36,14 @@ class Outcome(NamedTuple):
     def encode(self, y: pd.Series, trials: np.ndarray | None, n_threads: int) -> np.ndarray:
         if not self.classes:
             return _shares(y, trials, self.name, n_threads)
-        if self.classes == [0, 1] and is_numeric(y) and _is_zero_or_one(values := readable(y.to_numpy()), n_threads):
-            return values
+        if is_numeric(y) and self.classes == list(range(len(self.classes))):  # the values may be their own codes
+            found = describe_finite(values := readable(y.to_numpy()), self.name, n_threads)
+            if found.lowest >= 0 and found.highest < len(self.classes) and not found.has_fractions:
+                return values
         codes = codes_among(find_labels(y, n_threads), self.classes, n_threads)
         if (unseen := codes < 0).any():
             raise ValueError(f"{self.name!r} has the class {y[unseen].tolist()[0]!r}, which the fit did not see.")
         return codes
-
-
-def _is_zero_or_one(values: np.ndarray, n_threads: int) -> bool:
-    found = describe_finite(values, "y", n_threads)
-    return found.lowest >= 0 and found.highest <= 1 and not found.has_fractions
 
 
 def whole_numbers(values: np.ndarray, message: str) -> np.ndarray:
@@ -70,8 +71,8 @@ def _shares(y: pd.Series, trials: np.ndarray | None, name: str, n_threads: int) 
 
 def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped: bool, n_threads: int) -> Outcome:
     found = describe_finite(readable(y.to_numpy()), name, n_threads) if is_numeric(y) else None
-    in_unit = found is not None and found.lowest >= 0 and found.highest <= 1
-    if grouped or (family == "binomial" and in_unit and found is not None and found.has_fractions):
+    in_unit = found if found is not None and found.lowest >= 0 and found.highest <= 1 else None
+    if grouped or (family == "binomial" and in_unit and in_unit.has_fractions):
         if reference is not None:
             raise ValueError("reference names a class, so it cannot go with trials or with a fractional response.")
         return Outcome(name, [], fractional=not grouped)
@@ -80,8 +81,8 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
             f"An ordinal response must be numeric or an ordered categorical, but {name!r} has no order. "
             "Declare one, as in pd.Categorical(values, categories=['low', 'middle', 'high'], ordered=True)."
         )
-    if found is not None and in_unit and not found.has_fractions:
-        classes = np.unique([found.lowest, found.highest]).astype(y.dtype).tolist()
+    if in_unit and not in_unit.has_fractions:
+        classes = np.array(sorted({in_unit.lowest, in_unit.highest}), y.dtype).tolist()
     else:
         classes = levels_present(find_labels(y, n_threads), name)
     _check_count(name, classes, family)

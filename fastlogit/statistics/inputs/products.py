@@ -7,11 +7,17 @@ from fastlogit.kernels import inference, vectors
 from fastlogit.kernels.program import Program, Slot, by_row
 
 
+def widened(values: np.ndarray, width: int) -> np.ndarray:
+    """A copy with zeros at the end of each row. `np.pad` takes twenty times as long on small arrays."""
+    wide = np.zeros((*values.shape[:-1], width))
+    wide[..., : values.shape[-1]] = values
+    return wide
+
+
 def add_product(program: Program, design: Design, coef: np.ndarray, constant: np.ndarray) -> Slot:
     """Add the stages for `X @ coef + constant`, whose rows lie `predictor_stride` apart."""
-    start = np.zeros(predictor_stride(coef.shape[1]))
-    start[: coef.shape[1]], out = constant, program.scratch(len(start))
-    program.add(vectors.begin_predictors, start, None, out, len(start))
+    stride = predictor_stride(coef.shape[1])
+    program.add(vectors.begin_predictors, widened(constant, stride), None, out := program.scratch(stride), stride)
     add_product_to(program, design, coef, out)
     return out
 
@@ -40,8 +46,13 @@ def product(design: Design, coef: np.ndarray, n_threads: int) -> np.ndarray:
     return out
 
 
-def columns_of(design: Design, columns: list[int], n_threads: int) -> np.ndarray:
-    """A dense copy of some columns, however they are stored."""
+def picking(design: Design, columns: list[int]) -> np.ndarray:
+    """The matrix whose product with X is these columns."""
     chosen = np.zeros((design.n_columns, len(columns)))
     chosen[columns, range(len(columns))] = 1
-    return product(design, chosen, n_threads)
+    return chosen
+
+
+def columns_of(design: Design, columns: list[int], n_threads: int) -> np.ndarray:
+    """A dense copy of some columns, however they are stored."""
+    return product(design, picking(design, columns), n_threads)

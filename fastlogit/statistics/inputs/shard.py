@@ -30,11 +30,11 @@ class Shard(MemoryRows):
 
     def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
         super().__init__(encoded.design, family, response, n_threads)
-        self.encoded, self.details = encoded, details
+        self.encoded, self.details, self.known_ranges = encoded, details, encoded.ranges
 
     def like(self, design: Design | None = None) -> "Shard":
         """The same rows, with programs of their own and perhaps other columns."""
-        encoded = self.encoded._replace(design=design or self.design)
+        encoded = self.encoded if design is None else Encoded(design, self.encoded.kept)
         return Shard(encoded, self.family, self.response, self.details, self.n_threads)
 
     def take(self, rows: np.ndarray) -> "Shard":

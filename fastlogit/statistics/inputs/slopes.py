@@ -10,6 +10,7 @@ from fastlogit.statistics.inputs.factors import Factor, evaluate
 STEP = 1e-5  # of a central difference, which is then right to about 1e-10
 _AGREEMENT = 1e-3
 _SHRINKAGES = (1.0, 1e-2, 1e-4, 1e-6)
+_BOTH_SIDES = np.outer([0.25, 0.5, 1], [-1, 1])  # in steps
 
 
 def steps_for(x: np.ndarray) -> np.ndarray:
@@ -44,28 +45,27 @@ class Slopes:
 
     def _from_sides(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """At a kink, the mean of the two slopes. At a jump, that of the side to which the row belongs."""
-        sides, joined = map(np.array, zip(self._beside(rows, -steps), self._beside(rows, steps)))
+        x, values = self._moved(np.tile(rows, _BOTH_SIDES.size), np.outer(_BOTH_SIDES, steps).ravel())
+        x, values = x.reshape(3, 2, 1, len(rows)), values.reshape(-1, 3, 2, len(rows)).transpose(1, 2, 0, 3)
+        near, middle, far = zip(x, values)  # from here on, the first axis is the side
+        inner, outer = _chord(near, middle), _chord(middle, far)
+        sides = np.where(self._agree(inner, outer)[:, None], 2 * inner - outer, np.nan)
+        joined = self._agree(sides, _chord((self.x[rows], self.values[:, rows]), near))  # it leads to the row's value
         used = np.where(joined.any(axis=0), joined, np.isfinite(sides).all(axis=1))[:, None]
         return np.where(used, sides, 0).sum(axis=0) / used.sum(axis=0)
-
-    def _beside(self, rows: np.ndarray, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The limit of the slope from one side, and whether that side's values lead to the row's own."""
-        near, middle, far = (self._moved(rows, share * steps) for share in (0.25, 0.5, 1))
-        inner, outer = _chord(near, middle), _chord(middle, far)
-        slopes = np.where(self._agree(inner, outer), 2 * inner - outer, np.nan)
-        return slopes, self._agree(slopes, _chord((self.x[rows], self.values[:, rows]), near))
 
     def _moved(self, rows: np.ndarray | slice, steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The variable, which is NaN where it would leave its range, and the factor's values."""
         wanted = self.x[rows] + steps
         x = np.clip(wanted, *self.range)
-        columns = {name: self.columns[name].iloc[rows].reset_index(drop=True) for name in self.factor.variables}
+        others = set(self.factor.variables) - {self.variable}
+        columns = {name: self.columns[name].iloc[rows].reset_index(drop=True) for name in others}
         raw = evaluate(self.factor.expression, columns | {self.variable: pd.Series(x, copy=False)}, len(x))
         return np.where(x == wanted, x, np.nan), np.array(self.factor.values(raw, 1), np.float64)
 
     def _agree(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         tolerance = _AGREEMENT * (np.minimum(np.abs(first), np.abs(second)) + 0.1 * self.typical)
-        return (np.abs(first - second) <= tolerance).all(axis=0)
+        return (np.abs(first - second) <= tolerance).all(axis=-2)
 
 
 def _chord(start: tuple[np.ndarray, np.ndarray], end: tuple[np.ndarray, np.ndarray]) -> np.ndarray:

@@ -45,7 +45,7 @@ def as_table(data: Any) -> nw.DataFrame | pd.DataFrame | None:
 
 
 def column_names(frame: nw.DataFrame | pd.DataFrame) -> list[str]:
-    return [str(name) for name in frame.columns]
+    return list(map(str, frame.columns.tolist() if isinstance(frame, pd.DataFrame) else frame.columns))
 
 
 def positions_of(frame: nw.DataFrame | pd.DataFrame, names: Iterable[str]) -> list[int]:
@@ -59,7 +59,7 @@ def positions_of(frame: nw.DataFrame | pd.DataFrame, names: Iterable[str]) -> li
 
 
 def row_labels(data: Any) -> pd.Index:
-    return data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex(data.shape[0])
+    return data.index if isinstance(data, pd.DataFrame | pd.Series) else pd.RangeIndex.from_range(range(data.shape[0]))
 
 
 def is_reordered(labels: pd.Index, index: pd.Index) -> bool:
@@ -129,8 +129,10 @@ def _as_dates(midnights: pd.Series) -> pd.Series:
 def missing_rows(columns: Iterable[pd.Series], n_rows: int) -> np.ndarray:
     missing = np.zeros(n_rows, bool)
     for series in columns:
-        if not (isinstance(series.dtype, np.dtype) and series.dtype.kind in "biu"):
+        if not is_numeric(series):
             missing |= np.asarray(series.array.isna())
+        elif series.dtype.kind == "f":
+            missing |= np.isnan(series.to_numpy())
     return missing
 
 
@@ -160,11 +162,15 @@ def plain(series: pd.Series) -> pd.Series:
 
 
 def is_numeric(series: pd.Series) -> bool:
-    """For a `plain` series."""
-    return isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
+    """Whether it holds numbers in a NumPy type, as a `plain` series of numbers does."""
+    return isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "biuf"
 
 
 def find_labels(series: pd.Series, n_threads: int) -> Coded:
+    """For a `plain` series."""
+    if not isinstance(series.dtype, pd.CategoricalDtype):  # every code occurs, so there is no need to look
+        codes, values = pd.factorize(series.to_numpy() if is_numeric(series) else series)
+        return Coded(codes, np.arange(len(values)), values.tolist(), None)
     coded = encode(nw.from_native(series, series_only=True), n_threads)
     assert coded is not None
     return coded

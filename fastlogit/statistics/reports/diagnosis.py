@@ -62,7 +62,7 @@ def diagnose(fit: Fit) -> Diagnosis:
     if fit.family.name == "ordinal" and fit.family.n_classes > 2:
         finding, figures["proportionality_p_value"] = _proportional_odds(fit)
         findings.append(finding)
-    if separated := fit.names_where(fit.estimate.signs != 0):
+    if separated := fit.separated_names:
         message = f"No finite estimate exists for {listing(separated)}. Merge rare levels, or pass firth=True."
         findings.append(Finding("separation", True, separated, message))
     if "trials" in fit.model.origins and fit.totals.nobs > len(fit.estimate.free) and not fit.covariance.robust:
@@ -127,7 +127,7 @@ def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
     inflated = sorted(
         (name for name in inflation if inflation[name] > _MOST_INFLATION), key=lambda name: -inflation[name]
     )
-    aliased, sentences = fit.names_where(np.isnan(fit.values)), []
+    aliased, sentences = fit.aliased_names, []
     if aliased:
         sentences.append(f"Earlier terms exactly determine {listing(aliased)}.")
     if inflated:
@@ -149,7 +149,7 @@ def _events(fit: Fit) -> Finding:
         found = predicted(fit, shard)
         totals = np.array([shard.counts @ found.share_of(label) for label in range(family.n_classes)])
     rarest = totals.sum() - totals.max() if family.name == "ordinal" else totals.min()
-    n_terms = len(np.intersect1d(fit.column_places[:, 0], fit.estimate.free))
+    n_terms = len(fit.estimated(fit.column_places[:, 0]))
     outcome = "outside the commonest class" if family.name == "ordinal" else "of the rarest outcome"
     message = f"There are {rarest:,.0f} cases {outcome} for {n_terms} coefficient{'s' * (n_terms != 1)}."
     if few := bool(rarest < _LEAST_EVENTS * n_terms):

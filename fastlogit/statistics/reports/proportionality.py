@@ -16,6 +16,7 @@ from fastlogit.statistics.fitting.local import distribution
 from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
+from fastlogit.statistics.inputs.products import widened
 
 _MOST_PARAMETERS, _MOST_VALUES = 2000, 2**26
 _LEAST_CHANCE = 1e-15
@@ -90,10 +91,9 @@ def _gram(fit: Fit, factors: np.ndarray) -> np.ndarray:
 
 def _sum(fit: Fit, factors: np.ndarray, add: Callable[[Program, Slot, int], Callable[[], np.ndarray]]) -> np.ndarray:
     """Run the stages that `add` makes for these values of each row."""
-    k, factors = factors.shape[1], np.ascontiguousarray(factors)
+    k = factors.shape[1]
     program, stride = fit.shard.design.gram_program(k, 0.0), predictor_stride(k)
-    padded, slot = np.pad(factors, [(0, 0), (0, stride - k)]), program.scratch(stride)
-    program.add(vectors.write_rows, by_row(padded), stride, stride, slot)
+    program.add(vectors.write_rows, by_row(widened(factors, stride)), stride, stride, slot := program.scratch(stride))
     result = add(program, slot, k)
     program.run(fit.shard.n_threads)
     return result()

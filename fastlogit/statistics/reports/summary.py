@@ -130,7 +130,7 @@ def _coefficient_tables(fit: Fit, limits: np.ndarray, interval: str) -> list[Tab
     header = ["", "Estimate", "Std. error", "z", "p", *["Odds ratio"] * has_odds, interval]
     rows = [_row(fit, place, bounds, has_odds) for place, bounds in zip(fit.places, limits)]
     (name, classes, _, _), tables = fit.model.outcome, []
-    for number in range(max(fit.family.k - 1, 1)):
+    for number in range(len(fit.places_by_class)):
         caption = f"{name} = {classes[number + 1]}, against {classes[0]}" if fit.family.k > 1 else ""
         own = rows[number * n_terms : (number + 1) * n_terms]
         tables.append(Table(caption, header, [[term, *cells] for term, cells in zip(fit.names, own)]))
@@ -179,7 +179,7 @@ def _why_no_test(fit: Fit, df: int) -> str:
 
 def _notes(fit: Fit) -> list[str]:
     notes = []
-    if aliased := fit.names_where(np.isnan(fit.values)):
+    if aliased := fit.aliased_names:
         notes.append(f"Aliased, so not estimated: {text.listing(aliased)}. Each follows exactly from earlier terms.")
     if fit.estimate.separation is not None:
         notes.append(separation_message(fit))
@@ -212,6 +212,6 @@ def separation_message(fit: Fit) -> str:
     remedy = "pass firth=True" if available else "use a logit model with firth=True and model-based errors"
     return (
         f"Some rows are separated, and can be predicted perfectly. There is no finite estimate for "
-        f"{text.listing(fit.names_where(fit.estimate.signs != 0))}. Any other estimates are at their limits. "
+        f"{text.listing(fit.separated_names)}. Any other estimates are at their limits. "
         f"For finite ones, merge rare levels or {remedy}."
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.sources.source import Batch, Source
-from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS, Encoder, check_rows_left, check_size
+from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS, Encoder, check_size, no_rows_error
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.factors import Raw, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder, warn_undefined
@@ -58,8 +58,8 @@ class Learner(NamedTuple):
         for expression in self._expressions.values():
             expression.transforms = MERGEABLE
         seen = self._see_all(source)
-        check_rows_left(np.array([seen is not None and len(seen.y) > 0]))
-        assert seen is not None
+        if seen is None or not len(seen.y):
+            raise no_rows_error()
         if self.response is not None:
             _check_probes(self.response, {}, seen)
         if isinstance(self.encoder, FormulaEncoder):
