@@ -152,6 +152,12 @@ def add_shifts(n: int, eta: Pointer, sign: int, shifts: Pointer, stride: int, ou
 
 
 @Stage
+def wald_limits(n: int, eta: Pointer, error: Pointer, z: Pointer, low: Pointer, high: Pointer) -> None:
+    for i in range(n):
+        low[i], high[i] = eta[i] - z[0] * error[i], eta[i] + z[0] * error[i]
+
+
+@Stage
 def distribution(n: int, link: int, z: Pointer, stride: int, below: Pointer, density: Pointer) -> None:
     """The link's distribution function, and its derivative."""
     if link == 0:

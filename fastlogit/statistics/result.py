@@ -14,8 +14,9 @@ from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
 from fastlogit.statistics.inference.frames import frame_of, index_of
+from fastlogit.statistics.inference.probabilities import MatrixScorer
 from fastlogit.statistics.inference.profile import profile_intervals
-from fastlogit.statistics.inference.scorer import Scorer
+from fastlogit.statistics.inputs.tables import row_labels
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
 
 _P = ParamSpec("_P")
@@ -48,8 +49,8 @@ class Result:
         return f"<{fit.family.name} {fit.family.link} fit of {fit.model.outcome.name!r}: see summary()>"
 
     @functools.cached_property
-    def _scorer(self) -> Scorer:
-        return Scorer(self._fit.model, self._fit.estimate)
+    def _scorer(self) -> MatrixScorer:
+        return MatrixScorer(self._fit)
 
     def _for_inference(self) -> Fit:
         """The fit, for a test or an interval. Few clusters spoil those, and not the estimates."""
@@ -190,7 +191,7 @@ class Result:
             matrix = root @ root.T
         if not (finite := fit.finite[places]).all():
             matrix[~finite] = matrix[:, ~finite] = np.nan
-        return pd.DataFrame(matrix, labels, labels.copy(), copy=False)
+        return pd.DataFrame(matrix, labels, labels.view(), copy=False)
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
         """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
@@ -246,15 +247,16 @@ class Result:
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
-        is_plain = scale == "probability" and not interval and offset is None
-        if is_plain and (found := self._scorer.probabilities(data)) is not None:
-            return found
         fit, z = (self._for_inference(), critical_value(alpha)) if interval else (self._fit, None)
+        may_be_matrix = data is not None and scale == "probability" and offset is None
+        if may_be_matrix and (found := self._scorer.find(data, z)) is not None:
+            return prediction.labelled(fit, found, scale, row_labels(data) if interval else None)
         with np.errstate(all="ignore"):  # separation makes predictors infinite
             if batchwise.in_batches(fit, data):
                 return batchwise.predict(fit, data, offset, scale, z)
-            inputs = None if data is None else fit.model.read(data, ("offset",), offset=offset)
-            return prediction.predict(fit, inputs, scale, z)
+            if data is None:
+                return prediction.predict_training(fit, scale, z)
+            return prediction.predict_inputs(fit, fit.model.read(data, ("offset",), offset=offset), scale, z, False)
 
     @_reads_rows
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:

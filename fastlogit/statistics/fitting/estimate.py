@@ -22,6 +22,7 @@ _ENGINE_TOL = 3e-8
 _ENGINE_TOL_WITH_HESSIANS = 1e-4  # where its steps are exact, the last one squares this
 _NEAR = 1e-4  # a decrement
 _DEAR_STEP, _DEAREST_HESSIAN = 4.5, 10  # in passes
+_LONGEST_SERIAL_VECTOR = 10_000  # OpenBLAS shares a longer dot product among its threads
 
 
 class Estimate(NamedTuple):
@@ -46,7 +47,8 @@ class Estimate(NamedTuple):
 
 def fitting_context(rows: Rows) -> AbstractContextManager[None]:
     """No NumPy warnings, and BLAS at one thread unless holding it would cost more than the work."""
-    return engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=not is_small(rows))
+    may_start_threads = not is_small(rows) or rows.n_rows > _LONGEST_SERIAL_VECTOR
+    return engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=may_start_threads)
 
 
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:

@@ -22,11 +22,11 @@ _DENSE_NOISE, _SPARSE_NOISE = 2e-14, 3e-13
 _ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _NO_CURVATURE, _FAINT_CURVATURE = 1e-30, 1e-11  # in units of a row's weight
 _WELL_CONDITIONED = 1e3
-_SMALL_COST = 3e5  # rough nanoseconds for a Hessian
+_SMALL_COST = 1e6  # rough nanoseconds for a Hessian. Below it, six of them cost less than the engine's search
 
 
 def is_small(rows: Rows) -> bool:
-    """Whether a read costs so little that the Python around it matters as much."""
+    """Whether a read costs so little that the Python around it matters."""
     return not rows.is_sharded and rows.hessian_cost < _SMALL_COST
 
 

@@ -16,7 +16,7 @@ from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.inputs.products import add_product, widened
 
 
-def _add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
+def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
     """Add the stages for x' V x, where V = root @ root.T and x has a 1 appended. As a sum of squares it is accurate."""
     root, out = root if root.size else np.zeros((len(root), 1)), program.scratch()
     whitened = add_product(program, design, root[:-1], root[-1])
@@ -32,7 +32,7 @@ def predictor_variances(design: Design, family: Family, root: np.ndarray, n_thre
     out = np.empty((len(by_class), design.n_rows))
     for own_root, own_out in zip(by_class, out):
         program = design.program(max(root.shape[1], 1), 1.0)
-        program.add(vectors.write_rows, _add_variances(program, design, own_root), 1, 1, by_row(own_out))
+        program.add(vectors.write_rows, add_variances(program, design, own_root), 1, 1, by_row(own_out))
         program.run(n_threads)
     return out
 
@@ -42,7 +42,7 @@ def add_leverage(terms: Terms, shard: MemoryRows, root: np.ndarray) -> Slot:
     assert isinstance(terms, BinomialTerms)
     program, out = terms.program, terms.program.scratch()
     program.row_cost += shard.design.pass_cost(max(root.shape[1], 1))
-    program.add(vectors.times, terms.information(), _add_variances(program, shard.design, root), out)
+    program.add(vectors.times, terms.information(), add_variances(program, shard.design, root), out)
     return out
 
 

@@ -114,7 +114,11 @@ class Fit:
 
     @property
     def labels(self) -> pd.Index:
-        """One for each of `places`."""
+        """One for each of `places`. It is a view, so naming it leaves later tables alone."""
+        return self._labels.view()
+
+    @functools.cached_property
+    def _labels(self) -> pd.Index:
         return by_class(self.model.outcome.classes[1:], self.names) if self.family.k > 1 else index_of(self.names)
 
     @property

@@ -15,6 +15,7 @@ from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
+from fastlogit.statistics.inference.probabilities import Probabilities
 from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.products import product
@@ -33,13 +34,10 @@ class Request(NamedTuple):
     z: float | None  # the critical value, if intervals are wanted
 
 
-def predict(fit: Fit, inputs: Inputs | None, scale: str, z: float | None) -> np.ndarray | pd.DataFrame:
-    """`inputs` is None for the training data."""
-    if inputs is not None:
-        return predict_inputs(fit, inputs, scale, z, training=False)
-    # A training row that was left out for its response or its weight gets a prediction all the same.
+def predict_training(fit: Fit, scale: str, z: float | None) -> np.ndarray | pd.DataFrame:
+    """A row that was left out for its response or its weight gets a prediction all the same."""
     encoded = fit.shard.encoded
-    reusable = encoded.kept.all() or not fit.model.encoder.row_wise
+    reusable = fit.shard.n_rows == len(encoded.kept) or not fit.model.encoder.row_wise
     return predict_inputs(fit, fit.in_memory.inputs, scale, z, True, encoded if reusable else None)
 
 
@@ -48,22 +46,26 @@ def predict_inputs(
 ) -> np.ndarray | pd.DataFrame:
     if scale not in SCALES:
         raise ValueError(f"scale must be 'probability', 'odds' or 'linear'; got {scale!r}.")
-    encoded = encoded or _encode(fit, inputs, training)
-    kept, labels = encoded.kept, _labels(fit, scale)
-    shape = (1 if z is None else len(_COLUMNS), len(kept), 1 if labels is None else len(labels))
-    if kept.any() and not training:
-        _warn_if_blind(fit, encoded.design)
-    request = Request(encoded.design, inputs.numbers("offset", kept), scale, z)
-    if len(kept) and kept.all():
-        found = predict_design(fit, request)
+    design, kept, *_ = encoded or _encode(fit, inputs, training)
+    if design.n_rows:
+        if not training:
+            _warn_if_blind(fit, design)
+        found = predict_design(fit, Request(design, inputs.numbers("offset", kept), scale, z))
     else:
-        found = np.full(shape, np.nan)
-        if kept.any():
-            found[:, kept] = predict_design(fit, request)
-    if z is None:
+        found = np.empty((1 if z is None else len(_COLUMNS), 0, len(_labels(fit, scale) or [None])))
+    if design.n_rows < len(kept):
+        known, found = found, np.full((len(found), len(kept), found.shape[2]), np.nan)
+        found[:, kept] = known
+    return labelled(fit, found, scale, inputs.index)
+
+
+def labelled(fit: Fit, found: np.ndarray, scale: str, index: pd.Index | None) -> np.ndarray | pd.DataFrame:
+    """`found` is as `predict_design` gives it. Only intervals need the rows' `index`."""
+    labels, (n_figures, n_rows, _) = _labels(fit, scale), found.shape
+    if n_figures == 1:
         return found[0, :, 0] if labels is None else found[0]
     columns = index_of(_COLUMNS) if labels is None else every_pair(index_of(_COLUMNS), pd.Index(labels))
-    return pd.DataFrame(found.transpose(1, 0, 2).reshape(len(kept), len(columns)), inputs.index, columns, copy=False)
+    return pd.DataFrame(found.transpose(1, 0, 2).reshape(n_rows, len(columns)), index, columns, copy=False)
 
 
 def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
@@ -81,10 +83,13 @@ def _labels(fit: Fit, scale: str) -> list[object] | None:
 
 def predict_design(fit: Fit, request: Request) -> np.ndarray:
     """Shape (1 or 4, rows, outputs): the estimate, and if asked its standard error and limits."""
-    by_class = fit.family.name != "binomial" and request.scale != "linear"
-    figures = _by_class(fit, request) if by_class else _from_predictors(fit, request)
-    found = figures[0][None] if len(figures) == 1 else np.array(figures)
-    return fit.model.outcome.in_own_order(found) if by_class else found
+    if request.scale == "linear":
+        return _linear_predictors(fit, request)
+    if fit.family.name != "binomial":
+        return fit.model.outcome.in_own_order(_by_class(fit, request))
+    if request.scale == "odds":
+        return _odds(fit, _linear_predictors(fit, request))
+    return _event_probability(fit, request)
 
 
 def _warn_if_blind(fit: Fit, design: Design) -> None:
@@ -105,46 +110,57 @@ def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | No
     return eta.reshape(design.n_rows, -1)[:, free_classes(fit.family)]
 
 
-def _from_predictors(fit: Fit, request: Request) -> list[np.ndarray]:
-    """Each linear predictor, or a function of it. It is infinite in the rows that separation moves."""
-    (design, offset, scale, z), separation, n_threads = request, fit.estimate.separation, fit.model.n_threads
+def _at_limits(fit: Fit, design: Design, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    """A row that separation moves is at one end of the scale, and has no interval."""
+    if fit.estimate.separation is not None:
+        margins = _linear(fit, design, fit.estimate.separation.direction)
+        found[:, np.abs(margins) > _LEAST_MARGIN] = np.nan
+        found[0, margins < -_LEAST_MARGIN], found[0, margins > _LEAST_MARGIN] = lowest, highest
+    return found
+
+
+def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
+    design, offset, _, z = request
     eta = _linear(fit, design, fit.estimate.theta, offset)
-    if separation is not None:
-        margins = _linear(fit, design, separation.direction)
-        eta = np.where(np.abs(margins) > _LEAST_MARGIN, np.copysign(np.inf, margins), eta)
-    estimate, slope = _transform(fit.family.link, scale, eta, n_threads)
     if z is None:
-        return [estimate]
-    error = np.sqrt(predictor_variances(design, fit.family, fit.covariance.root, n_threads).T)
-    limits, _ = _transform(fit.family.link, scale, eta + np.multiply.outer((-z, z), error), n_threads)
-    uncertainty = [slope * error, *limits]
-    return [estimate, *(uncertainty if separation is None else np.where(np.isinf(eta), np.nan, uncertainty))]
+        return _at_limits(fit, design, eta[None], -np.inf, np.inf)
+    error = np.sqrt(predictor_variances(design, fit.family, fit.covariance.root, fit.model.n_threads).T)
+    return _at_limits(fit, design, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
 
 
-def _transform(link: str, scale: str, eta: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray | float]:
-    """The linear predictor on another scale, and the derivative."""
-    if scale == "linear":
-        return eta, 1.0
-    probability, density = distribution(link, eta, n_threads)
-    if scale == "probability":
-        return probability, density
-    if link == "logit":
-        return (odds := np.exp(eta)), odds
-    odds = probability / scipy.special.ndtr(-eta) if link == "probit" else np.expm1(np.exp(eta))
-    return odds, density * (1 + odds) ** 2
+def _event_probability(fit: Fit, request: Request) -> np.ndarray:
+    design, offset, _, z = request
+    if (found := Probabilities(fit, design, offset, z).find(fit.model.n_threads)) is None:
+        design.check_finite(fit.model.n_threads)
+        raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+    return _at_limits(fit, design, found, 0, 1)
 
 
-def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
+def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
+    """A binomial model's figures, from those of its linear predictor."""
+    link, eta = fit.family.link, linear[0]
+    if link == "probit":
+        found = scipy.special.ndtr(linear) / scipy.special.ndtr(-linear)
+    else:
+        found = np.exp(linear) if link == "logit" else np.expm1(np.exp(linear))
+    if len(linear) > 1:  # the second figure is no point on the scale, but a standard error
+        odds = found[0]
+        slope = odds if link == "logit" else distribution(link, eta, fit.model.n_threads)[1] * (1 + odds) ** 2
+        found[1] = slope * linear[1]
+    return found
+
+
+def _by_class(fit: Fit, request: Request) -> np.ndarray:
     """Each class's interval is symmetric in the log-odds of that class against the rest."""
     design, offset, scale, z = request
     family, theta, root, n_threads = fit.family, fit.estimate.theta, fit.covariance.root, fit.model.n_threads
     mean = Prediction(design, family, theta, n_threads, offset).probabilities()
     if scale == "probability" and z is None:
-        return [mean]
+        return mean[None]
     rest = mean @ (1 - np.eye(family.n_classes))  # 1 - mean would cancel
     estimate = mean if scale == "probability" else mean / rest
     if z is None:
-        return [estimate]
+        return estimate[None]
     error, (program, _, jacobian, covariance) = np.empty_like(mean), local_model(design, family, theta, root, offset)
     program.add(classes.probability_errors, family.n_classes - 1, jacobian, covariance, by_row(error))
     program.run(n_threads)
@@ -154,5 +170,5 @@ def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
         error[vanishing | (vanishing.sum(axis=1, keepdims=True) == family.n_classes - 1)] = np.nan
     log_odds, reach = np.log(mean / rest), z * error / (mean * rest)
     if scale == "odds":
-        return [estimate, error / rest**2, np.exp(log_odds - reach), np.exp(log_odds + reach)]
-    return [estimate, error, scipy.special.expit(log_odds - reach), scipy.special.expit(log_odds + reach)]
+        return np.array([estimate, error / rest**2, np.exp(log_odds - reach), np.exp(log_odds + reach)])
+    return np.array([estimate, error, scipy.special.expit(log_odds - reach), scipy.special.expit(log_odds + reach)])

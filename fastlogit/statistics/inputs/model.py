@@ -22,6 +22,7 @@ from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.inputs.tables import (
     as_series,
     as_table,
+    factorize,
     is_numeric,
     is_reordered,
     missing_rows,
@@ -143,16 +144,17 @@ class Model:
                     raise ValueError(f"The fit took {name} as an array, so pass {name}= for the new rows too.")
         return read_inputs(self.encoder, data, given)
 
-    def shard(self, inputs: Inputs, encoded: Encoded | None = None) -> Shard:
+    def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False) -> Shard:
+        """`learnt` says that the model was learnt from just these rows."""
         n_threads = self.n_threads
         encoded = encoded or self.encoder.encode(inputs.source, inputs.usable(), n_threads)
         check_rows_left(kept := encoded.kept)
         trials, frequencies, _ = each = [inputs.numbers(name, kept) for name in _WEIGHTS]
         present = [values for values in each if values is not None]
         weights = readable(np.asarray(math.prod(present))) if present else None
-        y = self.outcome.encode(inputs.values("y", kept), trials, n_threads)
+        y = self.outcome.encode(inputs.values("y", kept), trials, n_threads, learnt)
         response = Response.unchecked(self.family, y, weights, inputs.numbers("offset", kept), n_threads)
-        clusters, labels = inputs.values("cluster", kept).factorize() if "cluster" in inputs.vectors else (None, None)
+        clusters, labels = factorize(inputs.values("cluster", kept)) if "cluster" in inputs.vectors else (None, None)
         shard = Shard(encoded, self.family, response, Details(frequencies, trials, clusters), n_threads)
         shard.cluster_labels = labels
         return shard
@@ -237,6 +239,6 @@ def learn(
     encoded = encoder.learn(inputs.source, offered, n_threads)
     outcome = outcome_learner(given, family, reference, n_threads)(inputs.values("y", encoded.kept))
     model = make_model(encoder, outcome, family, link, given, n_jobs)
-    shard = model.shard(inputs, encoded)
+    shard = model.shard(inputs, encoded, learnt=True)
     check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
     return Training(model, inputs, offered, shard)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastlogit.data.vectors import describe_finite, readable
+from fastlogit.data.vectors import Summary, describe_finite, readable
 from fastlogit.statistics.inputs.encoder import check_size
 from fastlogit.statistics.inputs.tables import codes_among, find_labels, is_numeric, levels_present
 
@@ -26,24 +26,29 @@ class Outcome(NamedTuple):
         return order
 
     def in_own_order(self, by_class: np.ndarray) -> np.ndarray:
-        """For an array whose last axis follows `classes`."""
-        return by_class[..., self.own_order] if self.reference_place else by_class
+        """For an array whose last axis follows `classes`, or has only the event."""
+        return by_class[..., self.own_order] if self.reference_place and by_class.shape[-1] > 1 else by_class
 
     @property
     def listed(self) -> list[Any]:
         return [self.classes[place] for place in self.own_order] if self.classes else []
 
-    def encode(self, y: pd.Series, trials: np.ndarray | None, n_threads: int) -> np.ndarray:
+    def encode(self, y: pd.Series, trials: np.ndarray | None, n_threads: int, learnt: bool = False) -> np.ndarray:
+        """`learnt` says that the classes were found in this very `y`."""
         if not self.classes:
             return _shares(y, trials, self.name, n_threads)
         if is_numeric(y) and self.classes == list(range(len(self.classes))):  # the values may be their own codes
-            found = describe_finite(values := readable(y.to_numpy()), self.name, n_threads)
-            if found.lowest >= 0 and found.highest < len(self.classes) and not found.has_fractions:
+            values = readable(y.to_numpy())
+            if learnt or _are_codes(describe_finite(values, self.name, n_threads), len(self.classes)):
                 return values
         codes = codes_among(find_labels(y, n_threads), self.classes, n_threads)
         if (unseen := codes < 0).any():
             raise ValueError(f"{self.name!r} has the class {y[unseen].tolist()[0]!r}, which the fit did not see.")
         return codes
+
+
+def _are_codes(found: Summary, n_classes: int) -> bool:
+    return found.lowest >= 0 and found.highest < n_classes and not found.has_fractions
 
 
 def whole_numbers(values: np.ndarray, message: str) -> np.ndarray:

@@ -166,10 +166,15 @@ def is_numeric(series: pd.Series) -> bool:
     return isinstance(dtype := series.dtype, np.dtype) and dtype.kind in "biuf"
 
 
+def factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray | pd.Index]:
+    """Each row's code, and the distinct values in order of appearance. For an array, pandas makes no index."""
+    return pd.factorize(series.to_numpy() if is_numeric(series) else series)
+
+
 def find_labels(series: pd.Series, n_threads: int) -> Coded:
     """For a `plain` series."""
     if not isinstance(series.dtype, pd.CategoricalDtype):  # every code occurs, so there is no need to look
-        codes, values = pd.factorize(series.to_numpy() if is_numeric(series) else series)
+        codes, values = factorize(series)
         return Coded(codes, np.arange(len(values)), values.tolist(), None)
     coded = encode(nw.from_native(series, series_only=True), n_threads)
     assert coded is not None
