@@ -45,10 +45,9 @@ def effect(
         ax.set_xscale("log")
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
     for number, each in enumerate(sweeps):
+        beside = 0.4 * (number + 1 - len(sweeps)) / max(len(sweeps), 3)  # so that levels' intervals do not overlap
         for curve in _curves(fit, each, z):
-            handles.append(
-                _draw_model(ax, each, curve, f"C{len(handles)}", 0.4 * (number + 1 - len(sweeps)) / max(len(sweeps), 3))
-            )
+            handles.append(_draw_model(ax, each, curve, f"C{len(handles)}", beside))
     for number, label in enumerate(labels):
         observed = _draw_data(ax, fit, along, label, z, f"C{number}" if len(labels) > 1 else "0.3")
     ax.set(xlabel=literal(along.variable), ylabel=f"Probability of {literal(probability_label(fit))}")

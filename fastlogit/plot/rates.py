@@ -1,4 +1,4 @@
-"""Observed outcomes: each row's if there are few, or else the rates in groups."""
+"""What the plots of probabilities share: the classes shown, their name, and observed rates in groups."""
 
 import numpy as np
 from matplotlib.axes import Axes

@@ -9,7 +9,6 @@ import numpy as np
 
 from fastlogit.data.sources.detect import is_large
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastlogit.objective.response import make_family
 from fastlogit.solving.setup import check_flag
 from fastlogit.statistics.fitting.estimate import estimate, fitting_context
 from fastlogit.statistics.inference.fit import Fit
@@ -21,12 +20,10 @@ from fastlogit.statistics.inputs.large.reading import is_source, open_data
 from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
+from fastlogit.statistics.inputs.options import check_options, check_order
 from fastlogit.statistics.inputs.tables import as_table, column_names
 from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
 from fastlogit.statistics.result import Result
-
-_COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
-_MOST_WAYS = 4  # of clustering that someone might ask for
 
 
 def regress(
@@ -77,12 +74,12 @@ def regress(
         raise TypeError("regress takes a formula and its data, or X and y.")
     given = {"trials": trials, "offset": offset, "cluster": cluster}
     given |= {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
-    _check_options(family, link, cov_type, check_flag(firth, "firth"), given | {"reference": reference})
+    check_options(family, link, cov_type, check_flag(firth, "firth"), given | {"reference": reference})
     has_formula, intercept = isinstance(formula, str), check_flag(fit_intercept, "fit_intercept")
     if has_formula and not intercept:
         raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
     if not has_formula:
-        _check_order(formula, data)
+        check_order(formula, data)
         given["y"], data = data, formula
     source = open_data(data, given, n_jobs, verbose) if is_source(data) else None
     example = data if source is None else source.example().X
@@ -94,9 +91,10 @@ def regress(
     if family == "ordinal" and not encoder.intercept:
         raise ValueError("An ordinal model's thresholds are its intercepts, so they cannot be left out.")
     options = family, link, reference, n_jobs
-    training = (
-        learn(encoder, data, given, *options) if source is None else learn_sharded(source, encoder, given, *options)
-    )
+    if source is None:
+        training: Training | ShardedTraining = learn(encoder, data, given, *options)
+    else:
+        training = learn_sharded(source, encoder, given, *options)
     with fitting_context(training.rows):
         fit = _fit(training, cov_type, bool(firth))
     if fit.estimate.separation is not None:
@@ -111,59 +109,6 @@ def _callers_names() -> Mapping[str, Any]:
     frame = inspect.currentframe()
     caller = frame and frame.f_back and frame.f_back.f_back
     return ChainMap(dict(caller.f_locals), caller.f_globals) if caller else {}
-
-
-def _check_options(family: str, link: str, cov_type: Any, firth: bool, given: Mapping[str, Any]) -> None:
-    make_family(family, link, 2)
-    if cov_type is not None and cov_type not in _COV_TYPES:
-        raise ValueError(f"cov_type must be None, 'nonrobust', 'HC0', 'HC1' or 'HC3'; got {cov_type!r}.")
-    if _is_several_columns(given["cluster"]):
-        raise ValueError("Two-way clustering is not supported. Give cluster one column's name, or one label a row.")
-    chosen = {name for name, value in given.items() if value is not None}
-    chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
-    for first, others, reason in _REFUSED:
-        for second in others:
-            if first in chosen and second in chosen:
-                raise ValueError(f"{first} cannot be combined with {second}: {reason}.")
-
-
-def _n_columns(values: Any) -> int:
-    shape: tuple[int, ...] = getattr(values, "shape", ())
-    return shape[1] if len(shape) == 2 else 1
-
-
-def _is_several_columns(cluster: Any) -> bool:
-    """Labels of clusters repeat, so a short list of different strings must name columns."""
-    if isinstance(cluster, list | tuple) and 1 < len(cluster) <= _MOST_WAYS:
-        return all(np.ndim(each) or (isinstance(each, str) and cluster.count(each) == 1) for each in cluster)
-    return _n_columns(cluster) > 1
-
-
-def _check_order(X: Any, y: Any) -> None:
-    if isinstance(y, str) and as_table(X) is not None and "~" in y:
-        raise TypeError("The formula comes first: regress(formula, data).")
-    if len(getattr(y, "shape", ())) == 2 and _n_columns(X) == 1 and (_n_columns(y) > 1 or np.ndim(X) == 1):
-        raise ValueError("X comes first and y second: regress(X, y). statsmodels has them the other way round.")
-
-
-_SEVERAL_CLASSES = "family='multinomial'", "family='ordinal'"
-_REFUSED = [
-    ("trials", _SEVERAL_CLASSES, "give each class its own row, and its count as freq_weights"),
-    ("offset", ("family='multinomial'",), "adding one number to every class changes no probability"),
-    ("reference", ("family='ordinal'",), "its classes are in order, and none is a reference"),
-    ("cov_type='HC3'", (*_SEVERAL_CLASSES, "cluster"), "it needs one leverage for each score. Use 'HC1'"),
-    ("cov_type='nonrobust'", ("cluster",), "clustered errors are robust ones. Use 'HC0' or 'HC1'"),
-    (
-        "firth=True",
-        ("family='ordinal'", "link='probit'", "link='cloglog'"),
-        "the penalty removes bias only from binomial and multinomial logit models",
-    ),
-    (
-        "firth=True",
-        ("sampling_weights", "cluster", "cov_type='HC0'", "cov_type='HC1'", "cov_type='HC3'"),
-        "the penalty assumes that the likelihood is right, and robust errors assume that it is not",
-    ),
-]
 
 
 def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
@@ -204,8 +149,9 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
-    robust = outcome.fractional or "sampling_weights" in model.origins or clustered
+    is_sampled, totals = "sampling_weights" in model.origins, training.totals
+    kind = cov_type or ("HC0" if outcome.fractional or is_sampled or clustered else "nonrobust")
+    weight_scale = float(rows.weights.class_totals.sum() / totals.n_trials) if is_sampled else 1.0
     found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    totals, kind = training.totals, cov_type or ("HC0" if robust else "nonrobust")
-    scale = float(rows.weights.class_totals.sum() / totals.n_trials) if "sampling_weights" in model.origins else 1.0
-    return Fit(training, found, covariance(rows, found, kind, clustered, totals.nobs, scale), totals, firth, scale)
+    uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
+    return Fit(training, found, uncertainty, totals, firth, weight_scale)

@@ -18,6 +18,7 @@ from fastlogit.statistics.inference.probabilities import MatrixScorer
 from fastlogit.statistics.inference.profile import profile_intervals
 from fastlogit.statistics.inputs.tables import row_labels
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
+from fastlogit.statistics.reports.layout import Summary
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -282,7 +283,7 @@ class Result:
         return diagnosis.diagnose(self._fit)
 
     @_reads_rows
-    def summary(self, alpha: float = 0.05, method: str = "wald") -> summary.Summary:
+    def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
         """Text, which a notebook shows as HTML. `method` is that of the intervals."""
         names = "llf", "deviance", "null_deviance", "df_resid", "prsquared", "aic", "bic"
         limits = self._limits(self._fit.places, alpha, method)

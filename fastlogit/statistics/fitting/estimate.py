@@ -53,21 +53,12 @@ def fitting_context(rows: Rows) -> AbstractContextManager[None]:
 
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
     """Fit the given columns, with the others' coefficients at zero."""
-    free = parameters_of(rows.family, rows.n_columns, columns, intercept)
-    if is_small(rows) and len(free) and (easy := approach_if_easy(likelihood := Likelihood(rows, free))):
-        theta, status = easy[0], Status.CONVERGED
-        here: Curvature | None = easy[1]
-    else:
-        theta, centre, status = _approach(rows, columns, intercept)
-        likelihood = Likelihood(rows, free, centre)
-        if status is Status.SEPARATED:
-            theta = hurry_if_complete(likelihood, theta)
-        here = likelihood.measure(theta) if status is Status.CONVERGED else None
+    likelihood, theta, here, status = _approach(rows, columns, intercept)
     design, aliased, blind = None, np.empty(0, int), np.empty((len(theta), 0))
-    if here is None or len(here.lost):
+    if here is None or len(here.lost):  # only the design can tell aliasing from separation
         design = likelihood.measure_design()
         aliased, blind = design.lost, design.flat
-        theta = theta - blind @ (theta[aliased] / blind[aliased].diagonal())
+        theta = theta - blind @ (theta[aliased] / blind[aliased].diagonal())  # the same fit, without those columns
         theta[aliased] = 0
         likelihood, here = likelihood.without(aliased), None
     separation = None
@@ -95,7 +86,21 @@ class _DriftWatch:
             raise StopIteration
 
 
-def _approach(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
+def _approach(
+    rows: Rows, columns: np.ndarray, intercept: bool
+) -> tuple[Likelihood, np.ndarray, Curvature | None, Status]:
+    """Nearly the optimum, with the curvature there if the search converged."""
+    free = parameters_of(rows.family, rows.n_columns, columns, intercept)
+    if is_small(rows) and len(free) and (easy := approach_if_easy(likelihood := Likelihood(rows, free))):
+        return likelihood, *easy, Status.CONVERGED
+    theta, centre, status = _run_engine(rows, columns, intercept)
+    likelihood = Likelihood(rows, free, centre)
+    if status is Status.SEPARATED:
+        theta = hurry_if_complete(likelihood, theta)
+    return likelihood, theta, likelihood.measure(theta) if status is Status.CONVERGED else None, status
+
+
+def _run_engine(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
     """The engine's answer, the centres that it found for the columns, and its status."""
     restricted, centre = Restricted(rows, columns), np.zeros(rows.n_columns)
     problem = Problem(restricted, make_penalty(rows.family, len(columns), 0.0), intercept)

@@ -14,7 +14,8 @@ from fastlogit.statistics.inference.influence import influence_on
 from fastlogit.statistics.inference.prediction import predict_inputs
 from fastlogit.statistics.inputs.large.reading import DEFAULT_ROLE, is_source, open_new_rows
 from fastlogit.statistics.inputs.large.training import ShardedTraining, for_source
-from fastlogit.statistics.inputs.model import Inputs, Training
+from fastlogit.statistics.inputs.model import Training
+from fastlogit.statistics.inputs.reading import Inputs
 
 Read = Callable[[Batch], Inputs]
 

@@ -76,33 +76,40 @@ def _rests_on_aliasing(fit: Fit, gradients: np.ndarray) -> np.ndarray:
 
 def _plan(fit: Fit) -> Iterator[Effects]:
     encoder = fit.model.encoder
-    alone = list(range(len(encoder.names)))
     if isinstance(encoder, FormulaEncoder):
-        alone, shared = [], scenarios.shared_variables(encoder)
-        curves: dict[str, list[Factor]] = {}  # by variable
-        for factor in encoder.factors.values():
-            terms = [term for term in encoder.terms.values() if factor.name in term.factors]
-            columns = [column for term in terms for column in term.columns]
-            own_variables = shared.isdisjoint(factor.variables)
-            lone = len(terms) == 1 and len(terms[0].factors) == 1
-            measured = [
-                name for name in factor.variables if scenarios.is_measured(encoder, fit.training.variables, name)
-            ]
-            if isinstance(factor, Categorical):
-                yield _levels(encoder, factor, columns, lone, own_variables or not factor.expression.is_variable)
-            elif len(factor.names(False)) == 1 and (own_variables or _is_step(fit, factor, measured)):
-                alone += columns * lone
-                if not lone:
-                    yield Effects([factor.name], [columns], functools.partial(_factor_slope, encoder, factor), True)
-            else:
-                for name in measured:
-                    curves.setdefault(name, []).append(factor)
-        for name, factors in curves.items():
-            sums = functools.partial(_variable_slope, encoder, factors, name)
-            yield Effects([name], [scenarios.columns_using(encoder, name)], sums, True)
-    if alone:
-        names, columns_of_each = [encoder.names[j] for j in alone], [[j] for j in alone]
-        yield Effects(names, columns_of_each, functools.partial(_column_slopes, alone), True)
+        return _plan_formula(fit, encoder)
+    return _lone_columns(encoder.names, list(range(len(encoder.names))))
+
+
+def _lone_columns(names: list[str], columns: list[int]) -> Iterator[Effects]:
+    if columns:
+        sums = functools.partial(_column_slopes, columns)
+        yield Effects([names[j] for j in columns], [[j] for j in columns], sums, is_derivative=True)
+
+
+def _plan_formula(fit: Fit, encoder: FormulaEncoder) -> Iterator[Effects]:
+    shared, lone_columns = scenarios.shared_variables(encoder), []
+    curves: dict[str, list[Factor]] = {}  # the factors of each variable that enters through several columns
+    for factor in encoder.factors.values():
+        terms = [term for term in encoder.terms.values() if factor.name in term.factors]
+        columns = [column for term in terms for column in term.columns]
+        lone, own_variables = len(terms) == 1 and len(terms[0].factors) == 1, shared.isdisjoint(factor.variables)
+        if isinstance(factor, Categorical):
+            yield _levels(encoder, factor, columns, lone, own_variables or not factor.expression.is_variable)
+            continue
+        measured = [name for name in factor.variables if scenarios.is_measured(encoder, fit.training.variables, name)]
+        if len(factor.names(False)) > 1 or not (own_variables or _is_step(fit, factor, measured)):
+            for name in measured:
+                curves.setdefault(name, []).append(factor)
+        elif lone:
+            lone_columns += columns
+        else:
+            sums = functools.partial(_factor_slope, encoder, factor)
+            yield Effects([factor.name], [columns], sums, is_derivative=True)
+    for name, factors in curves.items():
+        sums = functools.partial(_variable_slope, encoder, factors, name)
+        yield Effects([name], [scenarios.columns_using(encoder, name)], sums, is_derivative=True)
+    yield from _lone_columns(encoder.names, lone_columns)
 
 
 def _is_step(fit: Fit, factor: Factor, variables: list[str]) -> bool:
@@ -115,10 +122,10 @@ def _is_step(fit: Fit, factor: Factor, variables: list[str]) -> bool:
 
 
 def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
-    some_then_all = slice(_FIRST_ROWS), slice(None)
-    return [
-        int(any(scenarios.slopes_in(factor, shard, name, rows).any() for rows in some_then_all for name in variables))
-    ]
+    for rows in slice(_FIRST_ROWS), slice(None):
+        if any(scenarios.slopes_in(factor, shard, name, rows).any() for name in variables):
+            return [1]
+    return [0]
 
 
 def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
@@ -180,7 +187,8 @@ def _interacting_levels(
         return _against(factor.reference, *means_by_level(encoder, factor, theta, shard))
     designs = (scenarios.with_level(encoder, shard, factor, code) for code in range(len(factor.levels)))
     means = [shifted_means(shard, theta, np.zeros((1, shard.family.k)), design) for design in designs]
-    return _against(factor.reference, *(np.concatenate(parts) for parts in list(zip(*means))[:2]))
+    values, gradients, _ = map(np.concatenate, zip(*means))
+    return _against(factor.reference, values, gradients)
 
 
 def _difference(

@@ -208,6 +208,6 @@ def critical_value(alpha: float) -> float:
     return float(-scipy.special.ndtri(alpha / 2))
 
 
-def two_sided(z: np.ndarray) -> np.ndarray:
+def two_sided(z: np.ndarray | float) -> np.ndarray:
     """The p-values of standard normal statistics."""
     return 2 * scipy.special.ndtr(-np.abs(z))

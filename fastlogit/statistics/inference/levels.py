@@ -30,13 +30,13 @@ def means_by_level(
     blocks, folded = _fold(encoder, factor)
     names = [name for block in blocks for name in block.names()]
     design = assemble(blocks, shard.encoded.values, names, shard.n_rows, shard.n_threads)
-    coef, top = np.zeros((len(factor.levels), design.n_columns + 1)), shard.family.n_intercepts
+    coef, n_intercepts = np.zeros((len(factor.levels), design.n_columns + 1)), shard.family.n_intercepts
     for coding, places, columns in folded:
         coef[:, columns] += coding @ theta[places]
-    means = means_of_many_models(shard, design, coef[:, :-1], coef[:, -1:], theta[-top:])
-    smaller = np.concatenate([means.gradients[:, :, :-top], means.slopes], axis=2)
+    means = means_of_many_models(shard, design, coef[:, :-1], coef[:, -1:], theta[-n_intercepts:])
+    smaller = np.concatenate([means.gradients[:, :, :-n_intercepts], means.slopes], axis=2)
     gradients = np.zeros((*means.values.shape, len(theta)))
-    gradients[:, :, -top:] = means.gradients[:, :, -top:]
+    gradients[:, :, -n_intercepts:] = means.gradients[:, :, -n_intercepts:]
     for coding, places, columns in folded:
         gradients[:, :, places] = coding[:, None, :, None] * smaller[:, :, None, columns]
     return means.values, gradients

@@ -106,23 +106,26 @@ class _Rows(NamedTuple):
 
 def _cumulative_means(rows: _Rows, shifts: np.ndarray, coef: np.ndarray | None = None) -> Means:
     family = rows.family
-    sign, top = family.intercept_sign, family.n_intercepts
-    width, stride = len(shifts) * top, predictor_stride(len(shifts) * top)
+    sign, n_intercepts = family.intercept_sign, family.n_intercepts
+    width = len(shifts) * n_intercepts
     offsets = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
     program, eta, weights = rows.start(width)
     z = add_shifted(program, eta, sign, offsets)
     if coef is not None:
-        add_product_to(program, rows.design, sign * coef.repeat(top, axis=0).T, z)
+        add_product_to(program, rows.design, sign * coef.repeat(n_intercepts, axis=0).T, z)
     (below, density), sums = add_distribution(program, family.link, z, width), program.sums(width)
     if rows.weights is not None:
         below, density = (add_scaled(program, each, width, weights) for each in (below, density))
-    program.add(vectors.add_rows, below, stride, sums)
+    program.add(vectors.add_rows, below, predictor_stride(width), sums)
     columns, slopes = rows.finish(program, density, width)
-    slopes = slopes.reshape(-1, top, 1)
-    gradients = np.concatenate([sign * columns.T.reshape(len(shifts), top, -1), slopes * np.eye(top)], axis=2)
-    found = Means(program[sums].reshape(-1, top).copy(), gradients, sign * slopes)
+    slopes = slopes.reshape(-1, n_intercepts, 1)
+    gradients = np.concatenate(
+        [sign * columns.T.reshape(len(shifts), n_intercepts, -1), slopes * np.eye(n_intercepts)], axis=2
+    )
+    found = Means(program[sums].reshape(-1, n_intercepts).copy(), gradients, sign * slopes)
     if sign > 0:
         return found
+    # An ordinal class's probability is the difference between those below its two thresholds.
     total = rows.shard.n_rows if rows.weights is None else rows.weights.sum()
     return Means(*(np.diff(part, axis=1, prepend=0, append=end) for part, end in zip(found, (total, 0, 0))))
 

@@ -17,8 +17,8 @@ from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
 from fastlogit.statistics.inference.probabilities import Probabilities
 from fastlogit.statistics.inputs.encoder import Encoded
-from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.inputs.reading import Inputs
 from fastlogit.statistics.inputs.tables import missing_rows
 
 SCALES = ("probability", "odds", "linear")

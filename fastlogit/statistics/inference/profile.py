@@ -16,7 +16,7 @@ _LAST_CORRECTION = 1e-5  # of Newton's method for the limit, so again the error 
 _MOST_STEPS, _MOST_BRANCHES = 60, 6
 _ROUGH_TOL = 1e-2
 # Doublings of the distance before a separated term's limit is called infinite: towards its estimate, and away.
-_MOST_DOUBLINGS = {True: 50, False: 12}
+_MOST_TOWARDS, _MOST_AWAY = 50, 12
 
 
 def objective(fit: Fit) -> Function:
@@ -29,7 +29,8 @@ def profile_intervals(fit: Fit, places: np.ndarray, z: float) -> np.ndarray:
     function, estimate, limits = objective(fit), fit.estimate, np.full((len(places), 2), np.nan)
     least, gradient = function(estimate.theta)
     likelihood, root = estimate.likelihood(fit.rows), estimate.curvature.root
-    starts, peaks = other_starts(likelihood, estimate.theta, root) if fit.firth else [], [(estimate.theta, root)]
+    starts = other_starts(likelihood, estimate.theta, root) if fit.firth else []
+    peaks = [(estimate.theta, root)]
     for other in minima(likelihood, Minimum(estimate.theta, least, gradient, True), starts):
         if least < other.value < least + z * z / 2:
             peaks.append((other.theta, likelihood.measure(other.theta).root))
@@ -103,7 +104,7 @@ class _Walk:
     def crossing(self, sign: int) -> float:
         outside = self.excess(0.0) > 0
         before, distance = 0.0, float(sign if outside else -sign)
-        for _ in range(_MOST_DOUBLINGS[outside]):
+        for _ in range(_MOST_TOWARDS if outside else _MOST_AWAY):
             if (self.excess(distance) > 0) != outside:
                 found = scipy.optimize.brentq(self.excess, before, distance, xtol=1e-9, rtol=1e-9)
                 return float(self.start[self.place] + found * self.path[self.place])

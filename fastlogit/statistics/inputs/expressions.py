@@ -19,15 +19,14 @@ from fastlogit.statistics.inputs.tables import is_numeric, is_reordered
 
 POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(age**2)."
 
-_AS_FACTOR = "For a factor, write C(x)."
-_FROM_R = (
-    {
-        "offset": "An offset is not a term here: pass offset= a column's name or an array.",
-        "ns": "For a natural spline, write cr(x, df=4).",
-    }
-    | dict.fromkeys(("factor", "ordered"), _AS_FACTOR)
-    | {"relevel": "To choose a reference level, write C(x, contr.treatment('level'))."}
-)
+_FROM_R = {
+    "offset": "An offset is not a term here: pass offset= a column's name or an array.",
+    "ns": "For a natural spline, write cr(x, df=4).",
+    "factor": "For a factor, write C(x).",
+    "ordered": "For a factor, write C(x).",
+    "relevel": "To choose a reference level, write C(x, contr.treatment('level')).",
+}
+_UNKNOWN_NAME = "A column's name goes in backticks if it has dots or spaces."
 
 
 class Categorized(NamedTuple):
@@ -125,11 +124,7 @@ class Expression:
             with parser_lock(), np.errstate(all="ignore"):
                 return stateful_eval(self.name, environment, None, self.state, None)
         except Exception as error:
-            advice = ""
-            if isinstance(error, NameError):
-                advice = " " + _FROM_R.get(
-                    str(error.name), "A column's name goes in backticks if it has dots or spaces."
-                )
+            advice = f" {_FROM_R.get(str(error.name), _UNKNOWN_NAME)}" if isinstance(error, NameError) else ""
             raise ValueError(f"Cannot evaluate {self.name!r}: {type(error).__name__}: {error}.{advice}") from error
 
     def _widened(self, series: pd.Series) -> pd.Series:

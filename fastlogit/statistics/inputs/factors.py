@@ -164,9 +164,7 @@ class Categorical(Factor):
         if len(self.levels) < 2:
             raise ValueError(f"{self.name!r} has only the level {self.levels[0]!r} in the rows used. Leave it out.")
         self.is_indicator = isinstance(self.contrasts, TreatmentContrasts)
-        self.reference = 0
-        if self.is_indicator:
-            self.reference = int(np.argmin(self.indicator_columns(reduced=True)))
+        self.reference = int(np.argmin(self.indicator_columns(reduced=True))) if self.is_indicator else 0
 
     def values(self, raw: Raw, n_threads: int) -> Values:
         """An unseen level has the code -1."""

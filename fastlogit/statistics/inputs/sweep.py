@@ -36,10 +36,10 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
         raise ValueError(f"at names {unknown[0]!r}, which is not among the model's variables: {names[:30]}.")
     if isinstance(encoder, FormulaEncoder):
         typical = {name: _typical(encoder, shard, name) for name in names if name not in {*at, variable}}
-        series = shard.encoded.variables[variable]
-        observed, levels = (
-            (series.to_numpy(np.float64), None) if _varies(encoder, shard, variable) else _coded(shard, variable)
-        )
+        if _varies(encoder, shard, variable):
+            observed, levels = shard.encoded.variables[variable].to_numpy(np.float64), None
+        else:
+            observed, levels = _coded(shard, variable)
     else:
         typical = dict(zip(names, _column_means(shard)))
         observed, levels = columns_of(shard.design, [names.index(variable)], shard.n_threads)[:, 0], None

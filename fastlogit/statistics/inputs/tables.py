@@ -11,9 +11,13 @@ import pandas as pd
 from fastlogit.data.categorical import Coded, encode
 from fastlogit.data.vectors import recode
 
-_OBJECT_TYPES = {"boolean": bool, "integer": np.int64} | dict.fromkeys(
-    ("floating", "mixed-integer-float", "decimal"), np.float64
-)
+_OBJECT_TYPES = {
+    "boolean": bool,
+    "integer": np.int64,
+    "floating": float,
+    "mixed-integer-float": float,
+    "decimal": float,
+}
 
 
 class Table(NamedTuple):

@@ -124,9 +124,8 @@ def _variance_inflation(fit: Fit) -> dict[str, float]:
 
 
 def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
-    inflated = sorted(
-        (name for name in inflation if inflation[name] > _MOST_INFLATION), key=lambda name: -inflation[name]
-    )
+    worst_first = sorted(inflation, key=lambda name: -inflation[name])
+    inflated = [name for name in worst_first if inflation[name] > _MOST_INFLATION]
     aliased, sentences = fit.aliased_names, []
     if aliased:
         sentences.append(f"Earlier terms exactly determine {listing(aliased)}.")
@@ -153,29 +152,28 @@ def _events(fit: Fit) -> Finding:
     outcome = "outside the commonest class" if family.name == "ordinal" else "of the rarest outcome"
     message = f"There are {rarest:,.0f} cases {outcome} for {n_terms} coefficient{'s' * (n_terms != 1)}."
     if few := bool(rarest < _LEAST_EVENTS * n_terms):
-        advice = "Use fewer terms" + (
-            ", or profile intervals." if fit.firth or family.name == "ordinal" else ", or firth=True."
-        )
-        message += f" With under {_LEAST_EVENTS} each, estimates run too large and Wald intervals mislead. {advice}"
+        advice = "profile intervals" if fit.firth or family.name == "ordinal" else "firth=True"
+        message += f" With under {_LEAST_EVENTS} each, estimates run too large and Wald intervals mislead."
+        message += f" Use fewer terms, or {advice}."
     return Finding("events per term", few, [], message)
 
 
 def _calibration(fit: Fit) -> Finding:
     """Hosmer and Lemeshow's test, for each class against the rest."""
-    found, counts, worst = predicted(fit, fit.shard), fit.shard.counts, []
+    found, counts, failures = predicted(fit, fit.shard), fit.shard.counts, []
     labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
     for label in labels:
         chance = found.probabilities[:, label]
         groups = group_by_value(chance, found.weights, _CALIBRATION_BINS)
         bins = summarise(groups, chance, found.share_of(label), found.weights, counts)
         variance, gaps = np.maximum(bins.position * (1 - bins.position), 1e-12), bins.rate - bins.position
-        test = ChiSquared.of(bins.size @ (gaps * gaps / variance), max(len(gaps) - 2, 1))
-        at = np.argmax(bins.size * gaps * gaps / variance)
-        doubtful = test.p_value * len(labels) < _LEVEL and abs(gaps[at]) > _VISIBLE_GAP * variance[at]
-        worst.append((not doubtful, test.p_value, label, bins.position[at], bins.rate[at]))
-    fine, p_value, label, expected, observed = min(worst)
-    if fine:
+        squares = bins.size * gaps * gaps / variance
+        test, at = ChiSquared.of(squares.sum(), max(len(gaps) - 2, 1)), squares.argmax()
+        if test.p_value * len(labels) < _LEVEL and abs(gaps[at]) > _VISIBLE_GAP * variance[at]:
+            failures.append((test.p_value, label, bins.position[at], bins.rate[at]))
+    if not failures:
         return Finding("calibration", False, [], "Observed rates are close to the predicted probabilities.")
+    p_value, label, expected, observed = min(failures)
     of_class = f" of {fit.model.outcome.classes[label]!r}" if len(labels) > 1 else ""
     message = (
         f"Where the model predicts {expected:.1%}{of_class}, the rate is {observed:.1%} (Hosmer-Lemeshow "
@@ -186,9 +184,8 @@ def _calibration(fit: Fit) -> Finding:
 
 def _dispersion(fit: Fit) -> Finding:
     squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.shard.details.frequencies
-    test = ChiSquared.of(
-        squares.sum() if frequencies is None else squares @ frequencies, fit.totals.nobs - len(fit.estimate.free)
-    )
+    pearson = squares.sum() if frequencies is None else squares @ frequencies
+    test = ChiSquared.of(pearson, fit.totals.nobs - len(fit.estimate.free))
     ratio = test.statistic / test.df
     message = f"The groups vary {ratio:.2f} times as much as binomial counts would."
     if doubtful := test.p_value < _LEVEL and ratio > _VISIBLE_DISPERSION:

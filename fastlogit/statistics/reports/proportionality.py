@@ -23,22 +23,20 @@ _LEAST_CHANCE = 1e-15
 
 
 def is_affordable(fit: Fit) -> bool:
-    top = fit.family.n_intercepts
-    size = (fit.shard.n_columns + 1) * top
-    return (
-        size <= _MOST_PARAMETERS
-        and max(top * fit.shard.n_rows, size * (fit.covariance.n_clusters or 1)) <= _MOST_VALUES
-    )
+    n_cuts = fit.family.n_intercepts
+    size = (fit.shard.n_columns + 1) * n_cuts
+    n_values = max(n_cuts * fit.shard.n_rows, size * (fit.covariance.n_clusters or 1))
+    return size <= _MOST_PARAMETERS and n_values <= _MOST_VALUES
 
 
 def proportionality_tests(fit: Fit) -> dict[str, ChiSquared]:
-    terms, top = fit.model.encoder.terms, fit.family.n_intercepts
+    terms, n_cuts = fit.model.encoder.terms, fit.family.n_intercepts
     if fit.estimate.separation is not None:
         return dict.fromkeys(terms, ChiSquared(np.nan, 0, np.nan))
     slopes, own, shared = _by_row(fit)
     information = _information(fit, own, shared)
     score, spread = _score_and_spread(fit, slopes, information)
-    places, known = np.arange(len(score)).reshape(-1, top), fit.finite[fit.column_places[:, 0]]
+    places, known = np.arange(len(score)).reshape(-1, n_cuts), fit.finite[fit.column_places[:, 0]]
     unit = np.eye(len(score))
     fitted = np.vstack([unit[places[np.flatnonzero(known)]].sum(axis=1), unit[places[-1]]])
     axes, kept = whiten(products := fitted @ information @ fitted.T, 1e-13 * products.diagonal())
@@ -62,12 +60,12 @@ def _by_row(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _information(fit: Fit, own: np.ndarray, shared: np.ndarray) -> np.ndarray:
-    top = fit.family.n_intercepts
-    matrix = np.zeros(((fit.shard.n_columns + 1) * top,) * 2)
-    for j in range(top):
-        matrix[j::top, j::top] = _gram(fit, np.sqrt(own[:, [j]]))
-    for j in range(top - 1):
-        matrix[j::top, j + 1 :: top] = matrix[j + 1 :: top, j::top] = -_gram(fit, np.sqrt(shared[:, [j]]))
+    n_cuts = fit.family.n_intercepts
+    matrix = np.zeros(((fit.shard.n_columns + 1) * n_cuts,) * 2)
+    for j in range(n_cuts):
+        matrix[j::n_cuts, j::n_cuts] = _gram(fit, np.sqrt(own[:, [j]]))
+    for j in range(n_cuts - 1):
+        matrix[j::n_cuts, j + 1 :: n_cuts] = matrix[j + 1 :: n_cuts, j::n_cuts] = -_gram(fit, np.sqrt(shared[:, [j]]))
     return matrix
 
 

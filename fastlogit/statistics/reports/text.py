@@ -17,8 +17,9 @@ def number(value: float) -> str:
         return "" if math.isnan(value) else f"{value:+}"
     digits = 4
     if 0 < abs(value - 1) < 0.01:
-        digits = min(2 - math.floor(math.log10(abs(value - 1))) + (value > 1) - 1, 10)
-    return f"{value:#.{max(digits, 4)}g}".rstrip(".")
+        decimals = 1 - math.floor(math.log10(abs(value - 1)))  # which show two digits of the difference
+        digits = min(decimals + 1 if value > 1 else decimals, 10)
+    return f"{value:#.{digits}g}".rstrip(".")
 
 
 def p_value(value: float) -> str:

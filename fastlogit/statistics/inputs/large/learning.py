@@ -23,8 +23,8 @@ from fastlogit.statistics.inputs.large.transforms import (
     gives_labels,
     knowing,
 )
-from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.outcome import Outcome
+from fastlogit.statistics.inputs.reading import Inputs
 from fastlogit.statistics.inputs.tables import is_numeric, plain, read_table, select
 
 _PROBES_A_BATCH, _MOST_PROBES = 4, 24
@@ -82,20 +82,18 @@ class Learner(NamedTuple):
         _check_probes(expression, moments, seen)
         expression.state = knowing(expression, moments).state
         raw = _evaluate(expression, seen.probes)
-        return (
-            raw._replace(columns={expression.name: seen.labels[expression.name]})
-            if expression.name in seen.labels
-            else raw
-        )
+        if expression.name in seen.labels:
+            return raw._replace(columns={expression.name: seen.labels[expression.name]})
+        return raw
 
     def _look(self, known: Mapping[str, Mapping[str, Moments]], batch: Batch) -> Seen | None:
         inputs = self.read(batch)
         keep = inputs.usable() & ~self.encoder.missing(inputs.source, self.n_threads)
         if not (n_rows := int(keep.sum())):
             return None
-        columns = (
-            inputs.source.complete(self.encoder.variables, keep) if isinstance(self.encoder, FormulaEncoder) else {}
-        )
+        columns = {}
+        if isinstance(self.encoder, FormulaEncoder):
+            columns = inputs.source.complete(self.encoder.variables, keep)
         if self.response is not None:
             names = self.response.variables
             own = read_table(batch.X, names, self.response.in_code).complete(names, keep)

@@ -14,7 +14,8 @@ from fastlogit.solving.sources import open_source
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.formula import FormulaEncoder
-from fastlogit.statistics.inputs.model import Inputs, Model, read_inputs
+from fastlogit.statistics.inputs.model import Model
+from fastlogit.statistics.inputs.reading import Inputs, read_inputs
 
 DEFAULT_ROLE = "freq_weights"  # of the third item in each of `Batches`
 
