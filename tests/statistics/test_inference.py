@@ -133,6 +133,9 @@ def test_wald_tests():
     for bad, message in ("age = 0", "Cannot read"), ("x = 0, x = 1", "contradict"), ("x * x = 0", "Cannot read"):
         with pytest.raises(ValueError, match=message):
             result.wald_test(bad)
+    for bad in [1, 0], [1, 0, np.nan]:
+        with pytest.raises(ValueError, match="3 constraints"):
+            result.wald_test((matrix, bad))
 
 
 def test_multinomial_wald_tests_cover_every_class_or_name_one():

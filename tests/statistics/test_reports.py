@@ -3,7 +3,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 import statsmodels.api as sm
+from scipy.interpolate import CubicSpline
 from scipy.special import expit
 from sklearn import metrics
 
@@ -59,6 +61,19 @@ def test_evaluate_with_several_classes_and_arrays():
         result.evaluate(X)
 
 
+@pytest.mark.parametrize("family, response", FAMILIES)
+def test_evaluate_with_weights_and_ties(family, response):
+    data = people()
+    result = regress(f"{response} ~ g + h", data, family=family, sampling_weights="income")
+    found, y, chances, weighted = result.evaluate(), data[response], result.predict(), {"sample_weight": data["income"]}
+    guess, average = (chances >= 0.5, "binary") if family == "binomial" else (chances.argmax(1), "macro")
+    close(found.confusion_matrix, metrics.confusion_matrix(y, guess, **weighted))
+    close(found.precision, metrics.precision_score(y, guess, average=average, zero_division=np.nan, **weighted))
+    close(found.auc, metrics.roc_auc_score(y, chances, multi_class="ovr", **weighted))
+    close(found.brier, metrics.brier_score_loss(y, chances, **weighted))
+    close(found.log_loss, metrics.log_loss(y, chances, **weighted))
+
+
 def test_grouped_rows_are_evaluated_as_their_trials():
     data = people()
     grouped = data.groupby(["g", "h"], as_index=False)["y"].agg(y="sum", n="size")
@@ -88,6 +103,38 @@ def test_linearity_test_is_the_score_test():
     expected = sm.GLM(data["y"], sm.add_constant(data["count"]), sm.families.Binomial()).fit(tol=1e-14)
     p_value = expected.score_test(exog_extra=data[["count"]] ** 2)[1]  # on three values, every curve is a square
     close(regress("y ~ count", data).diagnose().terms["linearity_p_value"], p_value, 1e-6)
+
+
+def _spline_score_test(X, y, chance, column):
+    """By least squares, on the natural splines through each inner knot."""
+    x, root = X[:, column], np.sqrt(chance * (1 - chance))
+    knots = np.unique(np.quantile(x, [0.05, 0.275, 0.5, 0.725, 0.95], method="nearest"))
+    spline, inside = CubicSpline(knots, np.eye(len(knots))[:, 1:-1], bc_type="natural"), x.clip(knots[0], knots[-1])
+    curves = spline(inside) + spline(inside, 1) * (x - inside)[:, None]
+    axes = np.linalg.qr(np.c_[np.ones(len(x)), X, curves] * root[:, None])[0]
+    return scipy.stats.chi2.sf(np.square((y - chance) / root @ axes).sum(), curves.shape[1])
+
+
+@pytest.mark.parametrize("n_columns", [1, 3, 21])
+def test_linearity_of_each_of_many_columns(n_columns):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((900, n_columns)), rng.integers(2, size=900)
+    X[:, 1::3], X[:, 2::3] = np.exp(X[:, 1::3]), X[:, 2::3].round().clip(-1, 2)
+    result = regress(X, y)
+    expected = [_spline_score_test(X, y, result.predict(), column) for column in range(n_columns)]
+    close(result.diagnose().terms["linearity_p_value"], expected, 1e-6)
+
+
+@pytest.mark.parametrize("code", [9_999_999, -9_999_999])
+def test_a_code_for_missing_values_does_not_hide_a_curve(code):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(1000)
+    y = rng.random(1000) < expit(x**2 - 1)
+    x[:10], y[:10] = code, np.arange(10) % 2
+    result = regress(x[:, None], y)
+    found, expected = result.diagnose(), _spline_score_test(x[:, None], y, result.predict(), 0)
+    assert found["linearity"].terms == ["x0"]
+    close(np.log(found.terms["linearity_p_value"]), np.log(expected), 1e-5)
 
 
 def test_the_other_doubts():

@@ -14,13 +14,19 @@ _QUANTILES = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
 N_CURVES = len(_QUANTILES) - 2  # the constant and the line are the rest of the spline
 
 
-def find_knots(values: np.ndarray) -> np.ndarray | None:
-    """None if there are only two values. Where there are too few for every knot, the last but one is repeated."""
-    ascending = np.sort(values)
+def find_knots(sample: np.ndarray, lowest: float, highest: float) -> np.ndarray | None:
+    """For a column with this range. None if it has only two values.
+
+    The curves are zero before the first knot, so the knots start from the longer tail. Otherwise a far outlier would
+    make every curve look like the column itself. If there are too few knots, the last but one is repeated.
+    """
+    ascending = np.sort(sample)
     if len(knots := _distinct_quantiles(ascending)) < 3:  # most rows are tied
         knots = _distinct_quantiles(np.unique(ascending))
     if len(knots) < 3:
         return None
+    if highest - knots[-1] > knots[0] - lowest:
+        knots.reverse()
     return np.array(knots[:-1] + knots[-2:-1] * (len(_QUANTILES) - len(knots)) + knots[-1:])
 
 

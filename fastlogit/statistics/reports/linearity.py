@@ -23,7 +23,7 @@ def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
     The p-value is NaN for a term that could be curved, but cannot be tested.
     """
     shard, names, columns = fit.shard, fit.model.encoder.names, _numeric_columns(fit)
-    rows = thinned(shard.n_rows)
+    rows, (lowest, highest) = thinned(shard.n_rows), shard.ranges
     sample = shard.design if isinstance(rows, slice) else shard.design.take(rows, shard.n_threads)
     # A read costs the square of its width, so the cost of a term is least when the curves double the width.
     step = min(padded(shard.n_columns // N_CURVES + 1, 8), _MOST_TERMS_A_READ)
@@ -31,7 +31,7 @@ def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
     for first in range(0, len(columns), step):
         chosen, testable = columns[first : first + step], {}
         for column, values in zip(chosen, columns_of(sample, chosen, shard.n_threads).T):
-            if (knots := find_knots(values)) is None:
+            if (knots := find_knots(values, lowest[column], highest[column])) is None:
                 continue
             if fit.finite[fit.column_places[column]].all():
                 testable[column] = knots
