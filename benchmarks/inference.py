@@ -76,6 +76,25 @@ class Regress(MeasuredFit):
         return _fit(self.arguments, **self.options)
 
 
+class SmallModel(Measured):
+    """Calls whose time is nearly all Python's."""
+
+    params = ["fit", "predict_one_row", "conf_int", "marginal_effects", "influence", "evaluate"]
+    param_names = ["call"]
+
+    def setup(self, call):
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((100, 3))
+        y = _events(rng, X[:, 0])
+        result = fastlogit.regress(X, y)
+        special = {"fit": lambda: fastlogit.regress(X, y).bse, "predict_one_row": lambda: result.predict(X[:1])}
+        self.ask = special.get(call) or getattr(result, call)
+        self.call()
+
+    def call(self):
+        return self.ask()
+
+
 class SeveralClasses(MeasuredFit):
     params = ["multinomial", "ordinal"]
     param_names = ["family"]

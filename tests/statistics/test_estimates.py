@@ -158,3 +158,22 @@ def test_intervals_cover_the_truth_95_percent_of_the_time():
         intervals = plain.conf_int(), plain.conf_int(method="profile"), clustered.conf_int()
         covered.append([((each["low"] < truth) & (truth < each["high"])).mean() for each in intervals])
     close(np.mean(covered, axis=0), 0.95, 0, 0.015)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit"])
+@pytest.mark.parametrize("family, response", FAMILIES)
+def test_the_routes_for_small_and_large_data_agree(family, response, link, monkeypatch):
+    options = {"family": family, "link": "logit" if family == "multinomial" else link}
+    small = regress(f"{response} ~ x * g + income", people(), **options)
+    monkeypatch.setattr("fastlogit.statistics.fitting.likelihood._SMALL_COST", 0)
+    large = regress(f"{response} ~ x * g + income", people(), **options)
+    assert small.n_passes != large.n_passes
+    close(small.params, large.params, 1e-10)
+    close(small.bse, large.bse, 1e-6)
+
+
+def test_errors_of_many_columns_whose_squares_would_overflow():
+    rng = np.random.default_rng(0)
+    X, y, units = rng.standard_normal((500, 40)), rng.integers(2, size=500), np.ones(40)
+    units[:2] = 1e-170, 1e170
+    close(regress(X * units, y).bse[1:] * units, regress(X, y).bse[1:], 1e-6)

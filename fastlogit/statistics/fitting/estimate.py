@@ -13,8 +13,15 @@ from fastlogit.optimize.minimize import minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.firth import climb_penalised
-from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, is_small, parameters_of
-from fastlogit.statistics.fitting.newton import approach_if_easy, climb
+from fastlogit.statistics.fitting.likelihood import (
+    Curvature,
+    Likelihood,
+    against_reference,
+    has_two_informations,
+    is_small,
+    parameters_of,
+)
+from fastlogit.statistics.fitting.newton import climb, climb_if_easy
 from fastlogit.statistics.fitting.separation import Separation, find_limit, hurry_if_complete
 
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
@@ -53,7 +60,19 @@ def fitting_context(rows: Rows) -> AbstractContextManager[None]:
 
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
     """Fit the given columns, with the others' coefficients at zero."""
-    likelihood, theta, here, status = _approach(rows, columns, intercept)
+    free = parameters_of(rows.family, rows.n_columns, columns, intercept)
+    if is_small(rows) and len(free) and (easy := climb_if_easy(likelihood := Likelihood(rows, free))):
+        theta, curvature, converged = climb_penalised(likelihood, easy.theta) if firth else easy
+        return Estimate(theta, curvature, free, np.empty(0, int), np.empty((len(theta), 0)), None, converged)
+    theta, centre, status = _approach(rows, columns, intercept)
+    return _finish(Likelihood(rows, free, centre), theta, status, firth)
+
+
+def _finish(likelihood: Likelihood, theta: np.ndarray, status: Status, firth: bool) -> Estimate:
+    """From where the engine stopped."""
+    if status is Status.SEPARATED:
+        theta = hurry_if_complete(likelihood, theta)
+    here = likelihood.measure(theta) if status is Status.CONVERGED else None
     design, aliased, blind = None, np.empty(0, int), np.empty((len(theta), 0))
     if here is None or len(here.lost):  # only the design can tell aliasing from separation
         design = likelihood.measure_design()
@@ -69,7 +88,7 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
         if len(summit.curvature.lost):
             summit, separation = find_limit(likelihood, summit, design or likelihood.measure_design())
     theta, curvature, converged = summit
-    if rows.family.name == "binomial" and rows.family.link != "logit":
+    if has_two_informations(likelihood.family):
         curvature = likelihood.measure(theta, expected=True)
     return Estimate(theta, curvature, likelihood.free, aliased, blind, separation, converged)
 
@@ -86,21 +105,7 @@ class _DriftWatch:
             raise StopIteration
 
 
-def _approach(
-    rows: Rows, columns: np.ndarray, intercept: bool
-) -> tuple[Likelihood, np.ndarray, Curvature | None, Status]:
-    """Nearly the optimum, with the curvature there if the search converged."""
-    free = parameters_of(rows.family, rows.n_columns, columns, intercept)
-    if is_small(rows) and len(free) and (easy := approach_if_easy(likelihood := Likelihood(rows, free))):
-        return likelihood, *easy, Status.CONVERGED
-    theta, centre, status = _run_engine(rows, columns, intercept)
-    likelihood = Likelihood(rows, free, centre)
-    if status is Status.SEPARATED:
-        theta = hurry_if_complete(likelihood, theta)
-    return likelihood, theta, likelihood.measure(theta) if status is Status.CONVERGED else None, status
-
-
-def _run_engine(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
+def _approach(rows: Rows, columns: np.ndarray, intercept: bool) -> tuple[np.ndarray, np.ndarray, Status]:
     """The engine's answer, the centres that it found for the columns, and its status."""
     restricted, centre = Restricted(rows, columns), np.zeros(rows.n_columns)
     problem = Problem(restricted, make_penalty(rows.family, len(columns), 0.0), intercept)

@@ -55,6 +55,11 @@ class Curvature(NamedTuple):
         return -2 * float(np.log(self.root[self.kept, np.arange(len(self.kept))]).sum())
 
 
+def has_two_informations(family: Family) -> bool:
+    """Whether standard errors rest on an expected information that is not the Hessian."""
+    return family.name == "binomial" and family.link != "logit"
+
+
 def free_classes(family: Family) -> slice:
     """Which of a column's coefficients are estimated. A multinomial model's reference class stays at zero."""
     return slice(1 if family.k > 1 else 0, None)

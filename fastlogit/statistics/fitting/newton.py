@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from fastlogit.objective.rows import Moves
-from fastlogit.statistics.fitting.likelihood import LOSS_NOISE, Curvature, Likelihood, to_raw
+from fastlogit.statistics.fitting.likelihood import LOSS_NOISE, Curvature, Likelihood, has_two_informations, to_raw
 
 _LAST_MOVE = 3e-7  # of any row's predictor. The step after it would be lost in rounding
 _SAFE_MOVE = 1e-3
@@ -23,10 +23,10 @@ class Summit(NamedTuple):
     converged: bool
 
 
-def approach_if_easy(likelihood: Likelihood) -> tuple[np.ndarray, Curvature] | None:
+def climb_if_easy(likelihood: Likelihood) -> Summit | None:
     """Plain steps from the null model, for a problem so small that care would cost more than the arithmetic.
 
-    They end one step from the optimum, or give None at any sign of aliasing, separation or too long a step.
+    None at any sign of aliasing, separation or too long a step. The curvature is that for standard errors.
     """
     free, theta, before = likelihood.free, likelihood.null_theta(), np.inf
     axes, block = to_raw(likelihood.family, likelihood.basis, np.eye(likelihood.size)[:, free]), (free[:, None], free)
@@ -35,11 +35,18 @@ def approach_if_easy(likelihood: Likelihood) -> tuple[np.ndarray, Curvature] | N
         factor, step, failed = lapack.dposv(matrix[block], gradient @ axes)
         if failed or not loss < before * (1 + LOSS_NOISE):
             return None
-        if blas.dasum(step) <= _LAST_MOVE:  # it bounds the move, since every column lies within [-1, 1] in the basis
-            is_firm = (factor.diagonal() ** 2 > _LEAST_PIVOT * matrix.diagonal()[free]).all()
-            return (theta, likelihood.measure(theta, known=here)) if is_firm else None
         theta, before = theta - axes @ step, loss
-    return None
+        if blas.dasum(step) <= _LAST_MOVE:  # it bounds the move, since every column lies within [-1, 1] in the basis
+            break
+    else:
+        return None
+    if (factor.diagonal() ** 2 <= _LEAST_PIVOT * matrix.diagonal()[free]).any():
+        return None
+    if has_two_informations(likelihood.family):
+        curvature = likelihood.measure(theta, expected=True)
+    else:
+        curvature = likelihood.measure(theta, known=here)
+    return None if len(curvature.lost) else Summit(theta, curvature, True)
 
 
 def climb(likelihood: Likelihood, theta: np.ndarray, here: Curvature | None = None) -> Summit:

@@ -13,7 +13,7 @@ import pandas as pd
 
 from fastlogit.data.design import Design
 from fastlogit.statistics.fitting.likelihood import free_classes
-from fastlogit.statistics.inference.fit import Fit, two_sided
+from fastlogit.statistics.inference.fit import Fit, lengths, two_sided
 from fastlogit.statistics.inference.frames import by_class, frame_of, index_of
 from fastlogit.statistics.inference.levels import means_by_level
 from fastlogit.statistics.inference.means import means_of_many_shifts, shifted_means
@@ -41,7 +41,7 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
     for effects in _plan(fit):
         values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
-        both = np.array([values, np.hypot.reduce(gradients @ fit.covariance.root, axis=2, initial=0)])
+        both = np.array([values, lengths(gradients @ fit.covariance.root)])
         if not fit.finite.all():
             _blank_unknown(fit, effects, both)
             both[:, _rests_on_aliasing(fit, gradients)] = np.nan

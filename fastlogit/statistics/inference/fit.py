@@ -26,6 +26,7 @@ from fastlogit.statistics.inputs.totals import Totals
 
 # What rows must have to be scored, and what they may.
 SCORED_VECTORS = ("y", "trials", "offset"), ("freq_weights", "sampling_weights")
+_FEW_VALUES = 1000
 
 
 @dataclass
@@ -146,7 +147,7 @@ class Fit:
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
-        return np.where(self.finite, np.hypot.reduce(self.covariance.root, axis=1, initial=0), np.nan)
+        return np.where(self.finite, lengths(self.covariance.root), np.nan)
 
     @property
     def z_values(self) -> np.ndarray:
@@ -200,6 +201,16 @@ class Fit:
                 f"{what} rests on the likelihood, which does not hold with robust or clustered errors, sampling "
                 f"weights or a fractional response. Use {instead}."
             )
+
+
+def lengths(vectors: np.ndarray) -> np.ndarray:
+    """Along the last axis, at any scale. `hypot` cannot overflow, but it is far slower than adding squares."""
+    if vectors.size < _FEW_VALUES:
+        return np.hypot.reduce(vectors, axis=-1, initial=0)
+    found = np.sqrt(np.einsum("...i,...i", vectors, vectors))
+    extreme = (found < 1e-140) | (found > 1e140)
+    found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1)
+    return found
 
 
 def critical_value(alpha: float) -> float:

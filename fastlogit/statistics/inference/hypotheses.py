@@ -13,7 +13,7 @@ from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.fitting.firth import other_starts
 from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.constraints import read_constraints
-from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.fit import Fit, lengths
 from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inference.profile import objective
 
@@ -49,11 +49,11 @@ def wald_test(fit: Fit, constraints: Any) -> ChiSquared:
 
 def _wald(distances: np.ndarray, root: np.ndarray) -> ChiSquared:
     """NaN if `root @ root.T` is singular. Factoring the root itself keeps twice the digits."""
-    lengths = np.maximum(np.hypot.reduce(root, axis=1, initial=0), 1e-300)
-    axes, spread, _ = np.linalg.svd(root / lengths[:, None], full_matrices=False)
+    errors = np.maximum(lengths(root), 1e-300)
+    axes, spread, _ = np.linalg.svd(root / errors[:, None], full_matrices=False)
     if np.count_nonzero(spread > 1e-7) < len(distances):
         return ChiSquared(np.nan, len(distances), np.nan)
-    return ChiSquared.of(np.square(distances / lengths @ axes / spread).sum(), len(distances))
+    return ChiSquared.of(np.square(distances / errors @ axes / spread).sum(), len(distances))
 
 
 def wald_of_zeros(fit: Fit, places: np.ndarray) -> ChiSquared:
