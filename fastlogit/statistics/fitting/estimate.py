@@ -1,5 +1,6 @@
 """The optimum: the engine gets close cheaply, and the Hessian that standard errors need anyway does the rest."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 import numpy as np
@@ -10,17 +11,25 @@ from fastlogit.objective.restricted import Restricted
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.minimize import minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
+from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.firth import climb_penalised
-from fastlogit.statistics.fitting.likelihood import Curvature, Likelihood, against_reference, parameters_of
-from fastlogit.statistics.fitting.newton import climb
+from fastlogit.statistics.fitting.likelihood import (
+    Curvature,
+    Likelihood,
+    against_reference,
+    has_two_informations,
+    is_small,
+    parameters_of,
+)
+from fastlogit.statistics.fitting.newton import climb, climb_if_easy
 from fastlogit.statistics.fitting.separation import Separation, find_limit, hurry_if_complete
-from fastlogit.statistics.fitting.small import solve_if_easy
 
 # Close enough that one exact Hessian is usually the only one. It costs several passes.
 _ENGINE_TOL = 3e-8
 _ENGINE_TOL_WITH_HESSIANS = 1e-4  # where its steps are exact, the last one squares this
 _NEAR = 1e-4  # a decrement
 _DEAR_STEP, _DEAREST_HESSIAN = 4.5, 10  # in passes
+_LONGEST_SERIAL_VECTOR = 10_000  # OpenBLAS shares a longer dot product among its threads
 
 
 class Estimate(NamedTuple):
@@ -43,22 +52,32 @@ class Estimate(NamedTuple):
         return np.zeros(len(self.theta), int) if self.separation is None else self.separation.signs
 
 
+def fitting_context(rows: Rows) -> AbstractContextManager[None]:
+    """No NumPy warnings, and BLAS at one thread unless holding it would cost more than the work."""
+    may_start_threads = not is_small(rows) or rows.n_rows > _LONGEST_SERIAL_VECTOR
+    return engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=may_start_threads)
+
+
 def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> Estimate:
     """Fit the given columns, with the others' coefficients at zero."""
     free = parameters_of(rows.family, rows.n_columns, columns, intercept)
-    if (easy := solve_if_easy(rows, free, intercept)) is not None:
-        (theta, centre), status = easy, Status.CONVERGED
-    else:
-        theta, centre, status = _approach(rows, columns, intercept)
-    likelihood = Likelihood(rows, free, centre)
+    if is_small(rows) and len(free) and (easy := climb_if_easy(likelihood := Likelihood(rows, free))):
+        theta, curvature, converged = climb_penalised(likelihood, easy.theta) if firth else easy
+        return Estimate(theta, curvature, free, np.empty(0, int), np.empty((len(theta), 0)), None, converged)
+    theta, centre, status = _approach(rows, columns, intercept)
+    return _finish(Likelihood(rows, free, centre), theta, status, firth)
+
+
+def _finish(likelihood: Likelihood, theta: np.ndarray, status: Status, firth: bool) -> Estimate:
+    """From where the engine stopped."""
     if status is Status.SEPARATED:
         theta = hurry_if_complete(likelihood, theta)
-    here: Curvature | None = likelihood.measure(theta) if status is Status.CONVERGED else None
+    here = likelihood.measure(theta) if status is Status.CONVERGED else None
     design, aliased, blind = None, np.empty(0, int), np.empty((len(theta), 0))
-    if here is None or len(here.lost):
+    if here is None or len(here.lost):  # only the design can tell aliasing from separation
         design = likelihood.measure_design()
         aliased, blind = design.lost, design.flat
-        theta = theta - blind @ (theta[aliased] / blind[aliased].diagonal())
+        theta = theta - blind @ (theta[aliased] / blind[aliased].diagonal())  # the same fit, without those columns
         theta[aliased] = 0
         likelihood, here = likelihood.without(aliased), None
     separation = None
@@ -69,7 +88,7 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
         if len(summit.curvature.lost):
             summit, separation = find_limit(likelihood, summit, design or likelihood.measure_design())
     theta, curvature, converged = summit
-    if rows.family.name == "binomial" and rows.family.link != "logit":
+    if has_two_informations(likelihood.family):
         curvature = likelihood.measure(theta, expected=True)
     return Estimate(theta, curvature, likelihood.free, aliased, blind, separation, converged)
 

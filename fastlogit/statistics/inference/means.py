@@ -52,7 +52,7 @@ def _in_reads(one_read: Callable[..., Means], rows: "_Rows", *by_shift: np.ndarr
     step = max(1, _WIDEST_ROW // (rows.family.k * rows.family.n_intercepts))
     firsts = range(0, len(by_shift[0]), step)
     found = [one_read(rows, *(each[first : first + step] for each in by_shift)) for first in firsts]
-    return Means(*map(np.concatenate, zip(*found)))
+    return found[0] if len(found) == 1 else Means(*map(np.concatenate, zip(*found)))
 
 
 def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) -> Means:
@@ -60,7 +60,7 @@ def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) ->
 
     The sums are analytic in the shift, so in a crowded stretch of that axis a few Chebyshev nodes give them all.
     """
-    if shard.family.k > 1:
+    if shard.family.k > 1 or len(shifts) <= len(_NODES):
         return shifted_means(shard, theta, shifts)
     points, middle = shifts[:, 0], np.median(shifts)
     centres = middle + 2 * np.round((points - middle) / 2)  # each stretch reaches 1 to either side
@@ -73,9 +73,8 @@ def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) ->
         block[own] = chebyshev.chebval(points[own] - centre, _LAGRANGE).T if crowded else np.eye(len(own))
         blocks.append(block)
     mixture = np.hstack(blocks)
-    return Means(
-        *(np.tensordot(mixture, part, 1) for part in shifted_means(shard, theta, np.concatenate(nodes)[:, None]))
-    )
+    at_nodes = shifted_means(shard, theta, np.concatenate(nodes)[:, None])
+    return Means(*(np.tensordot(mixture, part, 1) for part in at_nodes))
 
 
 class _Rows(NamedTuple):
@@ -90,10 +89,8 @@ class _Rows(NamedTuple):
 
     def start(self, width: int) -> tuple[Program, Slot, Slot]:
         """A program with the rows' linear predictors and weights."""
-        program, predictor = (
-            self.design.program(max(width, self.family.k), 2.0 * width),
-            Predictor(self.design, self.family),
-        )
+        program = self.design.program(max(width, self.family.k), 2.0 * width)
+        predictor = Predictor(self.design, self.family)
         predictor.load(self.theta)
         eta = predictor.eta(program, self.shard.response.offset)
         return program, eta, ONES if self.weights is None else read(program, self.weights)
@@ -109,23 +106,26 @@ class _Rows(NamedTuple):
 
 def _cumulative_means(rows: _Rows, shifts: np.ndarray, coef: np.ndarray | None = None) -> Means:
     family = rows.family
-    sign, top = family.intercept_sign, family.n_intercepts
-    width, stride = len(shifts) * top, predictor_stride(len(shifts) * top)
+    sign, n_intercepts = family.intercept_sign, family.n_intercepts
+    width = len(shifts) * n_intercepts
     offsets = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
     program, eta, weights = rows.start(width)
     z = add_shifted(program, eta, sign, offsets)
     if coef is not None:
-        add_product_to(program, rows.design, sign * coef.repeat(top, axis=0).T, z)
+        add_product_to(program, rows.design, sign * coef.repeat(n_intercepts, axis=0).T, z)
     (below, density), sums = add_distribution(program, family.link, z, width), program.sums(width)
     if rows.weights is not None:
         below, density = (add_scaled(program, each, width, weights) for each in (below, density))
-    program.add(vectors.add_rows, below, stride, sums)
+    program.add(vectors.add_rows, below, predictor_stride(width), sums)
     columns, slopes = rows.finish(program, density, width)
-    slopes = slopes.reshape(-1, top, 1)
-    gradients = np.concatenate([sign * columns.T.reshape(len(shifts), top, -1), slopes * np.eye(top)], axis=2)
-    found = Means(program[sums].reshape(-1, top).copy(), gradients, sign * slopes)
+    slopes = slopes.reshape(-1, n_intercepts, 1)
+    gradients = np.concatenate(
+        [sign * columns.T.reshape(len(shifts), n_intercepts, -1), slopes * np.eye(n_intercepts)], axis=2
+    )
+    found = Means(program[sums].reshape(-1, n_intercepts).copy(), gradients, sign * slopes)
     if sign > 0:
         return found
+    # An ordinal class's probability is the difference between those below its two thresholds.
     total = rows.shard.n_rows if rows.weights is None else rows.weights.sum()
     return Means(*(np.diff(part, axis=1, prepend=0, append=end) for part, end in zip(found, (total, 0, 0))))
 

@@ -11,11 +11,14 @@ from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.fitting.local import distribution, local_model, variances
+from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.frames import every_pair, index_of
+from fastlogit.statistics.inference.probabilities import Probabilities
 from fastlogit.statistics.inputs.encoder import Encoded
-from fastlogit.statistics.inputs.model import Inputs
 from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.inputs.reading import Inputs
 from fastlogit.statistics.inputs.tables import missing_rows
 
 SCALES = ("probability", "odds", "linear")
@@ -31,13 +34,10 @@ class Request(NamedTuple):
     z: float | None  # the critical value, if intervals are wanted
 
 
-def predict(fit: Fit, inputs: Inputs | None, scale: str, z: float | None) -> np.ndarray | pd.DataFrame:
-    """`inputs` is None for the training data."""
-    if inputs is not None:
-        return predict_inputs(fit, inputs, scale, z, training=False)
-    # A training row that was left out for its response or its weight gets a prediction all the same.
+def predict_training(fit: Fit, scale: str, z: float | None) -> np.ndarray | pd.DataFrame:
+    """A row that was left out for its response or its weight gets a prediction all the same."""
     encoded = fit.shard.encoded
-    reusable = encoded.kept.all() or not fit.model.encoder.row_wise
+    reusable = fit.shard.n_rows == len(encoded.kept) or not fit.model.encoder.row_wise
     return predict_inputs(fit, fit.in_memory.inputs, scale, z, True, encoded if reusable else None)
 
 
@@ -46,21 +46,26 @@ def predict_inputs(
 ) -> np.ndarray | pd.DataFrame:
     if scale not in SCALES:
         raise ValueError(f"scale must be 'probability', 'odds' or 'linear'; got {scale!r}.")
-    encoded = encoded or _encode(fit, inputs, training)
-    kept, labels = encoded.kept, _labels(fit, scale)
-    shape = (len(kept), 1 if z is None else len(_COLUMNS), 1 if labels is None else len(labels))
-    found = np.empty((0, *shape[1:]))
-    if kept.any():
+    design, kept, *_ = encoded or _encode(fit, inputs, training)
+    if design.n_rows:
         if not training:
-            _warn_if_blind(fit, encoded.design)
-        found = predict_design(fit, Request(encoded.design, inputs.numbers("offset", kept), scale, z))
-    if not kept.all():
-        found, known_part = np.full(shape, np.nan), found
-        found[kept] = known_part
-    if z is None:
-        return found[:, 0, 0] if labels is None else found[:, 0]
-    columns = _COLUMNS if labels is None else pd.MultiIndex.from_product([_COLUMNS, labels])
-    return pd.DataFrame(found.reshape(len(kept), len(columns)), inputs.index, columns)
+            _warn_if_blind(fit, design)
+        found = predict_design(fit, Request(design, inputs.numbers("offset", kept), scale, z))
+    else:
+        found = np.empty((1 if z is None else len(_COLUMNS), 0, len(_labels(fit, scale) or [None])))
+    if design.n_rows < len(kept):
+        known, found = found, np.full((len(found), len(kept), found.shape[2]), np.nan)
+        found[:, kept] = known
+    return labelled(fit, found, scale, inputs.index)
+
+
+def labelled(fit: Fit, found: np.ndarray, scale: str, index: pd.Index | None) -> np.ndarray | pd.DataFrame:
+    """`found` is as `predict_design` gives it. Only intervals need the rows' `index`."""
+    labels, (n_figures, n_rows, _) = _labels(fit, scale), found.shape
+    if n_figures == 1:
+        return found[0, :, 0] if labels is None else found[0]
+    columns = index_of(_COLUMNS) if labels is None else every_pair(index_of(_COLUMNS), pd.Index(labels))
+    return pd.DataFrame(found.transpose(1, 0, 2).reshape(n_rows, len(columns)), index, columns, copy=False)
 
 
 def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
@@ -77,16 +82,14 @@ def _labels(fit: Fit, scale: str) -> list[object] | None:
 
 
 def predict_design(fit: Fit, request: Request) -> np.ndarray:
-    """Shape (rows, 1 or 4, outputs): the estimate, and if asked its standard error and limits."""
-    if _labels(fit, request.scale) is None:
-        return _stacked(_one_predictor(fit, request))[:, :, None]
+    """Shape (1 or 4, rows, outputs): the estimate, and if asked its standard error and limits."""
     if request.scale == "linear":
-        return _stacked(_log_odds(fit, request))
-    return _stacked(_by_class(fit, request))[:, :, fit.model.outcome.own_order]
-
-
-def _stacked(columns: list[np.ndarray]) -> np.ndarray:
-    return columns[0][:, None] if len(columns) == 1 else np.stack(columns, axis=1)
+        return _linear_predictors(fit, request)
+    if fit.family.name != "binomial":
+        return fit.model.outcome.in_own_order(_by_class(fit, request))
+    if request.scale == "odds":
+        return _odds(fit, _linear_predictors(fit, request))
+    return _event_probability(fit, request)
 
 
 def _warn_if_blind(fit: Fit, design: Design) -> None:
@@ -101,70 +104,63 @@ def _warn_if_blind(fit: Fit, design: Design) -> None:
             )
 
 
-def _margins(fit: Fit, design: Design, direction: np.ndarray) -> np.ndarray:
-    margins = Prediction(design, fit.family, direction, fit.model.n_threads).linear()
-    return np.where(np.abs(margins) > _LEAST_MARGIN, margins, 0)
+def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
+    """Shape (rows, predictors), without a multinomial model's reference class."""
+    eta = Prediction(design, fit.family, theta, fit.model.n_threads, offset).linear()
+    return eta.reshape(design.n_rows, -1)[:, free_classes(fit.family)]
 
 
-def _linear(fit: Fit, request: Request) -> np.ndarray:
-    """Infinite in the rows that separation moves."""
-    eta = Prediction(request.design, fit.family, fit.estimate.theta, fit.model.n_threads, request.offset).linear()
-    if fit.estimate.separation is None:
-        return eta
-    margins = _margins(fit, request.design, fit.estimate.separation.direction)
-    return np.where(margins, np.copysign(np.inf, margins), eta)
+def _at_limits(fit: Fit, design: Design, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+    """A row that separation moves is at one end of the scale, and has no interval."""
+    if fit.estimate.separation is not None:
+        margins = _linear(fit, design, fit.estimate.separation.direction)
+        found[:, np.abs(margins) > _LEAST_MARGIN] = np.nan
+        found[0, margins < -_LEAST_MARGIN], found[0, margins > _LEAST_MARGIN] = lowest, highest
+    return found
 
 
-def _one_predictor(fit: Fit, request: Request) -> list[np.ndarray]:
-    eta, n_threads = _linear(fit, request), fit.model.n_threads
-    estimate, slope = _transform(fit.family.link, request.scale, eta, n_threads)
-    if request.z is None:
-        return [estimate]
-    root = fit.covariance.root
-    if fit.family.name == "ordinal":  # its linear predictor has no intercept
-        root = np.vstack([root[: -fit.family.n_intercepts], np.zeros(root.shape[1])])
-    finite, error = np.isfinite(eta), np.sqrt(variances(request.design, root, n_threads))
-    limits = [
-        _transform(fit.family.link, request.scale, eta + z * error, n_threads)[0] for z in (-request.z, request.z)
-    ]
-    return [estimate, *(np.where(finite, column, np.nan) for column in (slope * error, *limits))]
+def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
+    design, offset, _, z = request
+    eta = _linear(fit, design, fit.estimate.theta, offset)
+    if z is None:
+        return _at_limits(fit, design, eta[None], -np.inf, np.inf)
+    error = np.sqrt(predictor_variances(design, fit.family, fit.covariance.root, fit.model.n_threads).T)
+    return _at_limits(fit, design, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
 
 
-def _transform(link: str, scale: str, eta: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray | float]:
-    """The linear predictor on another scale, and the derivative."""
-    if scale == "linear":
-        return eta, 1.0
-    probability, density = distribution(link, eta, n_threads)
-    if scale == "probability":
-        return probability, density
-    if link == "logit":
-        return (odds := np.exp(eta)), odds
-    odds = probability / scipy.special.ndtr(-eta) if link == "probit" else np.expm1(np.exp(eta))
-    return odds, density * (1 + odds) ** 2
+def _event_probability(fit: Fit, request: Request) -> np.ndarray:
+    design, offset, _, z = request
+    if (found := Probabilities(fit, design, offset, z).find(fit.model.n_threads)) is None:
+        design.check_finite(fit.model.n_threads)
+        raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+    return _at_limits(fit, design, found, 0, 1)
 
 
-def _log_odds(fit: Fit, request: Request) -> list[np.ndarray]:
-    """Of each class of a multinomial model against the reference."""
-    eta = _linear(fit, request)[:, 1:]
-    if request.z is None:
-        return [eta]
-    by_class = fit.covariance.root.reshape(request.design.n_columns + 1, fit.family.k, -1).transpose(1, 0, 2)
-    error = np.sqrt(np.column_stack([variances(request.design, root, fit.model.n_threads) for root in by_class[1:]]))
-    error[np.isinf(eta)] = np.nan
-    return [eta, error, eta - request.z * error, eta + request.z * error]
+def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
+    """A binomial model's figures, from those of its linear predictor."""
+    link, eta = fit.family.link, linear[0]
+    if link == "probit":
+        found = scipy.special.ndtr(linear) / scipy.special.ndtr(-linear)
+    else:
+        found = np.exp(linear) if link == "logit" else np.expm1(np.exp(linear))
+    if len(linear) > 1:  # the second figure is no point on the scale, but a standard error
+        odds = found[0]
+        slope = odds if link == "logit" else distribution(link, eta, fit.model.n_threads)[1] * (1 + odds) ** 2
+        found[1] = slope * linear[1]
+    return found
 
 
-def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
+def _by_class(fit: Fit, request: Request) -> np.ndarray:
     """Each class's interval is symmetric in the log-odds of that class against the rest."""
     design, offset, scale, z = request
     family, theta, root, n_threads = fit.family, fit.estimate.theta, fit.covariance.root, fit.model.n_threads
     mean = Prediction(design, family, theta, n_threads, offset).probabilities()
     if scale == "probability" and z is None:
-        return [mean]
+        return mean[None]
     rest = mean @ (1 - np.eye(family.n_classes))  # 1 - mean would cancel
     estimate = mean if scale == "probability" else mean / rest
     if z is None:
-        return [estimate]
+        return estimate[None]
     error, (program, _, jacobian, covariance) = np.empty_like(mean), local_model(design, family, theta, root, offset)
     program.add(classes.probability_errors, family.n_classes - 1, jacobian, covariance, by_row(error))
     program.run(n_threads)
@@ -173,10 +169,6 @@ def _by_class(fit: Fit, request: Request) -> list[np.ndarray]:
         vanishing = further.probabilities() <= mean * (1 - _LEAST_MARGIN)
         error[vanishing | (vanishing.sum(axis=1, keepdims=True) == family.n_classes - 1)] = np.nan
     log_odds, reach = np.log(mean / rest), z * error / (mean * rest)
-    back = scipy.special.expit if scale == "probability" else np.exp
-    return [
-        estimate,
-        error if scale == "probability" else error / rest**2,
-        back(log_odds - reach),
-        back(log_odds + reach),
-    ]
+    if scale == "odds":
+        return np.array([estimate, error / rest**2, np.exp(log_odds - reach), np.exp(log_odds + reach)])
+    return np.array([estimate, error, scipy.special.expit(log_odds - reach), scipy.special.expit(log_odds + reach)])

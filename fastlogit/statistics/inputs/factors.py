@@ -164,9 +164,7 @@ class Categorical(Factor):
         if len(self.levels) < 2:
             raise ValueError(f"{self.name!r} has only the level {self.levels[0]!r} in the rows used. Leave it out.")
         self.is_indicator = isinstance(self.contrasts, TreatmentContrasts)
-        self.reference = 0
-        if self.is_indicator:
-            self.reference = int(np.argmin(self.indicator_columns(reduced=True)))
+        self.reference = int(np.argmin(self.indicator_columns(reduced=True))) if self.is_indicator else 0
 
     def values(self, raw: Raw, n_threads: int) -> Values:
         """An unseen level has the code -1."""
@@ -189,6 +187,9 @@ class Categorical(Factor):
 
     def coding(self, reduced: bool) -> np.ndarray:
         """Each level's values in the factor's columns."""
+        if self.is_indicator:
+            columns = self.indicator_columns(reduced)
+            return 1.0 * (columns[:, None] == np.arange(columns.max() + 1))
         return np.asarray(self.contrasts.get_coding_matrix(self.levels, reduced_rank=reduced), np.float64)
 
 
