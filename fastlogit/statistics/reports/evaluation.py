@@ -1,4 +1,4 @@
-"""How well the probabilities predict."""
+"""How well the probabilities predict, by `sklearn.metrics`."""
 
 import dataclasses
 import functools
@@ -15,8 +15,6 @@ from fastlogit.statistics.inference.fit import SCORED_VECTORS, Fit
 from fastlogit.statistics.inputs.encoder import no_rows_error
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.reports.binning import share_of
-
-_EPSILON = np.finfo(np.float64).eps  # the log loss takes no probability as nearer to 0 or 1, as in scikit-learn
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,51 +77,43 @@ def _joined(first: tuple[list[Predicted], int], second: tuple[list[Predicted], i
 
 
 def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float) -> Evaluation:
+    from sklearn import metrics  # slow to load, and nothing else here needs it
+
     n_classes = fit.family.n_classes
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold must lie between 0 and 1; got {threshold!r}.")
     if n_classes > 2 and threshold != 0.5:
         raise ValueError("threshold applies to two classes. With more, the likeliest class is predicted.")
     found, n_given = _predicted_rows(fit, data, vectors)
-    chances, weights = found.probabilities.T, found.weights
-    guess = chances[1] >= threshold if n_classes == 2 else found.probabilities.argmax(axis=1)
-    counts, areas, squares, surprise = np.empty((n_classes, n_classes)), [], 0.0, 0.0
-    for label, chance in enumerate(chances):
-        own = weights * found.share_of(label)
-        others = weights - own
-        counts[label] = np.bincount(guess, own, n_classes)
-        surprise -= (own * np.log(chance.clip(_EPSILON, 1 - _EPSILON))).sum()
-        if label or n_classes > 2:  # of two classes, only the event is scored
-            squares += (own * (1 - chance) ** 2 + others * chance**2).sum()
-            areas.append(_area_under_curve(chance, own, others))
-    hits, total, scored = counts.diagonal(), counts.sum(), slice(int(n_classes == 2), None)
+    probabilities, y, weights = _one_class_a_row(found, bool(fit.model.outcome.classes))
+    labels = np.arange(n_classes)
+    guess = (probabilities[:, 1] >= threshold).astype(int) if n_classes == 2 else probabilities.argmax(axis=1)
+    counts = metrics.confusion_matrix(y, guess, labels=labels, sample_weight=weights)
+    scored = [1] if n_classes == 2 else np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
+    # The cells stand for all their rows, so these scores need not read them again.
+    cells: dict[str, Any] = {"sample_weight": counts.ravel(), "labels": scored, "zero_division": np.nan}
+    pairs = labels.repeat(n_classes), np.tile(labels, n_classes)
+    precision, recall, _, _ = metrics.precision_recall_fscore_support(*pairs, average="macro", **cells)
+    ranked = [label for label in scored if 0 < counts[label].sum() < counts.sum()]
+    areas = [metrics.roc_auc_score(y == label, probabilities[:, label], sample_weight=weights) for label in ranked]
     return Evaluation(
         _confusion_table(fit, counts),
-        accuracy=float(hits.sum() / total),
-        precision=_mean_where_defined((hits / counts.sum(axis=0))[scored]),
-        recall=_mean_where_defined((hits / counts.sum(axis=1))[scored]),
-        auc=_mean_where_defined(np.array(areas)),
-        brier=float(squares / total),
-        log_loss=float(surprise / total),
-        n_dropped=n_given - len(found.y),
+        float(counts.trace() / counts.sum()),
+        float(precision),
+        float(recall),
+        float(np.mean(areas)) if areas else np.nan,
+        float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        n_given - len(found.y),
     )
 
 
-def _area_under_curve(score: np.ndarray, own: np.ndarray, others: np.ndarray) -> float:
-    """The chance that a case of the class outscores one of the others, given each row's weight of both.
-
-    A tie counts as half.
-    """
-    order = np.argsort(score)
-    ascending = score[order]
-    starts = np.flatnonzero(np.append(True, ascending[1:] != ascending[:-1]))
-    own, others = (np.add.reduceat(weights[order], starts) / weights.sum() for weights in (own, others))
-    return float((own * (others.cumsum() - others / 2)).sum())
-
-
-def _mean_where_defined(scores: np.ndarray) -> float:
-    defined = scores[~np.isnan(scores)]
-    return float(defined.mean()) if len(defined) else np.nan
+def _one_class_a_row(found: Predicted, has_classes: bool) -> Predicted:
+    """A row of shares becomes its non-events and its events."""
+    if has_classes:
+        return found._replace(y=found.y.astype(int))
+    weights = np.concatenate([found.weights * found.share_of(label) for label in (0, 1)])
+    return Predicted(np.tile(found.probabilities, (2, 1)), np.repeat([0, 1], len(found.y)), weights)
 
 
 def _confusion_table(fit: Fit, counts: np.ndarray) -> pd.DataFrame:
