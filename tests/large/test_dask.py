@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from distributed import futures_of
 
 from fastlogit import LogisticRegression, LogisticRegressionCV, solve
 from fastlogit.data.sources import partitions
@@ -65,15 +66,17 @@ def test_the_multiprocessing_scheduler():
 
 def test_a_fit_survives_the_loss_of_a_worker(client):
     rows, y = DX.persist(), DY.persist()
-    expected, workers = solve(rows, y, **TIGHT), client.run(os.getpid)
-    holder = next(address for address, keys in client.has_what().items() if keys)
+    expected = solve(rows, y, **TIGHT)
+    holder = next(iter(client.who_has(futures_of(rows)).values()))[0]
+    pid = client.run(os.getpid)[holder]
 
     def kill_a_worker(record):
         if record.iteration == 1:
-            os.kill(workers[holder], signal.SIGKILL)
+            os.kill(pid, signal.SIGTERM)  # Windows has no SIGKILL, and a worker does not catch this either
 
     found = solve(rows, y, callback=kill_a_worker, **TIGHT)
-    assert found.n_iter > 1 and workers[holder] not in client.run(os.getpid).values()
+    client.wait_for_workers(2, timeout=120)  # so that no later test meets one that is still starting
+    assert found.n_iter > 1 and pid not in client.run(os.getpid).values()
     np.testing.assert_array_equal(found.coef, expected.coef)
 
 
