@@ -88,3 +88,25 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(NotFittedError):
         LogisticRegression().save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_folder_is_no_place_to_save(tmp_path):
+    with pytest.raises(IsADirectoryError, match="Add a file name"):
+        LogisticRegression().fit(X, y).save(tmp_path)
+
+
+@pytest.mark.parametrize("fitted", [True, False])
+def test_attributes_set_by_hand_are_saved_and_exported(fitted, tmp_path):
+    model = LogisticRegression().fit(X, y) if fitted else LogisticRegression()
+    model.coef_, model.intercept_, model.classes_ = [1.0, 0.0, -2.0, 0.5], 0.25, ["no", "yes"]
+    model.save(tmp_path / "model")
+    for copy in fastlogit.load(tmp_path / "model"), model.to_sklearn():
+        np.testing.assert_allclose(copy.decision_function(X), X @ model.coef_ + 0.25)
+        np.testing.assert_array_equal(copy.predict(X), model.predict(X))
+
+
+def test_penalty_factors_keep_their_names(tmp_path):
+    frame, factors = pd.DataFrame(X, columns=list("abcd")), pd.Series({"d": 100, "a": 1, "b": 1, "c": 0})
+    model = LogisticRegression(penalty_factor=factors).fit(frame, y)
+    model.save(tmp_path / "model")
+    np.testing.assert_array_equal(fastlogit.load(tmp_path / "model").fit(frame, y).coef_, model.coef_)

@@ -12,24 +12,32 @@ from fastlogit.data.schema import Schema
 from fastlogit.estimators.parameters import effective_l1_ratio
 
 
+def core_attributes(model: Any) -> dict[str, Any]:
+    """Copies of what prediction needs, in the shapes that a fit gives. A user may have set them in others."""
+    coef = model._dense_coef().copy()
+    return {
+        "classes_": np.array(model.classes_),
+        "coef_": coef,
+        "intercept_": np.broadcast_to(model.intercept_, len(coef)).copy(),
+        "n_features_in_": getattr(model, "n_features_in_", coef.shape[1]),
+    }
+
+
 def to_sklearn(model: Any) -> Any:
-    cross_validated = hasattr(model, "C_")
-    l1_ratio = model.l1_ratio_ if cross_validated else effective_l1_ratio(model.penalty, model.l1_ratio)
+    if hasattr(model, "C_"):
+        C, l1_ratio = model.C_, model.l1_ratio_
+    else:
+        C, l1_ratio = np.inf if model.penalty is None else model.C, effective_l1_ratio(model.penalty, model.l1_ratio)
     plain = sklearn.linear_model.LogisticRegression(
-        C=model.C_ if cross_validated else np.inf if model.penalty is None else model.C,
+        C=C,
         l1_ratio=l1_ratio,
         solver="saga" if l1_ratio else "lbfgs",
         fit_intercept=model.fit_intercept,
         class_weight=model.class_weight,
         max_iter=model.max_iter,
     )
-    plain.classes_, plain.coef_, plain.intercept_ = (
-        model.classes_.copy(),
-        model._dense_coef().copy(),
-        model.intercept_.copy(),
-    )
-    plain.n_iter_, plain.n_features_in_ = np.array([model.n_iter_.max()], np.int32), plain.coef_.shape[1]
-    schema = model._schema
+    vars(plain).update(core_attributes(model), n_iter_=np.array([np.max(getattr(model, "n_iter_", 0))], np.int32))
+    schema = getattr(model, "_schema", None)
     if schema is not None and schema.levels:
         encoder, columns = _encoder(schema, model._open_columns)
         plain.coef_, plain.n_features_in_ = plain.coef_[:, columns], len(columns)
@@ -48,8 +56,10 @@ def _encoder(schema: Schema, open_columns: set[int]) -> tuple[ColumnTransformer,
 
     numeric = [position for position in range(len(schema.names)) if position not in schema.levels]
     steps: list[tuple[str, Any, list[int]]] = [("numeric", "passthrough", numeric)]
-    columns, example = [schema.spans[position].start for position in numeric], [0.0] * len(schema.names)
+    columns = [schema.spans[position].start for position in numeric]
+    example = [0.0] * len(schema.names)  # one row to fit on
     for position, numbers in schema.level_numbers.items():
+        # OneHotEncoder insists that numeric levels be sorted.
         levels = list(numbers) if any(isinstance(level, str) for level in numbers) else sorted(numbers)
         unknown = "ignore" if position in open_columns else "error"
         steps.append((f"column{position}", OneHotEncoder(categories=[levels], handle_unknown=unknown), [position]))

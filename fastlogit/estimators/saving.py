@@ -15,6 +15,7 @@ from fastlogit import __version__
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.cross_validation import LogisticRegressionCV
+from fastlogit.estimators.export import core_attributes
 from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.plain_values import NotPlain, decode, encode
 from fastlogit.exceptions import warn
@@ -48,15 +49,23 @@ def _encode_parameters(model: LogisticModel, defaults: dict[str, Any], arrays: l
     for name in defaults:
         value = getattr(model, name)
         try:
-            encoded[name] = encode((value.lb, value.ub) if hasattr(value, "lb") else value, arrays)
+            encoded[name] = encode(_plain_parameter(value), arrays)
         except NotPlain as error:
             warn(f"{name} is {error}, which a file without pickle cannot hold. It will load as {defaults[name]!r}.")
     return encoded
 
 
+def _plain_parameter(value: Any) -> Any:
+    if hasattr(value, "lb"):  # scipy.optimize.Bounds
+        return value.lb, value.ub
+    if hasattr(value, "keys") and all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118 (not a dict)
+        return dict(value)  # a pandas series, whose names say which column each value is for
+    return value
+
+
 def _state(model: Any) -> dict[str, Any]:
     state = {name: getattr(model, name) for name in _ATTRIBUTES if hasattr(model, name)}
-    state["coef_"] = model._dense_coef()
+    state |= core_attributes(model)
     if hasattr(model, "history_"):
         state["history"], state["status"] = [list(record) for record in model.history_], model.status_.value
     if (schema := getattr(model, "_schema", None)) is not None:
@@ -69,6 +78,8 @@ def _write_atomically(path: Path, **members: Any) -> None:
     path = path.resolve()  # write through a link, not over it
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {path}: there is no folder {path.parent}.")
+    if path.is_dir():
+        raise IsADirectoryError(f"Cannot save to {path}: it is a folder. Add a file name.")
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with temporary.open("xb") as file:
