@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSpli
 
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from tests import oracle, storage
+from tests.large.sources import batches_of
 
 X, y, rng = oracle.draw(240, 5)
 y3 = oracle.draw_classes(X, 3, rng)
@@ -68,7 +69,7 @@ def test_groups_with_and_without_routing():
 
 
 def test_a_training_fold_may_repeat_rows():
-    train, test = rng.integers(0, 200, 200), np.arange(200, 240)
+    train, test = np.random.default_rng(0).integers(0, 200, 200), np.arange(200, 240)
     model = LogisticRegressionCV(Cs=[1.0], cv=[(train, test)]).fit(sp.csr_array(X), y)
     np.testing.assert_allclose(model.coefs_paths_[0, 0, 0, 0], oracle.newton(X[train], y[train], l2=1)[0], atol=1e-6)
 
@@ -117,3 +118,29 @@ def test_a_named_scorer_given_as_an_object_copes_with_a_missing_class():
         for scoring in ("neg_log_loss", get_scorer("neg_log_loss"))
     )
     np.testing.assert_allclose(given.scores_, named.scores_)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.UndefinedMetricWarning")
+@pytest.mark.parametrize("scoring", ["f1_macro", "recall_macro", "f1_weighted", "roc_auc_ovo", "top_k_accuracy"])
+def test_test_rows_that_lack_a_class_score_as_in_scikit_learn(scoring):
+    labels = np.where(np.arange(240) < 6, 2, y)
+    options = {"Cs": [1.0], "cv": [(np.arange(120), np.arange(120, 240))], "scoring": scoring}
+    ours, expected = LogisticRegressionCV(**options).fit(X, labels), theirs(**options).fit(X, labels)
+    np.testing.assert_allclose(ours.scores_, expected.scores_)
+    if "macro" in scoring:
+        assert ours.score(X[120:], y[120:]) == pytest.approx(expected.score(X[120:], y[120:]))
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy", "roc_auc"])
+def test_one_weight_for_all_rows(scoring):
+    single, each = (LogisticRegressionCV(Cs=2, scoring=scoring).fit(X, y, w) for w in (2.0, np.full(240, 2.0)))
+    np.testing.assert_array_equal(single.scores_, each.scores_)
+
+
+def test_batches_are_scored_if_the_score_is_a_mean_over_rows():
+    model = LogisticRegressionCV(Cs=2).fit(X, y3)
+    for scoring in "neg_log_loss", None:
+        model.set_params(scoring=scoring)
+        assert model.score(batches_of(X, y3, WEIGHTS, n_batches=40)) == pytest.approx(model.score(X, y3, WEIGHTS))
+    with pytest.raises(TypeError, match="'f1_macro' needs its rows in memory"):
+        model.set_params(scoring="f1_macro").score(batches_of(X, y3))

@@ -1,6 +1,7 @@
 """`LogisticRegressionCV`."""
 
 import contextlib
+import math
 import numbers
 from typing import Any, NamedTuple, Self
 
@@ -11,7 +12,8 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit.data.sources.detect import is_large
-from fastlogit.estimators import folds
+from fastlogit.data.vectors import as_vector
+from fastlogit.estimators import folds, scorers
 from fastlogit.estimators.base import LogisticModel, Training
 from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
@@ -31,6 +33,18 @@ class _Grid(NamedTuple):
     n_iter: np.ndarray
     paths: np.ndarray  # then by class and column, with the intercept last
     statuses: set[Status]
+
+    def best(self, shared: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The folds that could be scored, and the places of each one's best l1_ratio and C, or of the best for all."""
+        scored = np.flatnonzero(~np.isnan(self.scores).all(axis=(1, 2)))
+        if not len(scored):
+            raise ValueError("The scorer gave NaN in every fold, so no C can be chosen.")
+        # In this order, ties go to the first C and then to the first l1_ratio.
+        scores = self.scores[scored].transpose(0, 2, 1).reshape(len(scored), -1)
+        scores[np.isnan(scores)] = -np.inf
+        best = np.full(len(scored), scores.sum(axis=0).argmax()) if shared else scores.argmax(axis=1)
+        best_C, best_ratio = np.divmod(best, self.scores.shape[1])
+        return scored, best_ratio, best_C
 
 
 class LogisticRegressionCV(LogisticModel):
@@ -119,30 +133,27 @@ class LogisticRegressionCV(LogisticModel):
                 "rows held out, and then fit LogisticRegression to all the data."
             )
         Cs, l1_ratios = self._read_grid()
-        split_params, score_params = self._route("fit", params, sample_weight=sample_weight, groups=groups)
         training = self._read_training(X, y, sample_weight)
+        if sample_weight is not None:  # scorers refuse a single number
+            sample_weight = as_vector(sample_weight, "sample_weight", training.rows.n_rows)
+        split_params, score_params = self._route("fit", params, sample_weight=sample_weight, groups=groups)
         settings = Settings(engine_solver(self.solver), self.tol, self.max_iter)
         with single_threaded_blas():
             grid = self._cross_validate(X, training, Cs, l1_ratios, settings, split_params, score_params)
-        if np.isnan(grid.scores).all():
-            raise ValueError("The scorer gave NaN in every fold, so no C can be chosen.")
-        # Ties go to the first C, then the first l1_ratio. A fold that cannot be scored does not count.
-        scores = grid.scores.transpose(0, 2, 1)
-        scored = ~np.isnan(scores).all(axis=(1, 2))
-        scores = np.where(np.isnan(scores), -np.inf, scores)[scored].reshape(scored.sum(), -1)
-        best = np.full(len(scores), scores.sum(axis=0).argmax()) if self.refit else scores.argmax(axis=1)
-        best_C, best_ratio = np.divmod(best, len(l1_ratios))
-        chosen = (values[0] if self.refit else values.mean() for values in (Cs[best_C], l1_ratios[best_ratio]))
-        C, l1_ratio = map(float, chosen)
-        average = grid.paths[np.flatnonzero(scored), best_ratio, best_C].mean(axis=0)
-        problem = Problem(
-            training.rows, self._net(l1_ratio, training.schema).penalty(training.rows, C), self.fit_intercept
-        )
-        coef, intercept = average[:, :-1], average[:, -1]
+        scored, best_ratio, best_C = grid.best(shared=self.refit)
+        if self.refit:
+            C, l1_ratio = float(Cs[best_C[0]]), float(l1_ratios[best_ratio[0]])
+        else:
+            C, l1_ratio = float(Cs[best_C].mean()), float(l1_ratios[best_ratio].mean())
+        penalty = self._net(l1_ratio, training.schema).penalty(training.rows, C)
+        problem = Problem(training.rows, penalty, self.fit_intercept)
         if self.refit:
             solution = solve_problem(problem, settings, None, training.schema)
             coef, intercept = solution.coef, solution.intercept
             grid.statuses.add(solution.status)
+        else:
+            average = grid.paths[scored, best_ratio, best_C].mean(axis=0)
+            coef, intercept = average[:, :-1], average[:, -1]
         self._store(X, training, problem, coef, intercept)
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
         self.scores_, self.n_iter_ = grid.scores, grid.n_iter
@@ -174,15 +185,14 @@ class LogisticRegressionCV(LogisticModel):
         score_params: dict[str, Any],
     ) -> _Grid:
         rows = training.rows
-        if not isinstance(rows, MemoryRows):
-            raise ValueError("LogisticRegressionCV needs data in memory. Use LogisticRegression, or take a sample.")
+        assert isinstance(rows, MemoryRows)
         y = training.classes[rows.response.y.astype(np.intp, copy=False)]
         splitter = check_cv(self.cv, y, classifier=True)
         n_folds = splitter.get_n_splits(X, y, **split_params)
         if not n_folds:
             raise ValueError("cv gave no folds.")
         shape = n_folds, len(l1_ratios), len(Cs)
-        check_path_size(int(np.prod(shape)), rows)
+        check_path_size(math.prod(shape), rows)
         paths = np.empty((*shape, rows.family.k, rows.n_columns + 1))
         grid = _Grid(np.empty(shape), np.empty(shape, np.int32), paths, set())
         with progress_bar(" fits", grid.scores.size) if self.verbose else contextlib.nullcontext() as bar:
@@ -191,9 +201,8 @@ class LogisticRegressionCV(LogisticModel):
                 score = self._fold_score(X, y, training, rows, test, score_params)
                 fold_rows = folds.training_rows(rows, train)
                 for ratio, l1_ratio in enumerate(l1_ratios):
-                    for c, fit in folds.fold_path(
-                        fold_rows, self._net(l1_ratio, training.schema), Cs, self.fit_intercept, settings
-                    ):
+                    net = self._net(l1_ratio, training.schema)
+                    for c, fit in folds.fold_path(fold_rows, net, Cs, self.fit_intercept, settings):
                         at = fold, ratio, c
                         paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
                         grid.scores[at], grid.n_iter[at] = score(fit), fit.n_iter
@@ -204,19 +213,27 @@ class LogisticRegressionCV(LogisticModel):
 
     def _fold_score(
         self, X: Any, y: np.ndarray, training: Training, rows: MemoryRows, test: np.ndarray, params: dict[str, Any]
-    ) -> folds.Score:
-        if self.scoring == "neg_log_loss" and set(params) <= {"sample_weight"}:
-            return folds.log_loss_score(rows, test, params.get("sample_weight"))
+    ) -> scorers.Score:
+        name = scorers.scorer_name(self.scoring)
+        if name in scorers.ROW_SCORES and set(params) <= {"sample_weight"}:
+            return scorers.by_row_mean(name, rows, test, params.get("sample_weight"))
         model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
         problem = Problem(rows, self._net(0.0, training.schema).penalty(rows, 1.0), self.fit_intercept)
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
-        return folds.scorer_score(self.scoring or "accuracy", model, X, y, test, params)
+        return scorers.by_scorer(self.scoring, model, X, y, test, params)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """The score by `scoring`, which is the negative log loss by default."""
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()
-        return float(folds.scorer_for(self.scoring or "accuracy", self.classes_)(self, X, y, **score_params))
+        if not is_large(X):
+            return float(scorers.scorer_for(self.scoring, self.classes_, in_fold=False)(self, X, y, **score_params))
+        if scorers.scorer_name(self.scoring) not in scorers.ROW_SCORES:
+            raise TypeError(
+                f"scoring={self.scoring!r} needs its rows in memory. Only 'accuracy' and 'neg_log_loss' are added up "
+                "batch by batch; for another score, pass the predictions to its metric."
+            )
+        return super().score(X, y, sample_weight)
 
     def _route(self, method: str, extra: dict[str, Any], **named: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments for the splitter, and those for the scorer."""

@@ -6,9 +6,9 @@ import operator
 from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from fastlogit.data.sources.source import Batch, Source, count_rows
+from fastlogit.data.vectors import as_vector
 from fastlogit.solving.sources import batch_response
 
 
@@ -20,15 +20,16 @@ def predict_large(model: Any, method: str, source: Source) -> Any:
 
 
 def accuracy(model: Any, source: Source) -> float:
-    right, total = source.fold(functools.partial(_count_right, _frozen(model, source)), operator.add)
+    """The mean of the batches' scores, by weight. That is right for any score that is a mean over rows."""
+    weighted, total = source.fold(functools.partial(_weighted_score, _frozen(model, source)), operator.add)
     if not total:
         raise ValueError("The sample weights sum to zero, so there is no score.")
-    return float(right / total)
+    return float(weighted / total)
 
 
 def _frozen(model: Any, source: Source) -> Any:
     """A copy that a later fit cannot change."""
-    check_is_fitted(model, "coef_")
+    model._check_fitted()
     frozen = copy.deepcopy(model)
     frozen.n_jobs = source.n_threads
     return frozen
@@ -51,7 +52,11 @@ def _no_predictions(model: Any, method: str, source: Source) -> np.ndarray:
     return np.empty(0 if is_vector else (0, len(classes)), np.float32 if single else np.float64)
 
 
-def _count_right(model: Any, batch: Batch) -> np.ndarray:
-    weights = np.broadcast_to(np.asarray(batch.vectors.get("weights", 1), np.float64), count_rows(batch.X))
-    total = weights.sum()
-    return np.array([total and total * model.score(batch.X, batch_response(batch), weights), total])
+def _weighted_score(model: Any, batch: Batch) -> np.ndarray:
+    """The batch's score times its weight, and its weight."""
+    weights, total = batch.vectors.get("weights"), count_rows(batch.X)
+    if weights is not None:
+        weights = as_vector(weights, "sample_weight", total)
+        total = weights.sum(dtype=np.float64)
+    score = model.score(batch.X, batch_response(batch), weights) if total else 0.0
+    return np.array([score * total, total])

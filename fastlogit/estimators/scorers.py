@@ -1,0 +1,110 @@
+"""Score a fold's fits on its test rows."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from sklearn import config_context, metrics
+
+from fastlogit.data.table import as_frame
+from fastlogit.data.vectors import as_vector
+from fastlogit.estimators.base import LogisticModel
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.predictor import Prediction
+from fastlogit.solving.solve import Solution
+
+Score = Callable[[Solution], float]
+
+# scikit-learn's named scorers that must be told the classes, since a fold may lack one, with `make_scorer`'s options.
+_GAIN = {"response_method": "predict_proba"}
+_LOSS = {**_GAIN, "greater_is_better": False}
+_COUNTING = "f1", "precision", "recall", "jaccard"
+_NEED_CLASSES: dict[str, tuple[str, dict[str, Any]]] = {
+    "neg_log_loss": ("log_loss", _LOSS),
+    "neg_brier_score": ("brier_score_loss", _LOSS),
+    "d2_log_loss_score": ("d2_log_loss_score", _GAIN),
+    "d2_brier_score": ("d2_brier_score", _GAIN),
+    "top_k_accuracy": ("top_k_accuracy_score", _GAIN),
+    **{
+        f"roc_auc_{pairing}{suffix}": ("roc_auc_score", {**_GAIN, "multi_class": pairing, "average": average})
+        for pairing in ("ovr", "ovo")
+        for suffix, average in (("", "macro"), ("_weighted", "weighted"))
+    },
+    **{name: (f"{name}_score", {}) for name in _COUNTING},
+    **{f"{name}_macro": (f"{name}_score", {"average": "macro"}) for name in _COUNTING},
+}
+_NEED_EVENT = *_COUNTING, "neg_brier_score", "d2_brier_score"
+_LEAST_LOG = np.log(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips
+
+
+def scorer_name(scoring: Any) -> str | None:
+    """A named scorer may come as an object, whose repr is the only public sign of which it is."""
+    if scoring is None:
+        return "accuracy"
+    return scoring if isinstance(scoring, str) else _names_by_repr().get(repr(scoring))
+
+
+@functools.cache
+def _names_by_repr() -> dict[str, str]:
+    return {repr(metrics.get_scorer(name)): name for name in ("accuracy", *_NEED_CLASSES)}
+
+
+def scorer_for(scoring: Any, classes: np.ndarray, in_fold: bool) -> Any:
+    """Of two classes the second is the event, whatever its label."""
+    name = scorer_name(scoring)
+    # As in scikit-learn, a macro average counts absent classes only in a fold.
+    if name is None or name not in _NEED_CLASSES or (name.endswith("_macro") and not in_fold):
+        return metrics.get_scorer(name or scoring)
+    metric, options = _NEED_CLASSES[name]
+    event = {"pos_label": classes[1]} if name in _NEED_EVENT and len(classes) == 2 else {}
+    return metrics.make_scorer(getattr(metrics, metric), labels=classes, **options, **event)
+
+
+def by_scorer(scoring: Any, model: LogisticModel, X: Any, y: np.ndarray, test: np.ndarray, params: Any) -> Score:
+    """Any scorer, called on `model` with each solution's coefficients."""
+    scorer = scorer_for(scoring, model.classes_, in_fold=True)
+    X_test, y_test = _take(X, test), y[test]
+    params = {name: _take(value, test) if np.shape(value)[:1] == y.shape else value for name, value in params.items()}
+
+    def score(solution: Solution) -> float:
+        model.coef_, model.intercept_ = np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept)
+        with config_context(skip_parameter_validation=True):  # as in scikit-learn's own loop
+            return float(scorer(model, X_test, y_test, **params))
+
+    return score
+
+
+def _take(values: Any, rows: np.ndarray) -> Any:
+    if (frame := as_frame(values)) is not None:
+        return frame[rows].to_native()
+    return (values.tocsr() if scipy.sparse.issparse(values) else np.asarray(values))[rows]
+
+
+def _is_right(prediction: Prediction, codes: np.ndarray) -> np.ndarray:
+    return prediction.labels(np.arange(prediction.family.n_classes)) == codes
+
+
+def _log_likelihood(prediction: Prediction, codes: np.ndarray) -> np.ndarray:
+    logs = prediction.probabilities(log=True)
+    return np.maximum(logs.ravel()[np.arange(0, logs.size, logs.shape[1]) + codes], _LEAST_LOG)
+
+
+ROW_SCORES = {"accuracy": _is_right, "neg_log_loss": _log_likelihood}
+
+
+def by_row_mean(name: str, rows: MemoryRows, test: np.ndarray, sample_weight: Any) -> Score:
+    """One of `ROW_SCORES`, without scikit-learn's checks of the labels, which take longer than a fit."""
+    design, codes = rows.design.take(test, rows.n_threads), rows.response.y[test].astype(np.int64)
+    weights = (
+        np.ones(len(test)) if sample_weight is None else as_vector(sample_weight, "sample_weight", rows.n_rows)[test]
+    )
+    if not (total := weights.sum(dtype=np.float64)):
+        raise ValueError("A fold's test rows all have zero weight, so it cannot be scored.")
+
+    def score(solution: Solution) -> float:
+        prediction = Prediction(design, rows.family, np.append(solution.coef.T, solution.intercept), rows.n_threads)
+        return float((weights * ROW_SCORES[name](prediction, codes)).sum() / total)
+
+    return score
