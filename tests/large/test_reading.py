@@ -160,16 +160,15 @@ def test_a_cursor_that_is_tied_to_its_thread():
 
 def test_peak_memory_does_not_grow_with_the_rows():
     rows, y, _ = draw(20_000, 20)
-
-    def peak(n_batches):
-        tracemalloc.start()
-        solve(Batches(lambda: [(rows, y)] * n_batches))
-        found = tracemalloc.get_traced_memory()[1]
+    solve(Batches(lambda: [(rows, y)] * 8))  # compiles
+    tracemalloc.start()
+    try:
+        solve(Batches(lambda: [(rows, y)] * 80))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
         tracemalloc.stop()
-        return found
-
-    peak(8)  # compiles
-    assert peak(80) < 1.2 * peak(8)
+    # The sample and the batches in hand take 7 to 9 times a batch, depending on how reading and computing overlap.
+    assert peak < 14 * rows.nbytes
 
 
 def test_arrays_in_batches_load_no_table_library():
