@@ -24,7 +24,7 @@ from fastlogit.solving.sources import batch_response
 
 
 def sharded_training(source: Source, class_weight: Any) -> tuple[ShardedRows, Survey]:
-    found = survey(source, functools.partial(_read_alone, source.n_threads))
+    found = survey(source, functools.partial(_read, None, None, source.n_threads))
     classes = found.layout.classes
     check_several_classes(classes)
     if class_weight is not None:
@@ -35,15 +35,12 @@ def sharded_training(source: Source, class_weight: Any) -> tuple[ShardedRows, Su
     return ShardedRows(source, read_shard, family_for(len(classes)), found), found
 
 
-def _read_alone(n_threads: int, batch: Batch) -> tuple[MemoryRows, Layout]:
-    return _read(batch, None, None, n_threads)
-
-
 def _read_shard(layout: Layout, class_weight: Any, n_threads: int, batch: Batch) -> MemoryRows:
-    return _read(batch, layout, class_weight, n_threads)[0]
+    return _read(layout, class_weight, n_threads, batch)[0]
 
 
-def _read(batch: Batch, whole: Layout | None, class_weight: Any, n_threads: int) -> tuple[MemoryRows, Layout]:
+def _read(whole: Layout | None, class_weight: Any, n_threads: int, batch: Batch) -> tuple[MemoryRows, Layout]:
+    """With the levels and classes of the `whole` data; until those are known, with the batch's own."""
     design, schema = as_design(batch.X, n_threads, None if whole is None else whole.schema)
     check_not_empty(design, design.n_columns)
     classes, codes = read_labels(batch_response(batch), design.n_rows, n_threads)

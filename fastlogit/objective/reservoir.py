@@ -53,7 +53,8 @@ class Reservoir(NamedTuple):
 
     @classmethod
     def of(cls, shard: MemoryRows, layout: Layout, seed: int, n_partitions: int | None) -> "Reservoir":
-        design, (y, weights, offset, _) = shard.design, shard.response
+        design = shard.design
+        y, weights, offset, _ = shard.response
         most = min(_MOST_VALUES / max(design.n_dense + design.sparse_entries, 1), _MOST_ROWS)
         size = share = int(min(max(_ROWS_PER_COLUMN * design.n_columns * shard.family.k, _LEAST_ROWS), most))
         if n_partitions is not None:
@@ -85,22 +86,21 @@ class Reservoir(NamedTuple):
 
 def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
     """About `size` rows, and their new weights."""
-    classes = (y + 0.5 if y.dtype.kind == "f" else y).astype(np.intp)
+    classes = (y + 0.5 if y.dtype.kind == "f" else y).astype(np.intp)  # a proportion counts as the nearer class
     totals = np.bincount(classes, weights)
     with np.errstate(all="ignore"):  # a class may have no weight
-        each = totals * (np.count_nonzero(totals) / size)  # the weight that a row of the sample stands for
-        bars = np.random.default_rng(seed).random(len(y)) * each[classes]
-    rows = np.flatnonzero(bars < (1 if weights is None else weights))
-    return rows, np.maximum(each[classes[rows]], 1 if weights is None else weights[rows])
+        stands_for = totals * (np.count_nonzero(totals) / size)  # the weight of a sampled row, by class
+        thresholds = np.random.default_rng(seed).random(len(y)) * stands_for[classes]
+    rows = np.flatnonzero(thresholds < (1 if weights is None else weights))
+    return rows, np.maximum(stands_for[classes[rows]], 1 if weights is None else weights[rows])
 
 
 def _as_matrix(design: Design) -> Any:
     """The values of a design that `take` has just made."""
     blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
     if any(map(scipy.sparse.issparse, blocks)):
-        matrix = scipy.sparse.hstack(
-            [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks], format="csr"
-        )
+        blocks = [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks]
+        matrix = scipy.sparse.hstack(blocks, format="csr")
     else:
         matrix = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.hstack(blocks)
     return matrix if design.order is None else matrix[:, np.argsort(design.order)]

@@ -41,13 +41,15 @@ class ShardedRows(Rows):
 
     def _set_columns(self, sample: MemoryRows, ranges: Ranges, is_dense: np.ndarray) -> None:
         self._sample, self._ranges, self.is_dense, self.n_columns = sample, ranges, is_dense, sample.n_columns
-        growth, size = self.n_rows / max(sample.n_rows, 1), self.n_columns * self.family.k + self.family.n_intercepts
+        growth = self.n_rows / max(sample.n_rows, 1)
+        size = self.n_columns * self.family.k + self.family.n_intercepts
         self.pass_cost = self._read_cost + growth * sample.pass_cost
         arithmetic = growth * sample.hessian_cost + self._n_batches * _ENTRY_COST * size**2
         self.hessian_cost = self._read_cost + arithmetic
         self.hessian_is_free = size <= _LARGEST_FREE_HESSIAN and arithmetic <= _READS_WORTH_A_HESSIAN * self.pass_cost
-        self._expected: Basis | None = None
-        self._kept: tuple[np.ndarray, Basis, np.ndarray] | None = None
+        # Given a basis, each evaluation also finds the Hessian and keeps it, which saves a read.
+        self._hessian_basis: Basis | None = None
+        self._kept_hessian: tuple[np.ndarray, Basis, np.ndarray] | None = None
 
     def fold(self, function: Callable[[Any], T], merge: Merge[T]) -> T:
         """Call `function` on each shard, and merge the results in the shards' order."""
@@ -69,21 +71,21 @@ class ShardedRows(Rows):
         return self._row_norm
 
     def expect_hessians(self, basis: Basis) -> None:
-        self._expected = basis
+        self._hessian_basis = basis
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient, *hessian = self.total(functools.partial(_derivatives, theta, self._expected))
-        if self._expected is not None:
-            self._kept = theta.copy(), self._expected, hessian[0]
+        loss, gradient, *hessian = self.total(functools.partial(_derivatives, theta, self._hessian_basis))
+        if self._hessian_basis is not None:
+            self._kept_hessian = theta.copy(), self._hessian_basis, hessian[0]
         return loss, gradient
 
     def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
-        if self._kept is not None:
-            at, kept_basis, matrix = self._kept
+        if self._kept_hessian is not None:
+            at, kept_basis, matrix = self._kept_hessian
             if np.array_equal(at, theta) and all(map(np.array_equal, kept_basis, basis)):
                 return matrix.copy()
-        if self._expected is not None:
-            self._expected = basis
+        if self._hessian_basis is not None:
+            self._hessian_basis = basis
         return self.fold(operator.methodcaller("hessian", theta, basis, precise), operator.add)
 
     def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
@@ -131,6 +133,6 @@ def _derivatives(theta: np.ndarray, basis: Basis | None, shard: MemoryRows) -> l
     """The loss, its gradient and, given a basis, its Hessian."""
     terms = shard.terms(for_gram=basis is not None)
     value_and_gradient = shard.add_gradient(terms)
-    hessian = None if basis is None else terms.hessian(shard.design, basis, True)
+    hessian = None if basis is None else terms.hessian(shard.design, basis, precise=True)
     shard.run(terms.program, theta)
     return [*value_and_gradient()] if hessian is None else [*value_and_gradient(), hessian()]

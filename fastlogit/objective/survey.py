@@ -46,15 +46,16 @@ class Survey(NamedTuple):
         return self._replace(layout=layout, weights=weights, ranges=Ranges(*ranges), is_dense=is_dense)
 
     def with_class_weights(self, factors: np.ndarray) -> "Survey":
-        (totals, least, largest), piece = self.weights, self.reservoir.joined(self.layout)
-        weights = Weights(
-            totals * factors, least * factors.min(initial=np.inf, where=factors > 0), largest * factors.max()
-        )
+        totals, least, largest = self.weights
+        least_factor = factors.min(initial=np.inf, where=factors > 0)
+        weights = Weights(totals * factors, least * least_factor, largest * factors.max())
+        piece = self.reservoir.joined(self.layout)
         piece = piece._replace(weights=piece.weights * factors[piece.y.astype(np.intp)])
         return self._replace(weights=weights, reservoir=self.reservoir._replace(pieces=(piece,)))
 
     def without_sample(self) -> "Survey":
-        return self._replace(reservoir=self.reservoir._replace(pieces=(self.reservoir.pieces[0].take(slice(0)),)))
+        no_rows = self.reservoir.pieces[0].take(slice(0))
+        return self._replace(reservoir=self.reservoir._replace(pieces=(no_rows,)))
 
     def sample(self, family: Family, n_threads: int) -> MemoryRows:
         _, X, y, weights, offset = self.reservoir.joined(self.layout)
@@ -84,16 +85,17 @@ def survey_shard(shard: MemoryRows, layout: Layout, number: int, n_partitions: i
 def merge_surveys(first: Survey, second: Survey) -> Survey:
     layout, n_rows = first.layout.union(second.layout), first.n_rows + second.n_rows
     first, second = first.in_layout(layout), second.in_layout(layout)
-    (totals, least, largest), other = first.weights, second.weights
-    (lowest, highest), ranges = first.ranges, second.ranges
     with np.errstate(over="ignore"):  # reported once the total is known
-        weights = Weights(totals + other.class_totals, min(least, other.least), max(largest, other.largest))
+        totals = first.weights.class_totals + second.weights.class_totals
+    least, largest = min(first.weights.least, second.weights.least), max(first.weights.largest, second.weights.largest)
+    lowest = np.minimum(first.ranges.lowest, second.ranges.lowest)
+    highest = np.maximum(first.ranges.highest, second.ranges.highest)
     return Survey(
         layout,
         n_rows,
         first.n_batches + second.n_batches,
-        weights,
-        Ranges(np.minimum(lowest, ranges.lowest), np.maximum(highest, ranges.highest)),
+        Weights(totals, least, largest),
+        Ranges(lowest, highest),
         max(first.row_norm, second.row_norm),
         first.is_dense & second.is_dense,
         first.single_precision and second.single_precision,

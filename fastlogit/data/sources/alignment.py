@@ -1,6 +1,8 @@
 """Cut the response and the weights where a Dask collection's partitions end."""
 
+import bisect
 import functools
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -50,22 +52,27 @@ def aligned(X: Any, vectors: Mapping[str, Any]) -> list[tuple[Any, ...]]:
 def _paired(name: str, values: Any, X: Any, parts: list[Any], lengths: Callable[[], Sequence[int]]) -> list[Any]:
     if np.isscalar(values):
         return [values] * len(parts)
-    own, theirs = task_names(values), task_names(X)
-    check_same_shuffles(name, own, theirs)
+    own_tasks, X_tasks = task_names(values), task_names(X)
+    check_same_shuffles(name, own_tasks, X_tasks)
     if not dask.is_dask_collection(values):
         return _cut_in_memory(name, values, lengths())
     pieces = _cut_collection(name, values, X, len(parts), lengths)
     if isinstance(X, da.Array) or isinstance(values, da.Array):
         return pieces
-    check = dask.delayed(functools.partial(with_same_index, name, not own.isdisjoint(theirs)), "fastlogit-pair")
+    related = not own_tasks.isdisjoint(X_tasks)
+    check = dask.delayed(functools.partial(with_same_index, name, related), "fastlogit-pair")
     return list(map(check, parts, pieces))
 
 
 def _cut_in_memory(name: str, values: Any, lengths: Sequence[int]) -> list[Any]:
     values = values if hasattr(values, "shape") else np.asarray(values)
     check_length(values, name, sum(lengths))
-    ends = np.cumsum(lengths).tolist()
-    return [dask.delayed(slice_rows(values, *span), traverse=False) for span in zip([0, *ends], ends)]
+    return [dask.delayed(slice_rows(values, *span), traverse=False) for span in _spans(lengths)]
+
+
+def _spans(lengths: Sequence[int]) -> list[tuple[int, int]]:
+    """Where each part starts and stops, in Python's integers: NumPy 1's have 32 bits on Windows."""
+    return list(itertools.pairwise(itertools.accumulate(lengths, initial=0)))
 
 
 def _cut_collection(name: str, values: Any, X: Any, n_parts: int, lengths: Callable[[], Sequence[int]]) -> list[Any]:
@@ -81,12 +88,11 @@ def _cut_collection(name: str, values: Any, X: Any, n_parts: int, lengths: Calla
 
 def _recut(parts: list[Any], lengths: Sequence[int], wanted: Sequence[int]) -> list[Any]:
     """Dask's `rechunk` serves only arrays, which would lose a series' declared categories."""
-    starts, ends, pieces = np.cumsum([0, *lengths]), np.cumsum(wanted).tolist(), []
-    for low, high in zip([0, *ends], ends):
-        first = min(int(np.searchsorted(starts, low, "right")), len(parts)) - 1
-        last = max(int(np.searchsorted(starts, high, "left")), first + 1)
-        shift = int(starts[first])
-        pieces.append(dask.delayed(_join)(low - shift, high - shift, *parts[first:last]))
+    starts, pieces = [start for start, _ in _spans(lengths)], []
+    for low, high in _spans(wanted):
+        first = bisect.bisect_right(starts, low) - 1
+        last = max(bisect.bisect_left(starts, high), first + 1)  # even an empty piece takes its type from a part
+        pieces.append(dask.delayed(_join)(low - starts[first], high - starts[first], *parts[first:last]))
     return pieces
 
 

@@ -68,7 +68,7 @@ class BatchStream(Stream):
         super().__init__(n_threads)
         self._batches = batches
         self._columns: Collection[str] | None = None
-        self._begun: tuple[Batch, Generator[Batch, None, None]] | None = None
+        self._begun: tuple[Batch, Generator[Batch, None, None]] | None = None  # an example, and the rest
 
     def example(self) -> Batch:
         """The first batch. The next read carries on from it."""
@@ -86,9 +86,9 @@ class BatchStream(Stream):
         given = self._as_given() if self._begun is None else self._begun[1]
         with contextlib.closing(given):
             if self._begun is not None:
-                first, self._begun = [self._own(self._begun[0])], None
-                yield first.pop()
-            yield from map(self._own, given)
+                first, self._begun = [self._copied(self._begun[0])], None
+                yield first.pop()  # a variable would hold the batch in memory for the whole read
+            yield from map(self._copied, given)
 
     def _as_given(self) -> Generator[Batch, None, None]:
         items, number = iter(self._batches), 0
@@ -105,12 +105,12 @@ class BatchStream(Stream):
         if not number and self.n_reads > 1:
             raise ValueError(f"The batches could be read only once: the iterator is exhausted. {_AFRESH}")
 
-    def _own(self, batch: Batch) -> Batch:
-        X = batch.X if self._columns is None else _only(batch.X, self._columns)
+    def _copied(self, batch: Batch) -> Batch:
+        X = batch.X if self._columns is None else _select_columns(batch.X, self._columns)
         return Batch(batch.number, _copy(X), {name: _copy(values) for name, values in batch.vectors.items()})
 
 
-def _only(table: Any, names: Collection[str]) -> Any:
+def _select_columns(table: Any, names: Collection[str]) -> Any:
     import narwhals.stable.v2 as nw
 
     if hasattr(table, "iloc"):

@@ -21,8 +21,11 @@ def fingerprint(items: Mapping[str, Any], n_threads: int) -> int:
     for name, item in items.items():
         names, own = _read(item, n_threads)
         blocks += own
-        layout.append((name, names, [block.shape for block in own] if names is None else len(item)))
+        # How a table is split into blocks depends on its storage, which may differ from read to read.
+        shape = [block.shape for block in own] if names is None else len(item)
+        layout.append((name, names, shape))
     lengths = {block.shape[0] for block in blocks}
+    # Kernels must not see blocks of unequal length. The layout alone then tells the batch from any sound one.
     total = _sum_of_hashes(blocks, lengths.pop(), n_threads) if len(lengths) == 1 else 0
     return total ^ _checksum(layout)
 
@@ -99,9 +102,8 @@ def _as_block(array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "mM":
         array = array.view(np.int64)
     elif array.dtype.kind in "SU":
-        array = (
-            np.ascontiguousarray(array).view(np.uint8 if array.dtype.kind == "S" else np.uint32).reshape(len(array), -1)
-        )
+        character = np.uint8 if array.dtype.kind == "S" else np.uint32
+        array = np.ascontiguousarray(array).view(character).reshape(len(array), -1)
     elif array.dtype.kind not in "biuf":
         values = array.ravel().tolist()
         checksums = {value: _number_for(value) for value in set(values)}

@@ -62,7 +62,8 @@ class Partitions(Source):
         ]
 
     def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
-        tasks = self._tasks(itertools.repeat(function), meta := like())
+        meta = like()
+        tasks = self._tasks(itertools.repeat(function), if_empty=meta)
         if not isinstance(meta, np.ndarray):
             import dask.dataframe as dd
 
@@ -73,8 +74,8 @@ class Partitions(Source):
         )
 
     def _read(self, visit: Visit[T], merge: Merge[T], advance: Callable[[], Any] | None) -> _Found[T]:
-        visits = (functools.partial(_listed, visit, self._expected(number)) for number in range(len(self._pieces)))
-        leaves = level = self._tasks(visits, ([_NO_ROWS], None))
+        visits = (functools.partial(_visit_one, visit, self._expected(number)) for number in range(len(self._pieces)))
+        leaves = level = self._tasks(visits, if_empty=([_NO_ROWS], None))
         # The tree depends on the number of partitions alone, so no bit depends on who does what, or when.
         combine = functools.partial(_merge_all, merge)
         while len(level) > _FAN_IN:
@@ -129,14 +130,15 @@ def _on_partition(
     return function(Batch(number, X, vectors))
 
 
-def _listed(visit: Visit[T], expected: int | None, batch: Batch) -> _Found[T]:
+def _visit_one(visit: Visit[T], expected: int | None, batch: Batch) -> _Found[T]:
     found, result = visit(expected, batch)
     return [found], result
 
 
 def _merge_all(merge: Merge[T], *found: _Found[T]) -> _Found[T]:
+    fingerprints = [each for own, _ in found for each in own]
     results = [result for _, result in found if result is not None]
-    return [number for numbers, _ in found for number in numbers], functools.reduce(merge, results) if results else None
+    return fingerprints, functools.reduce(merge, results) if results else None
 
 
 def _current_client(collection: Any) -> Any:

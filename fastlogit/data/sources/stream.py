@@ -1,7 +1,6 @@
 """Sources on one machine, which read a batch while they compute on the one before."""
 
 import contextlib
-import functools
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Generator
@@ -53,18 +52,18 @@ class Stream(Source):
         return fingerprints, result
 
     def map_rows(self, function: Callable[[Batch], Any], like: Callable[[], Any]) -> Any:
-        found = self.fold(functools.partial(_with_unlabelled_rows, function), operator.iadd)
-        results, lengths = zip(*found)
-        if isinstance(results[0], np.ndarray):
-            return np.concatenate(results)
+        found = self.fold(lambda batch: [(function(batch), _count_unlabelled(batch.X))], operator.iadd)
+        if isinstance(found[0][0], np.ndarray):
+            return np.concatenate([array for array, _ in found])
         import pandas as pd
 
         # Rows that have no labels are numbered through all the batches.
-        starts = np.cumsum([0, *lengths])
-        return pd.concat(
-            frame.set_axis(frame.index + start) if n else frame for frame, n, start in zip(results, lengths, starts)
-        )
+        frames, start = [], 0
+        for frame, n_unlabelled in found:
+            frames.append(frame.set_axis(frame.index + start) if n_unlabelled else frame)
+            start += n_unlabelled
+        return pd.concat(frames)
 
 
-def _with_unlabelled_rows(function: Callable[[Batch], Any], batch: Batch) -> list[tuple[Any, int]]:
-    return [(function(batch), 0 if hasattr(batch.X, "iloc") else count_rows(batch.X))]
+def _count_unlabelled(X: Any) -> int:
+    return 0 if hasattr(X, "iloc") else count_rows(X)
