@@ -5,6 +5,7 @@ import os
 import time
 import tracemalloc
 
+import numba
 import numpy as np
 import scipy.sparse as sp
 
@@ -18,6 +19,9 @@ def rows(count):
 def choices(*values):
     """A benchmark's parameter values; at small sizes, only the first."""
     return list(values[:1] if SMALL else values)
+
+
+THREADS = choices(*(count for count in (1, 2, 4, 16, 64) if count <= numba.config.NUMBA_NUM_THREADS))
 
 
 def dense(n, p, seed=0):

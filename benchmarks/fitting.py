@@ -3,7 +3,7 @@
 import fastlogit
 from fastlogit import LogisticRegression
 
-from .common import STORAGE, Measured, MeasuredFit, choices, dense, documents, outcomes, rows
+from .common import STORAGE, THREADS, Measured, MeasuredFit, choices, dense, outcomes, rows
 
 
 class _Solve(MeasuredFit):
@@ -30,18 +30,6 @@ class ByLinkAndSolver(_Solve):
 
     def setup(self, link, solver):
         self.prepare(dense(rows(300_000), 50), link=link, solver=solver)
-
-
-class ByThreads(_Solve):
-    params = choices(1, 2, 4, 16, 64)
-    param_names = ["threads"]
-
-    def setup(self, threads):
-        import numba
-
-        if threads > numba.config.NUMBA_NUM_THREADS:
-            raise NotImplementedError  # how asv is told to skip a case
-        self.prepare(dense(rows(2_000_000), 50), n_jobs=threads)
 
 
 class BySize(MeasuredFit):
@@ -71,19 +59,14 @@ class Predict(Measured):
         return self.model.predict_proba(self.X)
 
 
-class Penalised(MeasuredFit):
-    params = ["lasso", "path", "cross-validation"], choices("dense", "sparse")
-    param_names = ["call", "storage"]
+class PredictByThreads(Measured):
+    params = THREADS
+    param_names = ["threads"]
 
-    def setup(self, name, storage):
-        self.name = name
-        self.X = dense(rows(100_000), 100) if storage == "dense" else documents(rows(30_000), 10_000)
-        self.y = outcomes(self.X, active=0.2)
+    def setup(self, threads):
+        self.X = dense(rows(2_000_000), 20)
+        self.model = LogisticRegression(n_jobs=threads).fit(self.X, outcomes(self.X))
         self.call()
 
     def call(self):
-        if self.name == "lasso":
-            return LogisticRegression(l1_ratio=1).fit(self.X, self.y)
-        if self.name == "path":
-            return fastlogit.path(self.X, self.y, Cs=[0.01 * 1.2**step for step in range(30)])
-        return fastlogit.LogisticRegressionCV(Cs=[0.01, 0.1, 1, 10]).fit(self.X, self.y)
+        return self.model.predict_proba(self.X)

@@ -14,7 +14,7 @@ from fastlogit.estimators.parameters import effective_l1_ratio
 
 def core_attributes(model: Any) -> dict[str, Any]:
     """Copies of what prediction needs, in the shapes that a fit gives. A user may have set them in others."""
-    coef = model._dense_coef().copy()
+    coef = model._dense_coef().copy(order="K")
     return {
         "classes_": np.array(model.classes_),
         "coef_": coef,
