@@ -36,7 +36,8 @@ def theirs(**options):
 def test_results_are_scikit_learns(labels, options):
     ours, expected = (make(Cs=4, **options).fit(X, labels, WEIGHTS) for make in (LogisticRegressionCV, theirs))
     for name in "C_", "Cs_", "scores_", "coefs_paths_", "coef_", "intercept_":
-        np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), atol=1e-5, strict=True)
+        assert np.shape(getattr(ours, name)) == np.shape(getattr(expected, name))
+        np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), atol=1e-5)
     assert ours.score(X, labels, sample_weight=WEIGHTS) == pytest.approx(
         expected.score(X, labels, sample_weight=WEIGHTS)
     )
