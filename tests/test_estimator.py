@@ -7,6 +7,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import scipy.sparse
 import sklearn
 import sklearn.linear_model
 from scipy.special import log_softmax
@@ -25,6 +26,11 @@ from tests import oracle, storage
 
 X, y, rng = oracle.draw(300, 5)
 y3 = oracle.draw_classes(X, 3, rng)
+
+
+def assert_alike(found, expected, atol):
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, atol=atol)
 
 
 def theirs(**options):
@@ -53,9 +59,9 @@ def test_attributes_and_predictions_are_scikit_learns(labels, options):
     weights = np.arange(300) % 4
     ours, expected = (make(**options).fit(X, labels, weights) for make in (LogisticRegression, theirs))
     for name in "coef_", "intercept_", "classes_":
-        np.testing.assert_allclose(getattr(ours, name), getattr(expected, name), atol=1e-6, strict=True)
+        assert_alike(getattr(ours, name), getattr(expected, name), atol=1e-6)
     for name in "predict", "predict_proba", "predict_log_proba", "decision_function":
-        np.testing.assert_allclose(getattr(ours, name)(X), getattr(expected, name)(X), atol=1e-5, strict=True)
+        assert_alike(getattr(ours, name)(X), getattr(expected, name)(X), atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -213,3 +219,16 @@ def test_float32_coefficients_are_kept_wider_if_rounding_would_show():
     expected = LogisticRegression().fit(dates.astype(float), y).predict_proba(dates)
     np.testing.assert_allclose(LogisticRegression().fit(dates, y).predict_proba(dates), expected, atol=1e-5)
     assert LogisticRegression().fit(X.astype(np.float32), y).coef_.dtype == np.float32
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_a_few_rows_are_predicted_as_among_many(store):
+    rng = np.random.default_rng(0)
+    rows = rng.standard_normal((300, 2000)) * (rng.random((300, 2000)) < 0.01)
+    rows[0] = 0
+    model = LogisticRegression().fit(rows, np.arange(300) % 3)
+    for n in 1, 3:
+        np.testing.assert_allclose(model.predict_proba(store(rows[:n])), model.predict_proba(rows)[:n], rtol=1e-13)
+    rows[1, 1500] = np.nan
+    with pytest.raises(ValueError, match=r"NaN.*column 1500"):
+        model.predict(store(rows[:2]))

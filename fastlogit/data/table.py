@@ -74,14 +74,19 @@ def single_array(frame: nw.DataFrame) -> np.ndarray | None:
 
 
 def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
-    """With few rows, copying a Polars or Arrow table of floats costs less than visiting each column."""
-    if frame.implementation.is_pandas():
-        return single_array(frame)
+    """With few rows, copying a table of numbers costs less than visiting each column."""
+    if (array := single_array(frame)) is not None:
+        return array
     if not 0 < len(frame) <= _FEW_ROWS:
         return None
     native = frame.to_native()
+    if frame.implementation.is_pandas():
+        kinds = set(native.dtypes.tolist())
+        if kinds and all(isinstance(kind, np.dtype) and kind.kind in "biuf" for kind in kinds):
+            return native.to_numpy(np.float32 if kinds == {np.dtype(np.float32)} else np.float64)
     if frame.implementation.is_polars():
-        return native.to_numpy() if {str(kind) for kind in set(native.dtypes)} in ({"Float64"}, {"Float32"}) else None
+        kinds = {kind.__name__ for kind in set(map(type, native.dtypes))}
+        return native.to_numpy() if kinds in ({"Float64"}, {"Float32"}) else None
     if frame.implementation.is_pyarrow() and {str(kind) for kind in set(native.schema.types)} in (
         {"double"},
         {"float"},
@@ -91,9 +96,12 @@ def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
 
 
 def _columns(frame: nw.DataFrame) -> Iterator[Any]:
-    """Each column as a series; or as an array, if pandas holds it so. Wrapping those would outweigh a small fit."""
+    """Each column as a series; or as an array, if it is held so. Wrapping those would outweigh a small fit."""
     if frame.implementation.is_polars():
-        frame = nw.from_native(text_as_codes(frame.to_native()))
+        for series in text_as_codes(frame.to_native()).iter_columns():
+            plain = series.dtype.is_float() and series.n_chunks() == 1 and not series.has_nulls()
+            yield series.to_numpy() if plain else nw.from_native(series, series_only=True)
+        return
     if not frame.implementation.is_pandas():
         yield from frame.iter_columns()
         return

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit.data.inputs import as_design
 from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Source
+from fastlogit.estimators.few_rows import with_fewer_coefficients
 from fastlogit.estimators.inputs import (
     check_not_empty,
     check_several_classes,
@@ -19,7 +21,7 @@ from fastlogit.estimators.inputs import (
     read_labels,
     weighted_response,
 )
-from fastlogit.estimators.large_prediction import accuracy, predict_large
+from fastlogit.estimators.large_prediction import mean_score, predict_large
 from fastlogit.estimators.sources import sharded_training
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.memory_rows import MemoryRows
@@ -97,7 +99,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             theta = np.append(np.transpose(coef), intercept)
             with np.errstate(over="ignore", invalid="ignore"):
                 dtype = dtype if problem.move_bound(theta - theta.astype(dtype)) < 1e-3 else np.float64
-        self.coef_, self.intercept_ = np.array(coef, dtype, ndmin=2), np.array(intercept, dtype, ndmin=1)
+        # Prediction reads a column's coefficients together.
+        self.coef_, self.intercept_ = np.array(coef, dtype, order="F", ndmin=2), np.array(intercept, dtype, ndmin=1)
         self._schema = schema
         self._open_columns = set() if schema is None else penalised_columns(problem, schema)
 
@@ -125,7 +128,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         n_threads, coef = count_threads(self.n_jobs), self._dense_coef()
         # Coefficients may have been set by hand, with no fit.
         schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
-        if hasattr(self, "feature_names_in_") or not isinstance(X, np.ndarray):
+        if hasattr(self, "feature_names_in_") or not (isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)):
             validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
         design, found = as_design(X, n_threads, schema, open_columns)
         if schema is None and found is not None and found.levels:
@@ -139,9 +142,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             )
         check_not_empty(design, design.n_columns)
         dtype = design.result_type if coef.dtype == np.float32 else np.float64
-        if coef.size > 50 * design.n_rows and (occupied := design.occupied_columns()) is not None:
-            design, coef = design.select(occupied, n_threads), coef[:, occupied]
-        return Prediction(design, family_for(max(2, len(coef))), self._theta(coef), n_threads), dtype
+        design, coef, offset = with_fewer_coefficients(design, coef)
+        return Prediction(design, family_for(max(2, len(coef))), (coef.T, self.intercept_), n_threads, offset), dtype
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each."""
@@ -173,8 +175,12 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The share of rows whose class is predicted rightly. `Batches` bring their own labels and weights."""
         if is_large(X):
-            return accuracy(self, self._open(X, y, sample_weight))
-        return super().score(X, y, sample_weight)
+            return mean_score(self, self._open(X, y, sample_weight))
+        predicted, labels = self.predict(X), np.asarray(y)
+        both_numbers = labels.dtype.kind in "biu" and predicted.dtype.kind in "biuf"
+        if sample_weight is None and both_numbers and labels.shape == predicted.shape:
+            return np.count_nonzero(predicted == labels) / len(labels)  # scikit-learn's checks would find nothing
+        return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def to_sklearn(self) -> Any:
         """A fitted `sklearn.linear_model.LogisticRegression` that predicts the same; the way to ONNX.

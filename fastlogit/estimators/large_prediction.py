@@ -19,7 +19,7 @@ def predict_large(model: Any, method: str, source: Source) -> Any:
     return source.map_rows(functools.partial(_predict_batch, frozen, method), like)
 
 
-def accuracy(model: Any, source: Source) -> float:
+def mean_score(model: Any, source: Source) -> float:
     """The mean of the batches' scores, by weight. That is right for any score that is a mean over rows."""
     weighted, total = source.fold(functools.partial(_weighted_score, _frozen(model, source)), operator.add)
     if not total:

@@ -11,6 +11,8 @@ from fastlogit.kernels import binomial, multinomial, vectors
 from fastlogit.kernels.program import Program, Slot, by_row
 from fastlogit.objective.family import Family
 
+Parameters = np.ndarray | tuple[np.ndarray, np.ndarray]  # theta, or what `Family.split` makes of it
+
 
 class Predictor:
     """Holds parameters where stages can read them. `load` new ones between runs."""
@@ -20,8 +22,9 @@ class Predictor:
         self.coef = design.coef_buffer(family.k)
         self.intercept = np.zeros(max(family.n_intercepts, self.k_stride))
 
-    def load(self, theta: np.ndarray) -> None:
-        coef, self.intercept[: self.family.n_intercepts] = self.family.split(theta)
+    def load(self, theta: Parameters) -> None:
+        coef, intercepts = theta if isinstance(theta, tuple) else self.family.split(theta)
+        self.intercept[: self.family.n_intercepts] = intercepts
         self.design.fill(self.coef, coef)
 
     def eta(self, program: Program, offset: np.ndarray | None = None) -> Slot:
@@ -44,7 +47,7 @@ class Prediction:
         self,
         design: Design,
         family: Family,
-        theta: np.ndarray,
+        theta: Parameters,
         n_threads: int,
         offset: np.ndarray | None = None,
     ) -> None:
