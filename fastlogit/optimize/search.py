@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable
 
 from fastlogit.objective.problem import Point
-from fastlogit.optimize import methods
 from fastlogit.optimize.conjugate import conjugate_step
 from fastlogit.optimize.curvature import Curvature
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.ladder import Ladder, Pace
+from fastlogit.optimize.newton_methods import line_search, newton_cg
 from fastlogit.optimize.records import History, Outcome, Settings, Status
+from fastlogit.optimize.scipy_methods import lbfgs, trust_region
 from fastlogit.optimize.stopping import BELOW_ROUNDING, NEARLY_THERE, StoppingRule
 
 _FINEST_TOL = 1e-13
@@ -43,10 +44,10 @@ class Search:
         while self.status is None:
             before, method = self.point, self._method()
             method(self)
-            if self.point is before and method in (methods.lbfgs, methods.trust_region):
+            if self.point is before and method in (lbfgs, trust_region):
                 if not self.has_best_curvature and self.ladder.exact_is_affordable:
                     self.adopt_best()
-                methods.line_search(self)
+                line_search(self)
             if self.point is before and self.has_best_curvature:
                 self.status = self.rule.status_when_stuck(self)
             elif self.point is before:
@@ -61,15 +62,15 @@ class Search:
         solver, smooth = self.settings.solver, self.problem.penalty.smooth
         diagonal, at_rounding = isinstance(self.curvature, DiagonalCurvature), self.decrement < BELOW_ROUNDING
         if self.own_step:
-            return methods.line_search
+            return line_search
         if (self.hurried or at_rounding) if diagonal else (self.hurried and smooth and not self.has_best_curvature):
-            return methods.newton_cg
+            return newton_cg
         if at_rounding or not smooth or (solver == "auto" and self.ladder.always_exact):
-            return methods.line_search
+            return line_search
         if solver == "auto":
             # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
             solver = "lbfgs" if diagonal or (self.settings.rough and not self.ladder.can_adapt) else "trust-region"
-        return methods.lbfgs if solver == "lbfgs" else methods.trust_region
+        return lbfgs if solver == "lbfgs" else trust_region
 
     def advance(self, point: Point) -> bool:
         """Move to a better point. Return whether the method that found it should carry on."""

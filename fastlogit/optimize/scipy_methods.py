@@ -1,4 +1,4 @@
-"""Ways to move downhill. Each goes on for as long as the search keeps its curvature, which whitens the variables."""
+"""SciPy's methods. Each goes on for as long as the search keeps its curvature, which whitens the variables."""
 
 import contextlib
 import math
@@ -14,21 +14,14 @@ if TYPE_CHECKING:
     from fastlogit.optimize.search import Search
 
 _MOST_TRIALS = 4  # in one SciPy iteration; more show that the model is wrong
-_MOST_PROBES = 60
 _MOST_PRODUCTS = 500  # in one trust-region step
+_MOST_AXES = 24  # gradients, after which L-BFGS starts afresh
 _UNLIMITED = 2**30  # the search counts the iterations
 
 
 class _Trial(NamedTuple):
     u: np.ndarray
     gradient: np.ndarray
-    point: Point
-
-
-class _Probe(NamedTuple):
-    length: float
-    rise: float
-    slope: float
     point: Point
 
 
@@ -48,8 +41,15 @@ class _Whitened:
         self.search, self.curvature, self.origin = search, search.curvature, search.point
         gradient = self.curvature.whiten(self.origin.gradient)
         self.length = math.sqrt(gradient @ gradient) or 1.0
-        self.accepted = self.latest = _Trial(np.zeros_like(gradient), gradient * (self.unit / self.length), self.origin)
+        gradient = self.coordinates(gradient) * (self.unit / self.length)
+        self.accepted = self.latest = _Trial(np.zeros_like(gradient), gradient, self.origin)
         self.n_trials = 0
+
+    def coordinates(self, whitened: np.ndarray) -> np.ndarray:
+        return whitened
+
+    def vector(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates
 
     def value_and_gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         if self.latest.point is self.origin and not u.any():
@@ -57,10 +57,11 @@ class _Whitened:
         self.n_trials += 1
         if self.n_trials > _MOST_TRIALS:
             raise _GaveUp
-        point = self.search.problem.evaluate(self.origin.theta + self.curvature.unwhiten(u * self.length))
+        point = self.search.problem.evaluate(self.origin.theta + self.curvature.unwhiten(self.vector(u * self.length)))
         if point.value == math.inf:  # NaN stalls trust-ncg, and infinity fools L-BFGS-B: give a steep bowl
             return 1e3 * float(u @ u), 2e3 * u
-        self.latest = _Trial(u.copy(), self.curvature.whiten(point.gradient) * (self.unit / self.length), point)
+        gradient = self.coordinates(self.curvature.whiten(point.gradient))
+        self.latest = _Trial(u.copy(), gradient * (self.unit / self.length), point)
         return (point.value - self.origin.value) * self.unit / self.length**2, self.latest.gradient
 
     def after_iteration(self, intermediate_result: Any) -> None:
@@ -122,11 +123,40 @@ class _ExactHessian(_Whitened):
         super().after_iteration(intermediate_result)
 
 
+class _InSpan(_Whitened):
+    """L-BFGS never leaves the span of the gradients that it has seen, so SciPy gets coordinates in a basis of that.
+
+    Its own work, which is serial, then does not grow with the parameters, and it can afford to remember every step.
+    """
+
+    def __init__(self, search: "Search") -> None:
+        self.axes, self.n_axes = np.empty((_MOST_AXES, search.problem.size)), 0
+        super().__init__(search)
+
+    def coordinates(self, whitened: np.ndarray) -> np.ndarray:
+        if self.n_axes == len(self.axes):
+            raise _GaveUp
+        known, new, out = self.axes[: self.n_axes], self.axes[self.n_axes], np.zeros(len(self.axes))
+        out[: self.n_axes] = shares = known @ whitened
+        np.subtract(whitened, shares @ known, out=new)
+        if (rest := math.sqrt(new @ new)) > 1e-7 * math.sqrt(shares @ shares):  # any less is rounding error
+            new /= rest
+            out[self.n_axes] = rest
+            self.n_axes += 1
+        return out
+
+    def vector(self, coordinates: np.ndarray) -> np.ndarray:
+        return coordinates[: self.n_axes] @ self.axes[: self.n_axes]
+
+    def accept(self) -> None:
+        super().accept()
+        if self.n_axes == len(self.axes):
+            raise StopIteration
+
+
 def lbfgs(search: "Search") -> None:
-    # SciPy's own work grows with memory times size, and on a very wide problem it rivals a pass.
-    memory = 10 if search.problem.size < 20_000 else 5
-    options = {"maxcor": memory, "ftol": 0, "gtol": 0, "maxiter": _UNLIMITED, "maxfun": _UNLIMITED}
-    _Whitened(search).minimize("L-BFGS-B", options=options)
+    options = {"maxcor": _MOST_AXES, "ftol": 0, "gtol": 0, "maxiter": _UNLIMITED, "maxfun": _UNLIMITED}
+    _InSpan(search).minimize("L-BFGS-B", options=options)
 
 
 def trust_region(search: "Search") -> None:
@@ -135,59 +165,3 @@ def trust_region(search: "Search") -> None:
     radius = 1.001 if stored else 10.0
     options = {"initial_trust_radius": radius, "max_trust_radius": 1e12, "gtol": 1e-150, "maxiter": _UNLIMITED}
     whitened.minimize("trust-ncg", hessp=whitened.hessp, options=options)
-
-
-def newton_cg(search: "Search") -> None:
-    # Far from the optimum the quadratic model is poor, and solving it closely is a waste, until iterations run short.
-    loosest = 0.3 if len(search.history.records) < 0.35 * search.settings.max_iter else 0.01
-    search.solve_for_step(min(max(0.5 * math.sqrt(search.decrement), 0.03), loosest))
-    line_search(search)
-
-
-def line_search(search: "Search") -> None:
-    """Take the search's own Newton step, at a length at which it helps.
-
-    This serves L1 penalties and bounds, problems so small that SciPy's overhead would dominate, and the last
-    digits, where the objective's rounding error hides progress but its slope still shows it.
-    """
-    problem, origin, step = search.problem, search.point, search.step
-    penalty = problem.penalty
-
-    def probe(length: float) -> _Probe:
-        theta = step.target if length == 1 else penalty.clip(origin.theta + length * step.direction)
-        point = problem.evaluate(theta)
-        slope = float(point.gradient @ step.direction) + penalty.absolute_change(origin.theta, theta) / length
-        return _Probe(length, point.value - origin.value, slope, point)
-
-    short = start = _Probe(0.0, 0.0, -(step.gain + 0.5 * step.decrement), origin)
-    trial = long = probe(1.0)
-    for _ in range(_MOST_PROBES):
-        fell = trial.rise <= 1e-4 * trial.length * start.slope
-        hidden = max(trial.rise, -0.01 * start.slope) <= 1e-9 * origin.value and trial.slope <= -0.5 * start.slope
-        if not (fell or hidden):
-            long = trial
-        elif trial.length == 1 or trial.slope > 0.9 * start.slope or -start.slope < 1e-14 * origin.value:
-            short = trial
-            break
-        else:
-            short = trial  # no curvature yet: what stopped the long step is a wall further on, such as an outlier
-        length = _between(short, long)
-        if not short.length < length < long.length:
-            break
-        trial = probe(length)
-    if short.length == 1 and search.ladder.is_tiny and penalty.smooth and search.decrement > 0.1:
-        # Curvature falls as rows leave the boundary, so early steps are short. A probe costs less than a matrix.
-        steepness = min(short.slope / start.slope, 0.4)
-        if steepness > 0.1 and (further := probe(1 + 2.5 * steepness)).rise < short.rise:
-            short = further
-    if short is not start:
-        search.advance(short.point)
-
-
-def _between(short: _Probe, long: _Probe) -> float:
-    """Where the two tangents cross: the middle for a parabola, and the very corner for a hinge."""
-    width = long.length - short.length
-    if long.rise == math.inf or long.slope <= short.slope:
-        return short.length + (0.01 if long.rise == math.inf else 0.5) * width
-    share = (long.slope - (long.rise - short.rise) / width) / (long.slope - short.slope)
-    return short.length + min(max(share, 1e-12), 0.8) * width
