@@ -8,7 +8,7 @@ from scipy.special import expit
 import fastlogit
 from fastlogit import Status
 from fastlogit.objective import leverage
-from fastlogit.optimize import minimize, resampling
+from fastlogit.optimize import ladder, minimize, resampling
 from tests import oracle
 
 N = 120_000
@@ -277,3 +277,17 @@ def test_a_constant_column_serves_as_the_intercept_along_a_path(l1_ratio):
     assert own.converged and not own.intercepts.any()
     np.testing.assert_allclose(own.coefs, np.column_stack([usual.coefs, usual.intercepts]), rtol=1e-5)
     np.testing.assert_allclose(own.coefs[-1], oracle.newton(X, y)[0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("largest_matrix", [4096, 0])
+def test_a_flag_separates_whatever_its_two_values(sign, largest_matrix, monkeypatch):
+    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", largest_matrix)
+    for seed in range(60):
+        X, y, rng = oracle.draw(1000, 4, seed)
+        flag = np.arange(1000) < rng.integers(1, 8)
+        y[flag] = seed % 2
+        coded = rng.uniform(0, 100) + sign * 10 ** rng.uniform(-2, 3) * flag
+        with pytest.warns(fastlogit.SeparationWarning):
+            solution = fastlogit.solve(np.column_stack([X, coded]), y)
+        np.testing.assert_allclose(solution.coef[:4], oracle.newton(X[~flag], y[~flag])[0][:4], atol=1e-3)

@@ -35,6 +35,11 @@ class Curvature(ABC):
         self.problem, self.source, self.point, self.family = problem, source, point, problem.family
         self.secants: deque[Secant] = deque(maxlen=_SECANTS)
 
+    @property
+    def means(self) -> np.ndarray:
+        """Of the columns, with the rows weighted by curvature."""
+        return self.centre.mean(axis=1)
+
     def centred(self, gradient: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The gradient for centred columns, times `factors`."""
         family, out = self.family, np.empty(len(gradient))

@@ -40,7 +40,7 @@ class MatrixCurvature(Curvature):
         """Set the matrix and its scaling. Return False if single precision overflowed or underflowed."""
         problem, family, basis = self.problem, self.family, self.source.basis
         hessian = self.source.rows.hessian(self.point.theta, basis, self.precise)
-        self.centre, self._moments = basis.centre[:, None], None
+        self.centre, self._scale, self._moments = basis.centre[:, None], basis.scale, None
         if not self.precise and not self._fits_single_precision(hessian.diagonal()):
             return False
         self._moments = mean, variance = tuple(np.empty((2, len(basis.centre), family.k)))
@@ -55,6 +55,11 @@ class MatrixCurvature(Curvature):
             hessians.fix_gauge(hessian, factors, problem.shiftable)
         self.matrix, self.stretch = hessian, scale * factors * self._shrinkage(problem)
         return True
+
+    @property
+    def means(self) -> np.ndarray:
+        assert self._moments is not None
+        return self.centre[:, 0] + self._moments[0].mean(axis=1) / self._scale
 
     def _shrinkage(self, problem: Problem) -> float:
         """Noise makes the inverse of a sample's matrix too large."""
@@ -167,7 +172,7 @@ class MatrixCurvature(Curvature):
         """Whether rounding the columns to these steps adds far less curvature than any direction has."""
         if self.precise or self._moments is None:
             return False
-        noise = (step * self.source.basis.scale) ** 2 / 12
+        noise = (step * self._scale) ** 2 / 12
         return bool((noise < 0.1 * _SAFE_EIGENVALUE[False] * self._moments[1][:, 0]).all())
 
     def flat_direction(self) -> np.ndarray | None:

@@ -155,7 +155,7 @@ class StoppingRule:
         """
         problem, step = search.problem, search.step
         self.n_drifts, search.own_step = self.n_drifts + 1, True
-        direction, moves = separation.main_part(problem, search.point, step.direction)
+        direction, moves = separation.main_part(problem, search.point, step.direction, search.curvature.means)
         unresisted = not (problem.penalty.resists(direction) & (direction != 0)).any()
         exhausted, harmless = self.n_drifts > _MOST_DRIFTS, moves.harmful <= 1e-13 * moves.largest > 0
         if unresisted and harmless and moves.harmful == 0:
