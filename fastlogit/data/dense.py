@@ -139,7 +139,7 @@ class RowMajor(DensePart):
 def take_rows(values: np.ndarray, rows: np.ndarray, n_threads: int) -> np.ndarray:
     """`values[rows]`, in parallel, for an array whose rows are each contiguous."""
     out = np.empty((len(rows), values.shape[1]), values.dtype)
-    program = Program(len(rows), 20 + 0.1 * out.strides[0])
+    program = Program(len(rows), 20 + 0.1 * out.strides[0], 128)
     layout = values.strides[0] // values.itemsize, values.shape[1], out.strides[0]
     program.add(row_major.gather, by_row(rows), values, *layout, by_row(out))
     program.run(n_threads)

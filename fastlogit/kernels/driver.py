@@ -85,11 +85,17 @@ def parallel_kernel() -> Any:
 
 @Stage
 def merge_partials(
-    n: int, start: int, partials: Pointer, n_partials: Pointer, n_sums: int, n_results: int, totals: Pointer
+    n: int, start: int, partials: Pointer, wave: Pointer, n_sums: int, n_results: int, totals: Pointer
 ) -> None:
-    """Fold the chunks' results into the totals in chunk order, so that no sum depends on the threads."""
+    """Fold the chunks' results into the totals in chunk order, so that no sum depends on the threads.
+
+    `wave` holds the number of the first of these chunks, and their count.
+    """
     n_added = max(0, min(n, n_sums - start))
-    for chunk in range(n_partials[0]):
+    if wave[0] == 0:
+        for j in range(n):
+            totals[j] = 0.0 if j < n_added else -np.inf
+    for chunk in range(wave[1]):
         partial = advance(partials, chunk * n_results)
         for j in range(n_added):
             totals[j] += partial[j]

@@ -138,16 +138,13 @@ class Program:
         if n_threads != self.n_threads:
             self._prepare(n_threads)
         plan = self._plan
-        if self._merge is not None:
-            self._totals[: self._n_sums] = 0
-            self._totals[self._n_sums :] = -np.inf
         for first in range(0, self._n_chunks, self._wave):
             count = min(self._wave, self._n_chunks - first)
             plan[driver.NEXT_CHUNK] = plan[driver.FIRST_CHUNK] = first
             plan[driver.END_CHUNK] = first + count
             run_plan(self._plan_address, min(count, n_threads), self.n_rows * self.row_cost * count / self._n_chunks)
             if self._merge is not None:
-                self._n_partials[0] = count
+                self._wave_span[0], self._wave_span[1] = first, count
                 self._merge.run(n_threads)
 
     def __getitem__(self, slot: Slot) -> np.ndarray:
@@ -179,8 +176,8 @@ class Program:
         self._plan_address = address(self._plan)
         self._totals, self._merge = partials, None
         if self._n_chunks > 1 and n_results:
-            self._totals, self._n_partials = aligned_empty(n_results), np.zeros(1, np.int64)
+            self._totals, self._wave_span = aligned_empty(n_results), np.zeros(2, np.int64)
             self._merge = Program(n_results, 0.5 * self._wave)
-            sources = by_row(partials), self._n_partials, self._n_sums, n_results
+            sources = by_row(partials), self._wave_span, self._n_sums, n_results
             self._merge.add(driver.merge_partials, START, *sources, by_row(self._totals))
         self.n_threads = n_threads

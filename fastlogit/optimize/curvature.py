@@ -34,6 +34,7 @@ class Curvature(ABC):
     def __init__(self, problem: Problem, source: Problem, point: Point) -> None:
         self.problem, self.source, self.point, self.family = problem, source, point, problem.family
         self.secants: deque[Secant] = deque(maxlen=_SECANTS)
+        self._whitened: deque[tuple[Point, np.ndarray]] = deque(maxlen=2)
 
     @property
     def means(self) -> np.ndarray:
@@ -55,6 +56,14 @@ class Curvature(ABC):
         """W' gradient, where W W' is the model's inverse."""
         return self._whiten_scaled(self.centred(gradient, self.stretch))
 
+    def whitened_gradient(self, point: Point) -> np.ndarray:
+        """Kept for the last two points, since the methods and the model each need it."""
+        for known, whitened in self._whitened:
+            if known is point:
+                return whitened
+        self._whitened.append((point, whitened := self.whiten(point.gradient)))
+        return whitened
+
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         """W whitened: a step in theta."""
         return self.problem.project(self.uncentred(self._unwhiten_scaled(whitened) * self.stretch))
@@ -73,9 +82,10 @@ class Curvature(ABC):
     def step(self, point: Point) -> Step:
         """The model's Newton step."""
 
-    def _keep_secant(self, step: np.ndarray, change: np.ndarray, value: float) -> None:
-        if (product := float(step @ change)) > 1e-22 * value:  # any less is rounding error
+    def _keep_secant(self, step: np.ndarray, change: np.ndarray, value: float) -> bool:
+        if is_real := (product := float(step @ change)) > 1e-22 * value:  # any less is rounding error
             self.secants.append((step, change, product))
+        return is_real
 
     def gradient_noise(self) -> np.ndarray:
         """The size of the rounding error in each element of the gradient."""

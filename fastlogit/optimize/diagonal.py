@@ -25,14 +25,13 @@ class DiagonalCurvature(Curvature):
         self._rate = 1.0  # the inverse of the scaled curvature along the last step
 
     def learn(self, old: Point, new: Point) -> None:
-        change = new.gradient - old.gradient
-        if (product := float((new.theta - old.theta) @ change)) > 1e-22 * new.value:
-            whitened = self.whiten(change)
+        if (product := float((new.theta - old.theta) @ (new.gradient - old.gradient))) > 1e-22 * new.value:
+            whitened = self.whitened_gradient(old) - self.whitened_gradient(new)
             self._rate = product / (float(whitened @ whitened) or product)
 
     def step(self, point: Point) -> Step:
         """Only a guide to progress, for which a better one would cost as much as a pass."""
-        whitened = self.whiten(point.gradient)
+        whitened = self.whitened_gradient(point)
         return newton_step(point, self.unwhiten(-self._rate * whitened), self._rate * float(whitened @ whitened))
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:

@@ -20,6 +20,7 @@ class MatrixCurvature(Curvature):
 
     null_space: np.ndarray | None = None  # scaled directions that have no curvature, and are left alone
     _moments: tuple[np.ndarray, ...] | None  # each column's mean and variance in the basis, weighted by curvature
+    _slack = 1.0  # lengthens the steps
     _plane: tuple[np.ndarray, np.ndarray] | None = None  # two whitened axes, and how much `adapted` lengthened each
 
     def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool) -> None:
@@ -122,16 +123,16 @@ class MatrixCurvature(Curvature):
         return self._without_aliases(blas.dtrsv(self._root, self._adapt(whitened), lower=True, trans=1))
 
     def learn(self, old: Point, new: Point) -> None:
-        self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value)
+        if self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value):
+            # An old matrix tends to be too stiff. But one direction that a sample missed must not shrink the others.
+            whitened, product = self.whitened_gradient(old) - self.whitened_gradient(new), self.secants[-1][2]
+            self._slack = max(1.0, product / (float(whitened @ whitened) or product))
 
     def step(self, point: Point) -> Step:
         if not self.secants:
-            whitened = self.whiten(point.gradient)
+            whitened = self.whitened_gradient(point)
             return newton_step(point, -self.unwhiten(whitened), float(whitened @ whitened))
-        # An old matrix tends to be too stiff. But one direction that a sample missed must not shrink all the others.
-        whitened, product = self.whiten(self.secants[-1][1]), self.secants[-1][2]
-        scale = max(1.0, product / (float(whitened @ whitened) or product))
-        uphill = two_loop(point.gradient, self.secants, lambda vector: self.unwhiten(scale * self.whiten(vector)))
+        uphill = two_loop(point.gradient, self.secants, lambda vector: self.unwhiten(self._slack * self.whiten(vector)))
         return newton_step(point, -uphill, abs(float(point.gradient @ uphill)))
 
     def adapted(self, problem: Problem, point: Point) -> "MatrixCurvature | None":
@@ -158,6 +159,7 @@ class MatrixCurvature(Curvature):
         values, vectors = np.linalg.eigh(inverse.T @ actual @ inverse)
         if not values[0] > 1e-6 * size > 0:
             return None
+        self._whitened.clear()
         self._plane = (axes @ vectors).T, np.sqrt(size / values) - 1
         self.problem, self.stretch = problem, self.stretch * (self._shrinkage(problem) / np.sqrt(size))
         return self

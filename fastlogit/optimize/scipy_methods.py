@@ -39,7 +39,7 @@ class _Whitened:
 
     def __init__(self, search: "Search") -> None:
         self.search, self.curvature, self.origin = search, search.curvature, search.point
-        gradient = self.curvature.whiten(self.origin.gradient)
+        gradient = self.curvature.whitened_gradient(self.origin)
         self.length = math.sqrt(gradient @ gradient) or 1.0
         gradient = self.coordinates(gradient) * (self.unit / self.length)
         self.accepted = self.latest = _Trial(np.zeros_like(gradient), gradient, self.origin)
@@ -60,7 +60,7 @@ class _Whitened:
         point = self.search.problem.evaluate(self.origin.theta + self.curvature.unwhiten(self.vector(u * self.length)))
         if point.value == math.inf:  # NaN stalls trust-ncg, and infinity fools L-BFGS-B: give a steep bowl
             return 1e3 * float(u @ u), 2e3 * u
-        gradient = self.coordinates(self.curvature.whiten(point.gradient))
+        gradient = self.coordinates(self.curvature.whitened_gradient(point))
         self.latest = _Trial(u.copy(), gradient * (self.unit / self.length), point)
         return (point.value - self.origin.value) * self.unit / self.length**2, self.latest.gradient
 
@@ -89,19 +89,17 @@ class _StoredHessian(_Whitened):
 
     def __init__(self, search: "Search") -> None:
         super().__init__(search)
-        self.updates: list[tuple[np.ndarray, float]] = []
+        self.updates, self.weights = np.empty((0, search.problem.size)), np.empty(0)
 
     def hessp(self, u: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        product = self.unit * direction
-        for vector, weight in self.updates:
-            product += weight * (vector @ direction) * vector
-        return product
+        return self.unit * direction + (self.weights * (self.updates @ direction)) @ self.updates
 
     def accept(self) -> None:
         step, change = self.latest.u - self.accepted.u, self.latest.gradient - self.accepted.gradient
         expected = self.hessp(step, step)
         if step @ change > 1e-6 * (step @ expected) > 0:
-            self.updates += (change, 1 / (step @ change)), (expected, -1 / (step @ expected))
+            self.updates = np.vstack([self.updates, change, expected])
+            self.weights = np.append(self.weights, [1 / (step @ change), -1 / (step @ expected)])
         super().accept()
 
 
