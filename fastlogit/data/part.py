@@ -8,7 +8,7 @@ import numpy as np
 
 from fastlogit.kernels.program import Program, Slot
 
-MAX_COEFFICIENTS = 50_000_000  # a fit keeps some forty vectors of this length
+MAX_COEFFICIENTS = 50_000_000  # a fit keeps up to sixty vectors of this length
 
 
 class Ranges(NamedTuple):

@@ -62,6 +62,11 @@ def minimize(
         point, status = working_set.minimize_by_working_sets(problem, settings, point, history, _search_from)
         trail.problem, trail.point = problem, point
         return Outcome(point.theta, point.value, status, history.records)
+    is_cold = point is None and start is None
+    if is_cold and needs_many_passes(problem, settings) and (copy := rounded_copy(problem.rows)):
+        search = _search_by_copy(problem, settings, history, *copy)
+        trail.problem, trail.point = problem, search.last_evaluated
+        return search.outcome()
     return _search(problem, settings, start, history, trail, point).outcome()
 
 
@@ -98,15 +103,7 @@ def _search(
     trail: Trail,
     point: Point | None = None,
 ) -> Search:
-    if (
-        point is None
-        and start is None
-        and needs_many_passes(problem, settings)
-        and (copy := rounded_copy(problem.rows))
-    ):
-        search = _search_by_copy(problem, settings, history, *copy)
-        trail.problem, trail.point = problem, search.last_evaluated
-        return search
+    """From `point` if it is given, or else from `start`, or else from a sample's optimum."""
     trail.sample = trail.sample or draw_sample(problem, settings.tol)
     sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
     ladder = Ladder(problem, sample)
@@ -127,6 +124,7 @@ def _search(
 
 
 def _search_by_copy(problem: Problem, settings: Settings, history: History, copy: Rows, step: np.ndarray) -> Search:
+    """Get close on a rounded copy, and finish on the rows themselves; with the copy's curvature, if that will do."""
     rough = Settings(settings.solver, _ROUNDED_TOL, _ROUNDED_ITERATIONS, rough=True)
     nearly = _search(Problem(copy, problem.penalty, problem.fit_intercept), rough, None, History(copy), Trail())
     model = nearly.curvature
@@ -153,6 +151,7 @@ def _start_from_sample(
 
 
 def _inherited(curvature: Curvature | None, ladder: Ladder) -> Curvature | None:
+    """The last fit's matrix under this fit's penalty, where that saves forming one."""
     problem = ladder.problem
     if not isinstance(curvature, ProximalMatrix) or problem.penalty.smooth or ladder.always_exact or curvature.damped:
         return None

@@ -50,7 +50,10 @@ class _Proximal(Curvature):
 
 
 def _shift_classes(theta: np.ndarray, penalty: Penalty, k: int) -> None:
-    """Adding one number to a column's classes changes no probability. Pure L1 is least when their median is zero."""
+    """Adding one number to a column's classes changes no probability. Pure L1 is least when their median is zero.
+
+    A diagonal model cannot see that direction, and would crawl along it.
+    """
     by_class = theta.reshape(-1, k)
     pure = (penalty.l1 > 0) & (penalty.l2 == 0) & np.isinf(penalty.lower) & np.isinf(penalty.upper)
     columns = np.flatnonzero((pure & (theta != 0)).reshape(-1, k).sum(axis=1) > k / 2)
