@@ -30,11 +30,11 @@ class Problem:
 
     def evaluate(self, theta: np.ndarray) -> Point:
         loss, gradient = self.rows.evaluate(theta)
-        columns, intercepts = self.family.split(gradient)
         if not self.fit_intercept:
-            intercepts[:] = 0
+            gradient[-self.family.n_intercepts :] = 0
         elif len(constant := self._constant_columns):
             # Made exact, so that centring leaves zero and not rounding error.
+            columns, intercepts = self.family.split(gradient)
             columns[constant] = self.rows.ranges.lowest[constant, None] * self.family.common_slope(intercepts)
         value = loss + self.penalty.value(theta)
         gradient += self.penalty.l2 * theta

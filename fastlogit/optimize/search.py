@@ -114,6 +114,11 @@ class Search:
         self.rule.apply(self)
 
     def _renew(self) -> None:
+        if self.ladder.is_tiny and not self.rule.n_drifts and self.decrement**2 < 0.1 * self.rule.tol:
+            # Newton squares the decrement, so this may be the end, and so short a step has hardly changed the matrix.
+            self.step = self.curvature.step(self.point)
+            if self.decrement < 0.1 * self.rule.tol:
+                return None
         if self.ladder.always_exact or (self.rule.n_drifts and self.decrement < 10 * NEARLY_THERE):
             return self.adopt_best()
         self.step = self.curvature.step(self.point)
