@@ -291,3 +291,46 @@ def test_a_flag_separates_whatever_its_two_values(sign, largest_matrix, monkeypa
         with pytest.warns(fastlogit.SeparationWarning):
             solution = fastlogit.solve(np.column_stack([X, coded]), y)
         np.testing.assert_allclose(solution.coef[:4], oracle.newton(X[~flag], y[~flag])[0][:4], atol=1e-3)
+
+
+def test_outliers_that_a_leverage_sample_lacks():
+    rng, n = np.random.default_rng(14), 600_000
+    X = rng.normal(size=(n, 24))
+    X += 5 * X[:, [-1]]
+    y = X @ rng.normal(size=24) * 0.3 - 5 + rng.logistic(size=n) > 0
+    X[rng.integers(n, size=3), 1] = 999_999
+    oracle.assert_optimal(fastlogit.solve(X, y, l2=1.0), X, y, None, 1.0)
+
+
+@pytest.mark.parametrize("link", ["probit", "cloglog"])
+@pytest.mark.parametrize("family", ["binomial", "ordinal"])
+@pytest.mark.parametrize("n", [200, 100_000])
+def test_separation_is_seen_in_the_tails_of_every_link(n, family, link):
+    for seed in range(6):
+        X, y, rng = oracle.draw(n, 4, seed)
+        y = y if family == "binomial" else oracle.draw_classes(X, 3, rng, ordinal=True)
+        assert fastlogit.solve(X, y, family, link).converged
+        flag = np.isin(np.arange(n), np.flatnonzero(y == y.max() * (seed % 2))[: 3 * 10 ** (seed % 3)])
+        with pytest.warns(fastlogit.SeparationWarning):
+            fastlogit.solve(np.column_stack([X, flag]), y, family, link)
+
+
+@pytest.mark.parametrize("weight", [0, 1])
+@pytest.mark.parametrize("value", [1e160, np.finfo(float).max])
+def test_a_value_that_swamps_its_column_is_named(value, weight):
+    X, y, _ = oracle.draw(2000, 4)
+    weights = np.ones(2000)
+    X[123, 2], y[123], weights[123] = value, 0, weight
+    with pytest.raises(ValueError, match="too large beside the others in column 2"):
+        fastlogit.solve(X, y, weights=weights, l2=1.0)
+
+
+@pytest.mark.parametrize("penalty", [{"l2": 1.0}, {"l1": 1.0}, {"l2": 1.0, "bounds": ([None] * 20 + [1e-9], None)}])
+@pytest.mark.parametrize("start", [None, np.r_[np.zeros(20), 2e-9, -3.4]])
+def test_a_large_constant_column_leaves_its_work_to_the_intercept(penalty, start):
+    X, y, rng = oracle.draw(N, 20)
+    weights, rest = np.exp(5 * rng.normal(size=N)), 1e-9 * ("bounds" in penalty)
+    solution = fastlogit.solve(np.column_stack([X, np.full(N, 1.7e9)]), y, weights=weights, start=start, **penalty)
+    assert solution.converged and solution.coef[-1] == rest
+    found = np.append(solution.coef[:-1], solution.intercept + 1.7e9 * rest)
+    np.testing.assert_allclose(found, oracle.newton(X, y, weights)[0], atol=1e-3)

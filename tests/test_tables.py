@@ -181,3 +181,12 @@ def test_a_weak_lasso_on_levels_nested_in_levels(largest_matrix, monkeypatch):
 def test_polars_names_that_look_like_patterns():
     frame = pl.DataFrame({"^a$": FRAME["city"].tolist(), "*": FRAME["plan"].tolist(), "^.*$": FRAME["age"].to_numpy()})
     assert fastlogit.solve(frame, y, l2=1).names == ["^a$[Lima]", "^a$[Oslo]", "*[free]", "*[pro]", "*[team]", "^.*$"]
+
+
+def test_a_missing_value_at_prediction_is_not_taken_for_a_label():
+    frame = pd.DataFrame({"a": [0.5, 1, 2, 3], "b": [1, 0, 0, 1]})
+    model = fastlogit.LogisticRegression().fit(frame, [0, 1, 0, 1])
+    with pytest.raises(ValueError, match=r"NaN.*'b'"):
+        model.predict(frame[:1].assign(b=pd.NA))
+    with pytest.raises(TypeError, match="X is a path"):
+        model.fit("rows.parquet", "y")

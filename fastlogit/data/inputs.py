@@ -1,5 +1,6 @@
 """Turn whatever a user passes as X into a `Design`."""
 
+import os
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -21,6 +22,10 @@ def as_design(
         return X, fitted
     if callable(X) or isinstance(X, Iterator):
         raise TypeError("X is a function or an iterator. To read data in parts, pass fastlogit.Batches(make_iterator).")
+    if isinstance(X, str | os.PathLike):
+        raise TypeError(
+            "X is a path. Read the file first, or in parts with fastlogit.Batches; `regress` reads Parquet."
+        )
     is_sparse = scipy.sparse.issparse(X)
     if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
         from fastlogit.data.table import as_frame, table_design  # loads narwhals

@@ -48,6 +48,8 @@ def table_design(
         series: Any = frame[:, position] if isinstance(column, np.ndarray) else column
         if was_categorical or (fitted is None and series.dtype in _LABELS):
             coded[position] = _codes(series, n_threads)
+        elif series.dtype in _LABELS and series.null_count():
+            raise nonfinite_error(repr(series.name))
         elif series.dtype in _LABELS:
             raise ValueError(f"Column {series.name!r} holds labels, but it was numeric when the model was fitted.")
         else:

@@ -179,7 +179,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         predicted, labels = self.predict(X), np.asarray(y)
         both_numbers = labels.dtype.kind in "biu" and predicted.dtype.kind in "biuf"
         if sample_weight is None and both_numbers and labels.shape == predicted.shape:
-            return np.count_nonzero(predicted == labels) / len(labels)  # scikit-learn's checks would find nothing
+            return int(np.count_nonzero(predicted == labels)) / len(labels)  # scikit-learn's checks are slow
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def to_sklearn(self) -> Any:

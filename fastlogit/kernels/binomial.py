@@ -8,6 +8,7 @@ from fastlogit.kernels.elementary import exp_nonpositive, log1p_unit, log_sigmoi
 # A loss, and its first and second derivatives.
 Terms = tuple[float, float, float]
 PROBIT, CLOGLOG = 1, 2
+STEEPEST = 1.0, 39.0, 750.0  # for each link, the most that `steepness` gives
 
 _SQRT_HALF = math.sqrt(0.5)
 _LOG_SQRT_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -135,16 +136,28 @@ def sigmoids(n: int, log: int, x: Pointer, out: Pointer) -> None:
             out[i] = sigmoid_pair(x[i])[0]
 
 
+@inline
+def steepness(link: int, z: float) -> float:
+    """About how many log-odds a unit of the predictor is worth there, if that is over 1; and 0 where they overflow."""
+    if link == PROBIT:
+        return max(1.0, abs(z)) if abs(z) < STEEPEST[PROBIT] else 0.0
+    if link == CLOGLOG and z > 0:
+        return math.exp(z) if z < math.log(STEEPEST[CLOGLOG]) else 0.0
+    return 1.0
+
+
 @Stage
-def moves(n: int, change: Pointer, y: Pointer, weights: Pointer, curvature: Pointer, out: Pointer) -> None:
-    """Raise out[0] to the largest move of a row that counts, and out[1] to the largest that harms a row's fit."""
-    largest, harmful = out[0], out[1]
+def moves(
+    n: int, link: int, eta: Pointer, change: Pointer, y: Pointer, weights: Pointer, curvature: Pointer, out: Pointer
+) -> None:
+    """Raise the three maxima of `Moves`."""
+    largest, harmful, in_log_odds = out[0], out[1], out[2]
     for i in range(n):
         move = change[i]
-        harm = max(move if y[i] < 1 else 0.0, -move if y[i] > 0 else 0.0)
-        largest = max(largest, abs(move) if curvature[i] > 0 else 0.0)
+        harm, size = max(move if y[i] < 1 else 0.0, -move if y[i] > 0 else 0.0), abs(move) if curvature[i] > 0 else 0.0
+        largest, in_log_odds = max(largest, size), max(in_log_odds, size * steepness(link, eta[i]))
         harmful = max(harmful, harm if weights[i] > 0 else 0.0)
-    out[0], out[1] = largest, harmful
+    out[0], out[1], out[2] = largest, harmful, in_log_odds
 
 
 @Stage

@@ -7,6 +7,7 @@ The first and last classes have no far area.
 
 import math
 
+from fastlogit.kernels.binomial import steepness
 from fastlogit.kernels.compiler import Pointer, Stage
 
 
@@ -128,7 +129,10 @@ def threshold_curvature(
 @Stage
 def moves(
     n: int,
+    link: int,
     top: int,
+    thresholds: Pointer,
+    eta: Pointer,
     threshold_change: Pointer,
     change: Pointer,
     y: Pointer,
@@ -142,8 +146,12 @@ def moves(
             label = int(y[i])
             above = threshold_change[label] - change[i] if label < top else 0.0
             below = threshold_change[label - 1] - change[i] if label > 0 else 0.0
-            out[0] = max(out[0], max(abs(above), abs(below)) if curvature[i] > 0 else 0.0)
             out[1] = max(out[1], max(-above, below))
+            if curvature[i] > 0:
+                out[0] = max(out[0], abs(above), abs(below))
+                above *= steepness(link, thresholds[min(label, top - 1)] - eta[i])
+                below *= steepness(link, thresholds[max(label - 1, 0)] - eta[i])
+                out[2] = max(out[2], abs(above), abs(below))
 
 
 @Stage

@@ -7,6 +7,12 @@ from fastlogit.kernels.pointers import start_of
 from fastlogit.kernels.simd import LANES, load, total, zeros
 
 
+@inline
+def _product(centre: float, slope: float) -> float:
+    """Rounded, as a constant column's gradient is, so that the two cancel. The zero keeps it from being fused."""
+    return centre * slope + 0.0
+
+
 @Routine
 def centre_gradient(gradient: Values, centre: Matrix, k: int, thresholds: bool, factors: Values, out: Values) -> None:
     """The gradient for columns that have `centre`, of shape (columns, 1 or k), taken off; times `factors`."""
@@ -18,12 +24,12 @@ def centre_gradient(gradient: Values, centre: Matrix, k: int, thresholds: bool, 
     if k == 1:
         slope = of_ones if thresholds else gradient[p]
         for j in range(p):
-            out[j] = (gradient[j] - centre[j, 0] * slope) * factors[j]
+            out[j] = (gradient[j] - _product(centre[j, 0], slope)) * factors[j]
     else:
         for j in range(p):
             for c in range(k):
                 i = j * k + c
-                out[i] = (gradient[i] - centre[j, c if by_class else 0] * gradient[p * k + c]) * factors[i]
+                out[i] = (gradient[i] - _product(centre[j, c if by_class else 0], gradient[p * k + c])) * factors[i]
 
 
 @Routine

@@ -77,4 +77,5 @@ class BinomialTerms(Terms):
         return self._weighted_gram(design, basis, self.curvature, precise)
 
     def moves(self, change: Slot, intercept_change: np.ndarray, out: Slot) -> None:
-        self.program.add(binomial.moves, change, self.block.y, self.block.weights, self.curvature, out)
+        inputs = self.block.eta, change, self.block.y, self.block.weights, self.curvature
+        self.program.add(binomial.moves, LINKS[self.family.link], *inputs, out)

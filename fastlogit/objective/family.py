@@ -86,7 +86,7 @@ class Terms(ABC):
 
     @abstractmethod
     def moves(self, change: Slot, intercept_change: np.ndarray, out: Slot) -> None:
-        """Raise two maxima: the largest move of a row with curvature, and the largest that harms a row's fit."""
+        """Raise the maxima of `Moves`."""
 
     def _weighted_gram(self, design: Design, basis: Basis, weights: Slot, precise: bool) -> Callable[[], np.ndarray]:
         factor = self.program.scratch()

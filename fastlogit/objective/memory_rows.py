@@ -68,6 +68,9 @@ class MemoryRows(Rows):
     def row_norm(self) -> float:
         return sum(part.row_norm for part in self.design.parts)
 
+    def name_of(self, column: int) -> object:
+        return self.design.name_of(column)
+
     def add_gradient(self, terms: Terms) -> Callable[[], tuple[float, np.ndarray]]:
         """Add the stages that sum the loss and its gradient. Call the result after each run."""
         program, loss = terms.program, terms.program.sums()
@@ -154,7 +157,7 @@ class MemoryRows(Rows):
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()
-        program, out = terms.program, terms.program.maxima(2)
+        program, out = terms.program, terms.program.maxima(3)
         self._direction.load(step)
         terms.moves(self._direction.eta(program), self._direction.intercept, out)
         self.run(program, theta)

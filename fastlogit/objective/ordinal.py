@@ -7,7 +7,7 @@ import numpy as np
 from fastlogit.data.design import Basis, Design, predictor_stride
 from fastlogit.kernels import ordinal
 from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, Program, Slot, whole
-from fastlogit.objective.binomial import quantile, row_terms
+from fastlogit.objective.binomial import LINKS, quantile, row_terms
 from fastlogit.objective.family import Block, Family, Terms
 
 
@@ -86,5 +86,6 @@ class OrdinalTerms(Terms):
         return assembled
 
     def moves(self, change: Slot, intercept_change: np.ndarray, out: Slot) -> None:
-        inputs = intercept_change, change, self.block.y, self.block.weights, self.curvature
-        self.program.add(ordinal.moves, self.top, *inputs, out)
+        _, eta, thresholds, y, weights = self.block
+        inputs = thresholds, eta, intercept_change, change, y, weights, self.curvature
+        self.program.add(ordinal.moves, LINKS[self.family.link], self.top, *inputs, out)

@@ -32,7 +32,7 @@ class Problem:
         loss, gradient = self.rows.evaluate(theta)
         if not self.fit_intercept:
             gradient[-self.family.n_intercepts :] = 0
-        elif len(constant := self._constant_columns):
+        elif len(constant := self.idle_columns):
             # Made exact, so that centring leaves zero and not rounding error.
             columns, intercepts = self.family.split(gradient)
             columns[constant] = self.rows.ranges.lowest[constant, None] * self.family.common_slope(intercepts)
@@ -94,8 +94,19 @@ class Problem:
         return float(totals @ np.log(totals.sum() / totals))
 
     @functools.cached_property
-    def _constant_columns(self) -> np.ndarray:
-        return np.flatnonzero(np.equal(*self.rows.ranges))
+    def idle_columns(self) -> np.ndarray:
+        """Constant columns, whose work the intercept does at no cost."""
+        return np.flatnonzero(np.equal(*self.rows.ranges) & self.fit_intercept)
+
+    def with_idle_at_rest(self, point: Point) -> Point:
+        """The same predictions, with those columns' coefficients as near zero as they may be."""
+        idle, rest = self.idle_columns, self.family.split(self.penalty.clip(np.zeros(self.size)))[0]
+        coef, intercepts = self.family.split(theta := point.theta.copy())
+        if np.array_equal(coef[idle], rest[idle]):
+            return point
+        intercepts += self.family.intercept_sign * self.rows.ranges.lowest[idle] @ (coef - rest)[idle]
+        coef[idle] = rest[idle]
+        return self.evaluate(theta)
 
     @functools.cached_property
     def can_centre(self) -> np.ndarray:

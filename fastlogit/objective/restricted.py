@@ -43,6 +43,9 @@ class Restricted(Rows):
     def ranges(self) -> Ranges:
         return Ranges(*(side[self.columns] for side in self.full.ranges))
 
+    def name_of(self, column: int) -> object:
+        return self.full.name_of(int(self.columns[column]))
+
     def expect_hessians(self, basis: Basis) -> None:
         self.full.expect_hessians(self._full_basis(basis))
 

@@ -27,6 +27,7 @@ class Moves(NamedTuple):
 
     largest: float  # among rows with weight and curvature
     harmful: float  # the largest that makes a row's own outcome less likely
+    in_log_odds: float = 0.0  # as `largest`, for the links in whose tails a small move changes the odds much
 
 
 class Diagonal(NamedTuple):
@@ -68,6 +69,10 @@ class Rows(ABC):
     def row_norm(self) -> float:
         """A bound on the length of a row, where one comes free with `ranges`."""
         return np.inf
+
+    def name_of(self, column: int) -> object:
+        """For a message."""
+        return column
 
     def expect_hessians(self, basis: Basis) -> None:  # noqa: B027
         """A hint that `hessian` will follow each `evaluate`, so that one read can serve both."""

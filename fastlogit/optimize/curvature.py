@@ -31,7 +31,8 @@ class Curvature(ABC):
     stretch: np.ndarray  # zero for a parameter that must not move
     damped = False  # the model was stiffened to keep a step sane, so it cannot vouch for convergence
 
-    def __init__(self, problem: Problem, source: Problem, point: Point) -> None:
+    def __init__(self, problem: Problem, source: Problem, point: Point, caution: float = 1.0) -> None:
+        self.caution = caution  # the share of the usual `damping` to add
         self.problem, self.source, self.point, self.family = problem, source, point, problem.family
         self.secants: deque[Secant] = deque(maxlen=_SECANTS)
         self._whitened: deque[tuple[Point, np.ndarray]] = deque(maxlen=2)
@@ -118,7 +119,7 @@ class Curvature(ABC):
         self.damped, extra = True, np.zeros_like(own)
         move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
         extra[wild] = pull[wild] / np.log1p(move) - own[wild]
-        return extra
+        return self.caution * extra
 
 
 def two_loop(gradient: np.ndarray, secants: Sequence[Secant], solve: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -138,7 +139,10 @@ def newton_step(point: Point, direction: np.ndarray, decrement: float) -> Step:
 
 
 def parameter_scale(problem: Problem, scale: np.ndarray) -> np.ndarray:
-    """A basis's scale, for each parameter."""
+    """A basis's scale for each parameter, and zero for one that must not move."""
+    if len(problem.idle_columns):
+        scale = scale.copy()
+        scale[problem.idle_columns] = 0
     full, k = np.empty(problem.size), problem.family.k
     full[: len(scale) * k], full[len(scale) * k :] = scale.repeat(k), problem.fit_intercept
     return full

@@ -42,6 +42,7 @@ class Ladder:
         self.always_exact = self.is_tiny or problem.rows.hessian_is_free
         self.exact_is_affordable = self.passes_for(problem) < PASSES_WORTH_A_MATRIX
         self.sample_is_tested = False  # whether an earlier fit converged with its curvature
+        self.caution = 1.0  # for a matrix's damping
         self.passes_on_diagonal, self.decrement_at_renewal = 0.0, math.inf
         self.precise = self.always_exact or problem.size <= _NARROW or not problem.rows.is_dense.all()
 
@@ -89,7 +90,7 @@ class Ladder:
 
     def matrix(self, source: Problem, point: Point) -> Curvature:
         kind = MatrixCurvature if self.problem.penalty.smooth else ProximalMatrix
-        curvature = kind(self.problem, source, point, self.precise)
+        curvature = kind(self.problem, source, point, self.precise, self.caution)
         self.precise = curvature.precise
         if source is not self.problem:
             self.problem.basis = self.problem.basis_about(source.basis.centre)
@@ -140,7 +141,7 @@ class Pace:
     def passes_left(self, rate: float) -> float:
         if self.decrement <= self.tol:
             return 0.0
-        return math.ceil(math.log(self.tol / self.decrement) / math.log(min(max(rate, 1e-9), 0.95)))
+        return math.ceil(math.log(max(self.tol / self.decrement, 1e-300)) / math.log(min(max(rate, 1e-9), 0.95)))
 
     @property
     def is_slow(self) -> bool:

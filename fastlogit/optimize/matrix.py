@@ -23,9 +23,9 @@ class MatrixCurvature(Curvature):
     _slack = 1.0  # lengthens the steps
     _plane: tuple[np.ndarray, np.ndarray] | None = None  # two whitened axes, and how much `adapted` lengthened each
 
-    def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool) -> None:
+    def __init__(self, problem: Problem, source: Problem, point: Point, precise: bool, caution: float = 1.0) -> None:
         """Start in single precision unless `precise`. If rounding would show, centre better, then use double."""
-        super().__init__(problem, source, point)
+        super().__init__(problem, source, point, caution)
         self.precise = precise
         for _ in range(_ATTEMPTS):
             usable = self._measure()
@@ -141,8 +141,8 @@ class MatrixCurvature(Curvature):
         A row's curvature depends on its predictor alone. So if columns are bell-shaped, the Hessian changes only
         in overall size, and in the plane of the coefficients and the intercept.
         """
-        if self.null_space is not None:
-            return None
+        if self.null_space is not None or np.count_nonzero(self.stretch == 0) > len(problem.idle_columns):
+            return None  # the sample has missed some direction
         plane = np.zeros((2, len(point.theta)))
         np.divide(point.theta[:-1], self.stretch[:-1], out=plane[0, :-1], where=self.stretch[:-1] > 0)
         plane[1, -1] = 1

@@ -1,5 +1,7 @@
 """A better start where a few rows hold most of the curvature, and the sample of rows that gave it."""
 
+import math
+
 import numpy as np
 
 from fastlogit.objective import leverage
@@ -24,10 +26,13 @@ class _Tilted(Problem):
         super().__init__(sample.rows, sample.penalty, sample.fit_intercept)
         own, self.basis = sample.evaluate(point.theta), sample.basis
         self._tilt = Point(point.theta, point.value - own.value, point.gradient - own.gradient)
+        self._floor = 0.5 * point.value
 
     def evaluate(self, theta: np.ndarray) -> Point:
         own, (origin, lift, slope) = super().evaluate(theta), self._tilt
-        return Point(theta, own.value + lift + float(slope @ (theta - origin)), own.gradient + slope)
+        value = own.value + lift + float(slope @ (theta - origin))
+        # Where the sample lacks an outlier, the linear term falls for ever. So great a fall is not to be believed.
+        return Point(theta, value if value > self._floor else math.inf, own.gradient + slope)
 
 
 def start_by_leverage(problem: Problem, first: Search) -> tuple[Point, Problem] | None:

@@ -14,6 +14,7 @@ from fastlogit.optimize.scipy_methods import lbfgs, trust_region
 from fastlogit.optimize.stopping import BELOW_ROUNDING, NEARLY_THERE, StoppingRule
 
 _FINEST_TOL = 1e-13
+_DAMPED_STEPS = 5  # ordinary fits need no more
 _PATIENCE = 20  # iterations
 
 
@@ -75,6 +76,10 @@ class Search:
     def advance(self, point: Point) -> bool:
         """Move to a better point. Return whether the method that found it should carry on."""
         curvature, method, before = self.curvature, self._method(), self.decrement
+        if self.has_best_curvature and curvature.damped and len(self.history.records) >= _DAMPED_STEPS:
+            # As in Levenberg and Marquardt's method, a step that gains what was promised could have been bolder.
+            bold_enough = self.point.value - point.value < self.step.gain
+            self.ladder.caution = min(1.0, self.ladder.caution * (4 if bold_enough else 0.25))
         if not self.ladder.always_exact:
             curvature.learn(self.point, point)
         self.point = self.last_evaluated = point

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastlogit.objective.problem import Point
+from fastlogit.kernels.binomial import STEEPEST
+from fastlogit.objective.binomial import LINKS
+from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize import separation
 from fastlogit.optimize.conjugate import conjugate_step
-from fastlogit.optimize.curvature import newton_step
+from fastlogit.optimize.curvature import Curvature, newton_step
 from fastlogit.optimize.diagonal import DiagonalCurvature
 from fastlogit.optimize.records import Status
 
@@ -25,7 +27,34 @@ BELOW_ROUNDING = 3e-7  # one below which changes in the objective are mostly rou
 _STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
 _MOST_DRIFTS, _LEAP = 12, 8.0
 _MOST_JUMPS, _OUT_OF_SIGHT = 6, 1000.0
+_HUGE = 1e100
 _PASSES_TO_SOLVE = 8  # about what conjugate gradients take
+
+
+def _move_bound(problem: Problem, step: np.ndarray) -> float:
+    """A bound on `_largest_move` that reads no rows."""
+    return problem.move_bound(step) * (STEEPEST[LINKS[problem.family.link]] if problem.may_separate else 1.0)
+
+
+def _largest_move(problem: Problem, point: Point, step: np.ndarray) -> float:
+    """A Newton step moves separated rows by 1 in log-odds, which under another link can be very little."""
+    moves = problem.rows.moves(point.theta, step)
+    return max(moves.largest, moves.in_log_odds if problem.may_separate else 0.0)
+
+
+def _check_range(curvature: Curvature) -> None:
+    """Beside a value this large, the squares of a column's ordinary ones vanish, and its coefficient cannot move."""
+    rows, stretch = curvature.problem.rows, curvature.stretch
+    if stretch.all():
+        return
+    lowest, highest = rows.ranges
+    lost = (curvature.family.split(stretch)[0] == 0).any(axis=1) & (highest - lowest > _HUGE)
+    if lost.any():
+        column = int(lost.argmax())
+        raise ValueError(
+            f"Input X contains a value too large beside the others in column {rows.name_of(column)!r}, which runs from "
+            f"{lowest[column]:g} to {highest[column]:g}. Drop those rows, or fill them in."
+        )
 
 
 def _lost_to_rounding(search: "Search") -> bool:
@@ -84,10 +113,10 @@ class StoppingRule:
             return False
         cheap = search.ladder.passes_for(source) < (2.5 if source is search.problem else 0.3)
         must_form, travelled = cheap or source.may_separate or not source.penalty.smooth, point.theta - formed.theta
-        if source.move_bound(travelled) <= _STALE_MOVE:
+        if _move_bound(source, travelled) <= _STALE_MOVE:
             return False
         if must_form:
-            return search.pace.travelled > 0.25 or source.rows.moves(formed.theta, travelled).largest > _STALE_MOVE
+            return search.pace.travelled > 0.25 or _largest_move(source, formed, travelled) > _STALE_MOVE
         # A few products with the Hessian at this point cost less than forming it.
         return conjugate_step(search.curvature, source, point, 0.2).decrement > 4 * search.step.decrement
 
@@ -136,14 +165,13 @@ class StoppingRule:
 
     def _check_moves(self, search: "Search") -> None:
         problem, point, step = search.problem, search.point, search.step.direction
-        if (
-            not problem.move_bound(step) <= LARGEST_MOVE
-            and problem.rows.moves(point.theta, step).largest > LARGEST_MOVE
-        ):
+        if not _move_bound(problem, step) <= LARGEST_MOVE and _largest_move(problem, point, step) > LARGEST_MOVE:
             if search.decrement <= NEARLY_THERE:
                 self._follow_drift(search)
         elif self._is_small(search):
             status = Status.SEPARATED if separation.is_hidden(problem, point, search.curvature) else Status.CONVERGED
+            if status is Status.CONVERGED:
+                _check_range(search.curvature)
             if _lost_to_rounding(search):
                 status = Status.STALLED
             search.finish(status, take_step=self.proved is not point)
@@ -180,7 +208,7 @@ class StoppingRule:
         there = problem.evaluate(problem.penalty.clip(search.point.theta + step))
         if there.value > search.point.value * (1 + 1e-12):
             return False
-        curvature = search.ladder.best(there)
+        _check_range(curvature := search.ladder.best(there))
         if curvature.step(there).decrement <= NEARLY_THERE**2 * there.value:
             return False
         search.point = search.last_evaluated = there

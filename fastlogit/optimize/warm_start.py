@@ -85,7 +85,7 @@ def first_point(problem: Problem, start: np.ndarray | None) -> Point:
     """The given start, unless it is worse than ignoring X."""
     given = None
     if start is not None:
-        given = problem.evaluate(problem.penalty.clip(problem.project(start)))
+        given = problem.with_idle_at_rest(problem.evaluate(problem.penalty.clip(problem.project(start))))
         if given.value <= 1.1 * problem.null_value():
             return given
     point = problem.evaluate(problem.null_theta())

@@ -90,5 +90,8 @@ def _as_matrix(X: Any) -> Any:
     if not scipy.sparse.issparse(X):
         X = as_numbers(X.astype(np.float64).filled(np.nan) if np.ma.is_masked(X) else X, "X")
     if X.ndim != 2:
-        raise ValueError(f"X must have two dimensions; got shape {X.shape}. For one predictor, pass X.reshape(-1, 1).")
+        raise ValueError(
+            f"X must have two dimensions; got shape {X.shape}. Pass X.reshape(-1, 1) if it is one predictor, or "
+            "X.reshape(1, -1) if it is one row."
+        )
     return X
