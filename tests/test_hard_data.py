@@ -8,7 +8,7 @@ from scipy.special import expit
 import fastlogit
 from fastlogit import Status
 from fastlogit.objective import leverage
-from fastlogit.optimize import ladder, minimize, resampling
+from fastlogit.optimize import ladder, minimize, resampling, warm_start
 from tests import oracle
 
 N = 120_000
@@ -103,6 +103,12 @@ def test_nor_does_a_sample_drawn_by_leverage(change, l2, monkeypatch):
     for module, limit in (resampling, "_LEAST_COLUMNS"), (resampling, "_LEAST_PASS_COST"), (leverage, "_UNEVEN"):
         monkeypatch.setattr(module, limit, 0)
     test_a_sample_that_misleads_does_not_change_the_answer(change, "auto", l2)
+
+
+@pytest.mark.parametrize("change", MISLEADING)
+def test_nor_do_stripes_of_the_rows(change, monkeypatch):
+    monkeypatch.setattr(warm_start, "_SHARES", np.array([0.25]))
+    test_a_sample_that_misleads_does_not_change_the_answer(change, "auto", 1.0)
 
 
 def test_rare_events_and_rare_flags_take_few_passes():

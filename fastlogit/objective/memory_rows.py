@@ -107,6 +107,15 @@ class MemoryRows(Rows):
         self._is_checked = True
         return loss, gradient
 
+    def skim(self, theta: np.ndarray, share: float) -> tuple[float, np.ndarray]:
+        """An estimate of `evaluate` from stripes of the rows, which need no copy."""
+        terms, results = self._evaluation
+        self._predictor.load(theta)
+        n_read = terms.program.skim(self.n_threads, share)
+        self.meter.rows_read += n_read
+        loss, gradient = results()
+        return loss * self.n_rows / n_read, gradient * (self.n_rows / n_read)
+
     @functools.cached_property
     def _direction(self) -> Predictor:
         return Predictor(self.design, self.family)

@@ -18,7 +18,14 @@ from fastlogit.optimize.proximal import ProximalMatrix
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.resampling import start_by_leverage
 from fastlogit.optimize.search import Search
-from fastlogit.optimize.warm_start import draw_sample, first_point, kept_sample, needs_many_passes, one_step
+from fastlogit.optimize.warm_start import (
+    draw_sample,
+    first_point,
+    kept_sample,
+    needs_many_passes,
+    one_step,
+    skimmed_start,
+)
 
 _SAMPLE_ITERATIONS = 12
 _ROUNDED_TOL, _ROUNDED_ITERATIONS = 2.5e-4, 30  # with its last step, that is about as far as 16 bits take a fit
@@ -104,7 +111,7 @@ def _search(
     point: Point | None = None,
 ) -> Search:
     """From `point` if it is given, or else from `start`, or else from a sample's optimum."""
-    trail.sample = trail.sample or draw_sample(problem, settings.tol)
+    trail.sample = trail.sample or draw_sample(problem, settings.tol, point is None and start is None)
     sample = None if trail.sample is None else Problem(trail.sample, problem.penalty, problem.fit_intercept)
     ladder = Ladder(problem, sample)
     ladder.sample_is_tested = trail.curvature is not None and trail.curvature.source.rows is trail.sample
@@ -146,8 +153,10 @@ def _start_from_sample(
         return point, matrix.adapted(problem, point)
     search = _search(sample, _rough_settings(sample, settings), None, History(sample.rows), Trail())
     ladder.precise |= search.ladder.precise and not search.ladder.always_exact
-    point, ladder.sample = start_by_leverage(problem, search) or (first_point(problem, search.point.theta), sample)
-    return point, None
+    if (by_leverage := start_by_leverage(problem, search)) is not None:
+        point, ladder.sample = by_leverage
+        return point, None
+    return first_point(problem, skimmed_start(problem, settings.tol, search.point.theta, search.curvature)), None
 
 
 def _inherited(curvature: Curvature | None, ladder: Ladder) -> Curvature | None:

@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 
+from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
+from fastlogit.optimize.curvature import Curvature
 from fastlogit.optimize.ladder import Ladder, is_tiny, matrix_cost
 from fastlogit.optimize.matrix import MatrixCurvature
 from fastlogit.optimize.records import Settings
@@ -15,6 +17,10 @@ _PASSES_OVER_A_SAMPLE = 14  # with the cost of copying it
 _ROWS_PER_PARAMETER = 16
 _QUICK_MATRIX = 3e7  # nanoseconds
 _LEAST_ROWS = 4000
+_STEPS = np.linspace(0, 1, 48)
+_SHARES = np.array([0, 1 / 16, 1 / 8, 3 / 16, 1 / 4, 1 / 3, 1 / 2])
+_LONG_PASS = 8e6  # nanoseconds
+_LEFT_BY_A_SKIM = 0.15  # of the sample's error, since the step's curvature is rough
 
 
 def one_step(sample: Problem, ladder: Ladder) -> tuple[np.ndarray, MatrixCurvature]:
@@ -28,12 +34,32 @@ def one_step(sample: Problem, ladder: Ladder) -> tuple[np.ndarray, MatrixCurvatu
     return null.theta + stretch * step.direction, curvature
 
 
-def _sample_size(problem: Problem, tol: float) -> int | None:
-    """The size that makes the fit cheapest, or None if no sample is worth its cost.
+def _costs(problem: Problem, tol: float, sizes: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The passes over all the rows that a fit should take, for each size of sample and each share that is skimmed.
 
     With r = sqrt(parameters / sample size), the sample's optimum has a relative decrement near 1.5 r, and each
-    full pass that uses its curvature shrinks that by about 1.2 r.
+    full pass that uses its curvature shrinks that by about 1.2 r. Skimming makes the start that of a larger sample.
     """
+    n_rows, sizes = problem.rows.n_rows, sizes[:, None]
+    gain = np.sqrt(np.minimum(sizes / n_rows * (1 / np.maximum(shares, 1e-9) - 1) + _LEFT_BY_A_SKIM**2, 1))
+    margin = 0.45 if problem.family.k == 1 else 0.3  # with several classes the rate is less sure
+    # The stopping rule is stricter on a sample that is a tiny share of the rows.
+    target = np.minimum(margin * max(tol, 1e-13), sizes / (400 * n_rows))
+    rate = 1.2 * np.sqrt(problem.size / sizes)
+    return np.maximum(np.ceil(np.log(target / gain) / np.log(rate)), 2) + 1.2 * shares
+
+
+def _shares_to_skim(problem: Problem) -> np.ndarray:
+    """Stripes are a poor sample where a class is rare or the weights are uneven. Multinomial fits gain nothing."""
+    rows, totals = problem.rows, problem.rows.weights.class_totals
+    even = (
+        problem.family.k == 1 and totals.min() > 0.1 * totals.max() and rows.weights.largest < 4 * problem.mean_weight
+    )
+    return _SHARES if even and isinstance(rows, MemoryRows) and rows.pass_cost > _LONG_PASS else _SHARES[:1]
+
+
+def _sample_size(problem: Problem, tol: float, is_cold: bool) -> int | None:
+    """The size that makes the fit cheapest, or None if no sample is worth its cost."""
     rows = problem.rows
     least = max(_ROWS_PER_PARAMETER * problem.size, _LEAST_ROWS)
     if least > rows.n_rows // 2 or is_tiny(problem):
@@ -41,16 +67,25 @@ def _sample_size(problem: Problem, tol: float) -> int | None:
     if not rows.is_dense.all() and matrix_cost(problem) < _QUICK_MATRIX:
         return None  # a sample misses rare levels, so the exact matrix would be needed as well
     most = max(least, rows.n_rows // _LEAST_GROWTH)
-    cost_of_all = _PASSES_OVER_A_SAMPLE + rows.hessian_cost / rows.pass_cost
-    options = []
-    for n_passes in range(2, 12):
-        ratio = (0.3 * max(tol, 1e-13)) ** (1 / n_passes) / 1.2
-        size = max(least, int(problem.size / ratio**2))  # with a margin, so a little less may do
-        # The stopping rule is stricter on a sample that is a tiny share of the rows.
-        size = max(size, int((400 * rows.n_rows * (1.44 * problem.size) ** (n_passes / 2)) ** (2 / (n_passes + 2))))
-        if size <= 1.5 * most:
-            options.append((n_passes + cost_of_all * size / rows.n_rows, min(size, most)))
-    return min(options, default=(0, most))[1]
+    sizes = least * (1.5 * most / least) ** _STEPS  # the model has a margin, so a little less may do
+    costs = _costs(problem, tol, sizes, _shares_to_skim(problem) if is_cold else _SHARES[:1]).min(axis=1)
+    costs += (_PASSES_OVER_A_SAMPLE + rows.hessian_cost / rows.pass_cost) * sizes / rows.n_rows
+    return min(int(sizes[costs.argmin()]), most)
+
+
+def skimmed_start(problem: Problem, tol: float, theta: np.ndarray, curvature: Curvature) -> np.ndarray:
+    """Improve on a sample's optimum by one step, with a gradient from stripes of the rows, if that saves a pass."""
+    rows, sample, shares = problem.rows, curvature.problem, _shares_to_skim(problem)
+    share = shares[_costs(problem, tol, np.array([sample.rows.n_rows]), shares).argmin()]
+    if not (share and isinstance(rows, MemoryRows) and isinstance(curvature, MatrixCurvature)):
+        return theta
+    loss, gradient = rows.skim(theta, share)
+    point = Point(theta, loss + problem.penalty.value(theta), gradient + problem.penalty.l2 * theta)
+    if not np.isfinite(point.value + gradient.sum()):
+        return theta
+    step = curvature.step(point)
+    # A step much longer than the sample's noise shows that the rows lie in some pattern.
+    return step.target if step.decrement < 10 * point.value * problem.size / sample.rows.n_rows else theta
 
 
 def needs_many_passes(problem: Problem, settings: Settings) -> bool:
@@ -60,10 +95,10 @@ def needs_many_passes(problem: Problem, settings: Settings) -> bool:
     return simple and rows.pass_cost > 4e6 and rows.n_rows < 600 * problem.size
 
 
-def draw_sample(problem: Problem, tol: float) -> Rows | None:
+def draw_sample(problem: Problem, tol: float, is_cold: bool) -> Rows | None:
     if problem.rows.is_sharded:
         return None if problem.rows.hessian_is_free else kept_sample(problem)
-    size = _sample_size(problem, tol)
+    size = _sample_size(problem, tol, is_cold)
     return None if size is None else _sample_of_every_class(problem.rows, size)
 
 

@@ -1,5 +1,6 @@
 """L1 on many columns: solve on those that may matter, then check the optimality of all of them."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +11,9 @@ from fastlogit.optimize.search import Search
 
 _FEW_COLUMNS = 512
 # A column may enter if its gradient is this close to its penalty. Rare sparse ones jump further, and cost less.
-_NEARLY_IN_DENSE, _NEARLY_IN_SPARSE = 0.75, 0.4
+_NEARLY_IN_DENSE, _NEARLY_IN_SPARSE = 0.75, 0.6
+# A common sparse column's gradient can still change by this much, times the root of its curvature, after a rough fit.
+_LEEWAY = 0.45
 _INNER_ITERATIONS = 200  # a set that needs more is taken up again in the next iteration
 _MOST_ROUGH_SETS = 12
 _ROUGH_TOL = 5e-2
@@ -27,9 +30,9 @@ def minimize_by_working_sets(
     problem: Problem, settings: Settings, point: Point, history: History, run: RunSearch
 ) -> tuple[Point, Status]:
     """Each working set is one iteration."""
-    kept = np.zeros(problem.rows.n_columns, bool)
+    kept, leeway = np.zeros(problem.rows.n_columns, bool), np.zeros(problem.size)
     while len(history.records) < settings.max_iter:
-        wanted, complete = _choose(problem, point)
+        wanted, complete = _choose(problem, point, leeway)
         complete |= len(history.records) >= _MOST_ROUGH_SETS
         chosen = wanted | kept
         if chosen.mean() > 0.7 and problem.rows.is_dense.all():  # a copy would save little
@@ -40,7 +43,9 @@ def minimize_by_working_sets(
         inside, theta = problem.parameters_of(chosen), np.zeros(problem.size)
         search = run(problem.select(chosen), inner, Point(point.theta[inside], point.value, point.gradient[inside]))
         outcome = search.outcome()
-        theta[inside] = outcome.theta
+        theta[inside], stretch = outcome.theta, search.curvature.stretch
+        if not complete:
+            leeway[inside] = _LEEWAY * math.sqrt(problem.mean_weight) / np.where(stretch > 0, stretch, np.inf)
         point = search.last_evaluated if chosen.all() and not complete else problem.evaluate(theta)
         carry_on = history.record(point.value, outcome.history[0].decrement if outcome.history else 0.0)
         excess = np.abs(problem.penalty.violation(point.theta, point.gradient)) - 1e-10 * problem.penalty.l1
@@ -54,7 +59,7 @@ def minimize_by_working_sets(
     return point, Status.ITERATION_LIMIT
 
 
-def _choose(problem: Problem, point: Point) -> tuple[np.ndarray, bool]:
+def _choose(problem: Problem, point: Point, leeway: np.ndarray) -> tuple[np.ndarray, bool]:
     """The columns in use, and those most eager to enter. Also whether all that are eager found room."""
     penalty, split = problem.penalty, problem.family.split
     in_use = split((point.theta != 0) | (penalty.l1 == 0))[0].any(axis=1)
@@ -63,12 +68,13 @@ def _choose(problem: Problem, point: Point) -> tuple[np.ndarray, bool]:
     eagerness[in_use] = np.inf
     room = max(2 * int(in_use.sum()), _FEW_COLUMNS // 4)
     chosen = eagerness > np.where(problem.rows.is_dense, _NEARLY_IN_DENSE, _NEARLY_IN_SPARSE)
+    within_reach = split(np.abs(point.gradient) + leeway > penalty.l1)[0].any(axis=1) & ~problem.rows.is_dense
     if chosen.sum() <= room:
-        return chosen, True
+        return chosen | within_reach, True
     if not problem.rows.is_dense.all():
         # The eager sparse columns hold most of the entries, so a rough fit on all is a cheap way to choose.
         rough = (eagerness[~in_use] > 1).sum() > room
-        return chosen | rough, not rough
+        return chosen | within_reach | rough, not rough
     chosen[:] = False
     chosen[np.argpartition(eagerness, -room)[-room:]] = True
     return chosen, not (eagerness[~chosen] > 1).any()
