@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit.data.inputs import as_design
@@ -118,11 +117,6 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _dense_coef(self) -> np.ndarray:
         return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
 
-    def _theta(self, coef: np.ndarray) -> np.ndarray:
-        theta = np.empty(coef.size + len(coef))
-        theta[: coef.size], theta[coef.size :] = coef.T.ravel(), self.intercept_
-        return theta
-
     def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
         self._check_fitted()
         n_threads, coef = count_threads(self.n_jobs), self._dense_coef()
@@ -180,6 +174,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         both_numbers = labels.dtype.kind in "biu" and predicted.dtype.kind in "biuf"
         if sample_weight is None and both_numbers and labels.shape == predicted.shape:
             return int(np.count_nonzero(predicted == labels)) / len(labels)  # scikit-learn's checks are slow
+        from sklearn.metrics import accuracy_score  # slow to load
+
         return accuracy_score(y, predicted, sample_weight=sample_weight)
 
     def to_sklearn(self) -> Any:

@@ -118,6 +118,7 @@ class LogisticRegression(LogisticModel):
         same_classes = np.array_equal(getattr(self, "classes_", training.classes), training.classes)
         if not same_classes or self._dense_coef().shape != (family.k, training.rows.n_columns):
             return None
-        theta = self._theta(self._dense_coef())
-        family.split(theta)[1][:] *= self.fit_intercept
+        coef, intercepts = family.split(theta := np.empty((training.rows.n_columns + 1) * family.k))
+        coef[:], intercepts[:] = self._dense_coef().T, self.intercept_
+        intercepts *= self.fit_intercept
         return theta

@@ -10,10 +10,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from fastlogit.kernels import sampling, vectors
-from fastlogit.kernels.program import Slot, by_row
-from fastlogit.objective.family import Terms
+from fastlogit.kernels.program import by_row
 from fastlogit.objective.memory_rows import MemoryRows
-from fastlogit.objective.predictor import Predictor
 
 _UNEVEN = 6  # the mean square of the rows' importance over its squared mean. Bell-shaped columns give about 2
 _EVEN_SHARE = 0.25  # this much is drawn by weight alone, since curvature moves to other rows as the fit goes on
@@ -27,15 +25,9 @@ class LeverageSample(MemoryRows):
         return float(np.abs(change * self.stands_for).max(where=curvature > 0, initial=0))
 
 
-def _change(rows: MemoryRows, terms: Terms, step: np.ndarray) -> Slot:
-    predictor = Predictor(rows.design, rows.family)
-    predictor.load(step)
-    return predictor.eta(terms.program)
-
-
 def _curvatures_and_changes(rows: MemoryRows, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
     terms, out = rows.terms(), np.empty((2, rows.n_rows))
-    for values, place in zip((terms.diagonal()[0], _change(rows, terms, step)), out):
+    for values, place in zip((terms.diagonal()[0], rows.change(terms, step)), out):
         terms.program.add(vectors.write_rows, values, 1, 1, by_row(place))
     rows.run(terms.program, theta)
     return out
@@ -62,7 +54,7 @@ def weighing(rows: MemoryRows, probe: np.ndarray, factors: np.ndarray) -> Iterat
     chances = np.empty(rows.n_rows, np.float32)
     with rows.extended_evaluation() as terms:
         program, total = terms.program, terms.program.sums()
-        inputs = terms.diagonal()[0], _change(rows, terms, probe), terms.block.weights
+        inputs = terms.diagonal()[0], rows.change(terms, probe), terms.block.weights
         program.add(sampling.chances, *inputs, factors, by_row(chances))
         program.add(vectors.add_rows, by_row(chances), 1, total)
         yield lambda most: _draw(rows, chances, min(1.0, most / program[total][0]))

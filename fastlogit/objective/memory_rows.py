@@ -120,6 +120,11 @@ class MemoryRows(Rows):
     def _direction(self) -> Predictor:
         return Predictor(self.design, self.family)
 
+    def change(self, terms: Terms, step: np.ndarray) -> Slot:
+        """Add the stages that find how far `step` moves each row's predictors."""
+        self._direction.load(step)
+        return self._direction.eta(terms.program)
+
     @functools.cached_property
     def _kept_eta(self) -> np.ndarray | None:
         """Products come many to a point, so the predictors there are kept, if they are small beside X."""
@@ -167,8 +172,7 @@ class MemoryRows(Rows):
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()
         program, out = terms.program, terms.program.maxima(3)
-        self._direction.load(step)
-        terms.moves(self._direction.eta(program), self._direction.intercept, out)
+        terms.moves(self.change(terms, step), self._direction.intercept, out)
         self.run(program, theta)
         return Moves(*np.maximum(program[out], 0).tolist())
 

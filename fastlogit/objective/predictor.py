@@ -1,6 +1,7 @@
 """Linear predictors, and predictions made from them."""
 
 from collections.abc import Callable
+from typing import NoReturn
 
 import numpy as np
 
@@ -40,6 +41,12 @@ class Predictor:
         return eta
 
 
+def refuse_nonfinite(design: Design, n_threads: int) -> NoReturn:
+    """For a linear predictor that is not finite. The error names the column, if one is to blame."""
+    design.check_finite(n_threads)
+    raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+
+
 class Prediction:
     """A model applied to some rows. Each method makes one pass."""
 
@@ -62,8 +69,7 @@ class Prediction:
         write(program, eta, by_row(out))
         program.run(self.n_threads)
         if program[nonfinite][0]:
-            self.design.check_finite(self.n_threads)
-            raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+            refuse_nonfinite(self.design, self.n_threads)
         return out
 
     def linear(self, dtype: type[np.floating] = np.float64) -> np.ndarray:

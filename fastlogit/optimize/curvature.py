@@ -88,6 +88,11 @@ class Curvature(ABC):
             self.secants.append((step, change, product))
         return is_real
 
+    def _inverse_curvature(self, old: Point, new: Point, product: float) -> float:
+        """Along a step, relative to the model's. `product` is the step times the change of gradient over it."""
+        whitened = self.whitened_gradient(old) - self.whitened_gradient(new)
+        return product / (float(whitened @ whitened) or product)
+
     def gradient_noise(self) -> np.ndarray:
         """The size of the rounding error in each element of the gradient."""
         lowest, highest = self.problem.rows.ranges

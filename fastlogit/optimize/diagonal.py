@@ -26,8 +26,7 @@ class DiagonalCurvature(Curvature):
 
     def learn(self, old: Point, new: Point) -> None:
         if (product := float((new.theta - old.theta) @ (new.gradient - old.gradient))) > 1e-22 * new.value:
-            whitened = self.whitened_gradient(old) - self.whitened_gradient(new)
-            self._rate = product / (float(whitened @ whitened) or product)
+            self._rate = self._inverse_curvature(old, new, product)
 
     def step(self, point: Point) -> Step:
         """Only a guide to progress, for which a better one would cost as much as a pass."""

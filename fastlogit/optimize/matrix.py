@@ -125,8 +125,7 @@ class MatrixCurvature(Curvature):
     def learn(self, old: Point, new: Point) -> None:
         if self._keep_secant(new.theta - old.theta, new.gradient - old.gradient, new.value):
             # An old matrix tends to be too stiff. But one direction that a sample missed must not shrink the others.
-            whitened, product = self.whitened_gradient(old) - self.whitened_gradient(new), self.secants[-1][2]
-            self._slack = max(1.0, product / (float(whitened @ whitened) or product))
+            self._slack = max(1.0, self._inverse_curvature(old, new, self.secants[-1][2]))
 
     def step(self, point: Point) -> Step:
         if not self.secants:

@@ -76,8 +76,9 @@ def _sample_size(problem: Problem, tol: float, is_cold: bool) -> int | None:
 def skimmed_start(problem: Problem, tol: float, theta: np.ndarray, curvature: Curvature) -> np.ndarray:
     """Improve on a sample's optimum by one step, with a gradient from stripes of the rows, if that saves a pass."""
     rows, sample, shares = problem.rows, curvature.problem, _shares_to_skim(problem)
-    share = shares[_costs(problem, tol, np.array([sample.rows.n_rows]), shares).argmin()]
-    if not (share and isinstance(rows, MemoryRows) and isinstance(curvature, MatrixCurvature)):
+    if not (shares.any() and isinstance(rows, MemoryRows) and isinstance(curvature, MatrixCurvature)):
+        return theta
+    if not (share := shares[_costs(problem, tol, np.array([sample.rows.n_rows]), shares).argmin()]):
         return theta
     loss, gradient = rows.skim(theta, share)
     point = Point(theta, loss + problem.penalty.value(theta), gradient + problem.penalty.l2 * theta)

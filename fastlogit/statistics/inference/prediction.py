@@ -10,7 +10,7 @@ from fastlogit.data.design import Design
 from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
-from fastlogit.objective.predictor import Prediction
+from fastlogit.objective.predictor import Prediction, refuse_nonfinite
 from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
@@ -131,8 +131,7 @@ def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
 def _event_probability(fit: Fit, request: Request) -> np.ndarray:
     design, offset, _, z = request
     if (found := Probabilities(fit, design, offset, z).find(fit.model.n_threads)) is None:
-        design.check_finite(fit.model.n_threads)
-        raise ValueError("The linear predictor is not finite: X or the coefficients are too large, or NaN.")
+        refuse_nonfinite(design, fit.model.n_threads)
     return _at_limits(fit, design, found, 0, 1)
 
 
