@@ -8,6 +8,7 @@ from fastlogit.kernels.elementary import exp_nonpositive, log1p_unit, log_sigmoi
 # A loss, and its first and second derivatives.
 Terms = tuple[float, float, float]
 PROBIT, CLOGLOG = 1, 2
+LINKS = {"logit": 0, "probit": PROBIT, "cloglog": CLOGLOG}
 STEEPEST = 1.0, 39.0, 750.0  # for each link, the most that `steepness` gives
 
 _SQRT_HALF = math.sqrt(0.5)

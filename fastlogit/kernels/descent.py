@@ -37,11 +37,11 @@ def sweep(matrix: Matrix, x: Values, gradient: Values, l1: Values, lower: Values
 
 
 @Routine
-def worst_excess(x: Values, gradient: Values, l1: Values, lower: Values, upper: Values, with_free: bool) -> float:
-    """How far the coordinates that rest at zero or a bound, and perhaps the free ones, are from optimal."""
+def worst_excess(x: Values, gradient: Values, l1: Values, lower: Values, upper: Values) -> float:
+    """How far the coordinates that rest at zero or a bound are from optimal."""
     worst = 0.0
     for j in range(len(x)):
-        if with_free or not is_free(x[j], l1[j], lower[j], upper[j]):
+        if not is_free(x[j], l1[j], lower[j], upper[j]):
             worst = max(worst, abs(violation(x[j], gradient[j], l1[j], lower[j], upper[j])) - 1e-10 * l1[j])
     return worst
 

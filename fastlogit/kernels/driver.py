@@ -16,7 +16,6 @@ from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_s
     END_CHUNK,
     N_ROWS,
     CHUNK_ROWS,
-    USED_ROWS,
     BLOCK_ROWS,
     N_STAGES,
     SCRATCH,
@@ -25,7 +24,7 @@ from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_s
     N_SUMS,
     N_RESULTS,
     HEADER,
-) = range(14)
+) = range(13)
 # A record is the stage's address, its number of arguments, and (base, offset, step) for each. An argument's
 # value is the address of its base, plus its offset, plus its step times the block's first row.
 ABSOLUTE, IN_SCRATCH, IN_SUMS, IN_MAXIMA = range(4)
@@ -52,7 +51,7 @@ def _work(plan: Pointer, worker: int) -> None:
         for j in range(n_results):
             results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS
         start = chunk * plan[CHUNK_ROWS]
-        stop = min(start + plan[USED_ROWS], plan[N_ROWS])
+        stop = min(start + plan[CHUNK_ROWS], plan[N_ROWS])
         while start < stop:
             n = min(plan[BLOCK_ROWS], stop - start)
             record = advance(plan, HEADER)

@@ -3,7 +3,7 @@
 import math
 
 from fastlogit.kernels.compiler import Matrix, Places, Routine, Values, inline
-from fastlogit.kernels.pointers import start_of
+from fastlogit.kernels.pointers import advance, start_of
 from fastlogit.kernels.simd import LANES, load, total, zeros
 
 
@@ -43,11 +43,11 @@ def shift_intercepts(step: Values, centre: Matrix, k: int, sign: int) -> None:
         for i in range(p, len(step)):
             step[i] += sign * total(shares)
     else:
-        for c in range(k):
-            shift = 0.0
-            for j in range(p):
-                shift += centre[j, c if by_class else 0] * step[j * k + c]
-            step[p * k + c] += sign * shift
+        intercepts = advance(start_of(step), p * k)
+        for j in range(p):
+            row = advance(start_of(step), j * k)
+            for c in range(k):
+                intercepts[c] += sign * centre[j, c if by_class else 0] * row[c]
 
 
 @inline
@@ -79,15 +79,70 @@ def list_free(theta: Values, l1: Values, lower: Values, upper: Values, places: P
     return count
 
 
+@inline
+def shrunk(pull: float, l1: float) -> float:
+    """Soft thresholding."""
+    return pull - min(max(pull, -l1), l1)
+
+
 @Routine
-def proximal_step(
-    theta: Values, gradient: Values, rate: float, l1: Values, lower: Values, upper: Values, end: Values, free: Places
-) -> int:
-    """Step `rate` times the gradient downhill, shrink and clip. List the parameters then free; return their number."""
+def proximal_step(theta: Values, gradient: Values, l1: Values, lower: Values, upper: Values, end: Values) -> None:
+    """Step downhill by the gradient, shrink and clip."""
     for j in range(len(theta)):
-        pull, threshold = theta[j] - rate * gradient[j], rate * l1[j]
-        end[j] = min(max(pull - min(max(pull, -threshold), threshold), lower[j]), upper[j])
-    return list_free(end, l1, lower, upper, free)
+        end[j] = min(max(shrunk(theta[j] - gradient[j], l1[j]), lower[j]), upper[j])
+
+
+@Routine
+def duality_gap(
+    theta: Values, gradient: Values, loss: float, l2: Values, l1: Values, lower: Values, upper: Values
+) -> float:
+    """A bound on loss(theta) + penalty(theta), less its minimum. `gradient` includes the ridge's.
+
+    Let g be the loss's own gradient. The loss is convex and never negative, so for any share s in [0, 1],
+    loss(u) >= s * (loss(theta) + g' (u - theta)). That plus the penalty is minimised one coefficient at a time. The
+    share is the largest for which the minimum is finite.
+    """
+    share = 1.0
+    for j in range(len(theta)):
+        is_open = lower[j] == -math.inf if gradient[j] > 0 else upper[j] == math.inf
+        if l2[j] == 0 and is_open and abs(gradient[j]) > l1[j]:
+            share = min(share, l1[j] / abs(gradient[j]))
+    if share == 0:
+        return math.inf
+    gap = (1 - share) * loss
+    for j in range(len(theta)):
+        slope = share * (gradient[j] - l2[j] * theta[j])
+        best = shrunk(-slope, l1[j] * (1 + 1e-15))
+        best = min(max(best / l2[j] if best != 0 else 0.0, lower[j]), upper[j])
+        gap += (theta[j] - best) * (slope + 0.5 * l2[j] * (theta[j] + best)) + l1[j] * (abs(theta[j]) - abs(best))
+    return gap
+
+
+@Routine
+def add_ridge(theta: Values, l2: Values, gradient: Values) -> float:
+    """Add the ridge's gradient, and return its value; or NaN, if the gradient is not finite."""
+    zero = squares = checks = zeros(start_of(theta), 1)
+    for j in range(0, len(theta), LANES):
+        count = len(theta) - j
+        values = load(zero, start_of(theta), j, count)
+        slopes = values * load(zero, start_of(l2), j, count)
+        squares += slopes * values
+        checks += (slopes + load(zero, start_of(gradient), j, count)) * 0.0
+    for j in range(len(theta)):
+        gradient[j] += l2[j] * theta[j]
+    return 0.5 * total(squares) + total(checks)
+
+
+@Routine
+def subtract_class_means(values: Values, k: int, out: Values) -> None:
+    zero = zeros(start_of(values), 1)
+    for first in range(0, len(values), k):
+        row, sums = advance(start_of(values), first), zero
+        for c in range(0, k, LANES):
+            sums += load(zero, row, c, k - c)
+        mean, result = total(sums) / k, advance(start_of(out), first)
+        for c in range(k):
+            result[c] = row[c] - mean
 
 
 @Routine

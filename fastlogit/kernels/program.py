@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -148,18 +147,6 @@ class Program:
                 self._wave_span[0], self._wave_span[1] = first, count
                 self._merge.run(n_threads)
 
-    def skim(self, n_threads: int, share: float) -> int:
-        """Run on only about this share of each chunk. Return the number of rows read."""
-        if n_threads != self.n_threads:
-            self._prepare(n_threads)
-        chunk_rows = int(self._plan[driver.CHUNK_ROWS])
-        self._plan[driver.USED_ROWS] = used = padded(math.ceil(share * chunk_rows), self.block_rows)
-        try:
-            self.run(n_threads)
-        finally:
-            self._plan[driver.USED_ROWS] = chunk_rows
-        return self.n_rows // chunk_rows * used + min(self.n_rows % chunk_rows, used)
-
     def __getitem__(self, slot: Slot) -> np.ndarray:
         """A view of a result, good until the next run."""
         start = slot.offset // 8 + (self._n_sums if slot.base == driver.IN_MAXIMA else 0)
@@ -183,7 +170,7 @@ class Program:
         self._memory = aligned_empty(scratch_size + self._wave * n_results)
         self._memory[:scratch_size] = 0
         partials, memory = self._memory[scratch_size:], address(self._memory)
-        header = [0, 0, 0, self.n_rows, chunk_rows, chunk_rows, self.block_rows, self._n_stages]
+        header = [0, 0, 0, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
         header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
         self._plan = np.array(header + self._records, dtype=np.int64)
         self._plan_address = address(self._plan)

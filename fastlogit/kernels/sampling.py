@@ -19,9 +19,9 @@ def _uniform(counter: int) -> float:
 
 
 @inline
-def _candidate(run_number: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer) -> tuple:
+def _candidate(run_number: int, seed: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer) -> tuple:
     """A random row of this run, its weight, its chance of being kept, and a random number to decide by."""
-    position = _uniform(run_number) * run
+    position = _uniform(run_number + (seed << 36)) * run
     row = run_number * run + int(position)
     inside = min(row, n_rows - 1)
     weight = (1.0 if weights is None else weights[inside]) * (row < n_rows)
@@ -32,6 +32,7 @@ def _candidate(run_number: int, run: int, n_rows: int, y: Pointer, weights: Poin
 def choose(
     n: int,
     first_group: int,
+    seed: int,
     run: int,
     n_rows: int,
     y: Pointer,
@@ -48,7 +49,7 @@ def choose(
     for group in range(n):
         count = 0
         for place in range(GROUP):
-            _, _, chance, luck = _candidate((first_group + group) * GROUP + place, run, n_rows, y, weights, rates)
+            _, _, chance, luck = _candidate((first_group + group) * GROUP + place, seed, run, n_rows, y, weights, rates)
             chosen[group * GROUP + count] = place
             count += luck < chance  # a branch here would be unpredictable
         counts[group] = count
@@ -58,6 +59,7 @@ def choose(
 def collect(
     n: int,
     first_group: int,
+    seed: int,
     run: int,
     n_rows: int,
     y: Pointer,
@@ -73,13 +75,13 @@ def collect(
     for group in range(n):
         for out in range(starts[group], starts[group + 1]):
             run_number = (first_group + group) * GROUP + chosen[group * GROUP + out - starts[group]]
-            row, weight, chance, _ = _candidate(run_number, run, n_rows, y, weights, rates)
+            row, weight, chance, _ = _candidate(run_number, seed, run, n_rows, y, weights, rates)
             rows[out], new_y[out], new_weights[out] = row, y[row], weight * run / chance
 
 
 @Stage
 def chances(n: int, curvature: Pointer, change: Pointer, weights: Pointer, factors: Pointer, out: Pointer) -> None:
-    """Each row's chance of being drawn, as `leverage.importance_factors` describes it."""
+    """Each row's chance of being drawn, as `objective/leverage.py` describes it."""
     by_curvature, by_leverage, by_weight = factors[0], factors[1], factors[2]
     for i in range(n):
         chance = curvature[i] * (by_curvature + by_leverage * change[i] * change[i]) + by_weight * weights[i]

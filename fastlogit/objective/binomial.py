@@ -7,10 +7,10 @@ import scipy.special
 
 from fastlogit.data.design import Basis, Design
 from fastlogit.kernels import binomial, vectors
+from fastlogit.kernels.binomial import LINKS
 from fastlogit.kernels.program import Program, Slot
 from fastlogit.objective.family import Block, Family, Terms
 
-LINKS = {"logit": 0, "probit": binomial.PROBIT, "cloglog": binomial.CLOGLOG}
 
 
 def quantile(link: str, below: np.ndarray, above: np.ndarray) -> np.ndarray:
@@ -36,10 +36,13 @@ class Binomial(Family):
     name, n_classes, k, n_intercepts = "binomial", 2, 1, 1
 
     def __init__(self, link: str = "logit") -> None:
-        self.link, self.row_cost = link, 1.5 if link == "logit" else 30.0
+        self.use_link(link)
+        self.row_cost = 1.5 if link == "logit" else 30.0
 
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
-        return quantile(self.link, class_totals[1:], class_totals[:1])
+        # With one class there is no finite answer, so the other gets a share too small to matter.
+        shares = np.maximum(class_totals / class_totals.sum(), 1e-300 if class_totals.all() else 1e-30)
+        return quantile(self.link, shares[1:], shares[:1])
 
     def terms(self, block: Block) -> "BinomialTerms":
         return BinomialTerms(self, block)
@@ -64,6 +67,9 @@ class BinomialTerms(Terms):
         out = self.program.scratch()
         self.program.add(binomial.link_information, LINKS[self.family.link], self.block.eta, self.block.weights, out)
         return out
+
+    def use_expected_information(self) -> None:
+        self.curvature = self.information()
 
     def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:
         out = self.program.scratch()

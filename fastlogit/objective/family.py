@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.data.design import Basis, Design, predictor_stride
-from fastlogit.kernels import vectors
+from fastlogit.kernels import hessians, vectors
+from fastlogit.kernels.binomial import LINKS, STEEPEST
 from fastlogit.kernels.program import Program, Slot
 
 
@@ -32,6 +33,17 @@ class Family(ABC):
     row_cost: float
     # Intercepts are added to the predictors (1), or are thresholds from which they are subtracted (-1).
     intercept_sign = 1
+    steepest = 1.0  # the most log-odds that a unit of the predictor can be worth
+    saturation = 15.0  # a predictor at which a row may have lost nearly all its curvature
+
+    @property
+    def has_thresholds(self) -> bool:
+        return self.intercept_sign < 0
+
+    def use_link(self, link: str) -> None:
+        self.link = link
+        self.steepest = STEEPEST[LINKS[link]]
+        self.saturation = self.saturation if link == "logit" else 2.5
 
     def split(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Views of the coefficients and the intercepts."""
@@ -40,6 +52,40 @@ class Family(ABC):
     def common_slope(self, intercept_gradient: np.ndarray) -> np.ndarray:
         """The gradient that a column of ones would have."""
         return intercept_gradient if self.intercept_sign > 0 else -intercept_gradient.sum(keepdims=True)
+
+    def neutral_theta(self, size: int) -> np.ndarray:
+        """Zeros, but for thresholds, which must rise."""
+        theta = np.zeros(size)
+        if self.has_thresholds:
+            self.split(theta)[1][:] = self.null_intercepts(np.ones(self.n_classes))
+        return theta
+
+    def from_basis(self, basis: Basis, directions: np.ndarray) -> np.ndarray:
+        """Parameters for the columns in `basis`, one set in each column of `directions`, as raw parameters."""
+        raw = directions.copy()
+        coef, intercepts = self._by_column(raw)
+        coef *= basis.scale[:, None]
+        intercepts -= self.intercept_sign * (basis.centre @ coef).reshape(self.k, -1)
+        return raw
+
+    def to_basis(self, basis: Basis, directions: np.ndarray) -> np.ndarray:
+        scaled = directions.copy()
+        coef, intercepts = self._by_column(scaled)
+        intercepts += self.intercept_sign * (basis.centre @ coef).reshape(self.k, -1)
+        coef /= basis.scale[:, None]
+        return scaled
+
+    def _by_column(self, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Views of shape (columns, k * directions) and (intercepts, directions)."""
+        coef = directions[: -self.n_intercepts]
+        return coef.reshape(len(coef) // self.k, self.k * directions.shape[1]), directions[-self.n_intercepts :]
+
+    def column_moments(self, hessian: np.ndarray, basis: Basis, centred: bool) -> tuple[np.ndarray, ...]:
+        """Each parameter's own curvature, and each column's weighted mean and variance, by `hessians.column_moments`."""
+        own = np.empty(len(hessian))
+        mean, variance = np.empty((2, len(basis.centre), self.k))
+        hessians.column_moments(hessian, self.has_thresholds, centred, basis.centre * basis.scale, mean, variance, own)
+        return own, mean, variance
 
     @abstractmethod
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
@@ -71,6 +117,9 @@ class Terms(ABC):
 
     def intercept_gradient(self) -> Slot:
         return self.column_sums(self.slope)
+
+    def use_expected_information(self) -> None:  # noqa: B027
+        """Have `hessian` give its expectation over y, where standard errors rest on that."""
 
     @abstractmethod
     def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:

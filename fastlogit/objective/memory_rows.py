@@ -9,14 +9,16 @@ import numpy as np
 
 from fastlogit.data.design import Basis, Design
 from fastlogit.data.part import Ranges
+from fastlogit.data.sampling import draw
 from fastlogit.data.vectors import read
-from fastlogit.kernels import sampling, vectors
-from fastlogit.kernels.compiler import Stage
-from fastlogit.kernels.program import ONES, START, Program, Slot, by_row
+from fastlogit.kernels import vectors
+from fastlogit.kernels.program import ONES, Program, Slot, by_row
 from fastlogit.objective.family import Block, Family, Terms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
 from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
+
+_LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
 
 
 class MemoryRows(Rows):
@@ -64,6 +66,16 @@ class MemoryRows(Rows):
             self.known_ranges = ranges()
         return self.known_ranges
 
+    @functools.cached_property
+    def typical_offset(self) -> np.ndarray | float:  # type: ignore[override]
+        """The median of about a thousand rows, which a few extreme ones cannot move."""
+        _, weights, offset, _ = self.response
+        if offset is None:
+            return 0.0
+        some = slice(None, None, 1 + self.n_rows // 1000)
+        counted = offset[some] if weights is None or not weights[some].any() else offset[some][weights[some] > 0]
+        return np.median(counted, axis=0).astype(np.float64) if len(counted) else 0.0
+
     @property
     def row_norm(self) -> float:
         return sum(part.row_norm for part in self.design.parts)
@@ -107,15 +119,6 @@ class MemoryRows(Rows):
         self._is_checked = True
         return loss, gradient
 
-    def skim(self, theta: np.ndarray, share: float) -> tuple[float, np.ndarray]:
-        """An estimate of `evaluate` from stripes of the rows, which need no copy."""
-        terms, results = self._evaluation
-        self._predictor.load(theta)
-        n_read = terms.program.skim(self.n_threads, share)
-        self.meter.rows_read += n_read
-        loss, gradient = results()
-        return loss * self.n_rows / n_read, gradient * (self.n_rows / n_read)
-
     @functools.cached_property
     def _direction(self) -> Predictor:
         return Predictor(self.design, self.family)
@@ -157,6 +160,8 @@ class MemoryRows(Rows):
             terms = self.terms(for_gram=True)
             self._last_hessian = basis, precise, terms.program, terms.hessian(self.design, basis, precise)
         program, result = self._last_hessian[2:]
+        if self.n_columns * self.family.k > _LARGEST_KEPT_HESSIAN:
+            self._last_hessian = None
         self.run(program, theta)
         return result()
 
@@ -193,7 +198,7 @@ class MemoryRows(Rows):
         totals = self.weights.class_totals
         rates = np.divide(size / len(totals), totals, out=np.zeros_like(totals), where=totals > 0)
         run = max(1, int(1 / (rates.max() * self.weights.largest)))
-        sample = MemoryRows(*self.taken(*self.draw(self.response.weights, rates, run)))
+        sample = MemoryRows(*self.taken(*draw(self.response.y, self.response.weights, rates, self.n_threads, run)))
         sample.inflation = max(1.0, self.n_rows / size * len(totals) * totals.max() / totals.sum())
         return sample
 
@@ -205,23 +210,6 @@ class MemoryRows(Rows):
         response = Response.unchecked(self.family, y, weights, offset, self.n_threads)
         self.meter.rows_read += len(rows)
         return self.design.take(rows, self.n_threads), self.family, response, self.n_threads, self.meter
-
-    def draw(self, weights: np.ndarray | None, rates: np.ndarray, run: int) -> tuple[np.ndarray, ...]:
-        """The rows that `sampling.choose` keeps, with their y, and their weights over their chances."""
-        n_groups = -(-self.n_rows // (run * sampling.GROUP))
-        chosen, starts = np.empty((n_groups, sampling.GROUP), np.uint8), np.zeros(n_groups + 1, np.int64)
-
-        def scan(stage: Stage, *out: Slot | np.ndarray) -> None:
-            program = Program(n_groups, 3 * sampling.GROUP, 8)
-            inputs = run, self.n_rows, self.response.y, weights, rates
-            program.add(stage, START, *inputs, by_row(chosen), *out)
-            program.run(self.n_threads)
-
-        scan(sampling.choose, by_row(starts[1:]))
-        size = np.cumsum(starts, out=starts)[-1]
-        sample = np.empty(size, np.int64), np.empty(size), np.empty(size)
-        scan(sampling.collect, by_row(starts), *sample)
-        return sample
 
 
 def _joined(columns: np.ndarray, intercepts: np.ndarray) -> np.ndarray:

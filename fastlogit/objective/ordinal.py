@@ -15,7 +15,9 @@ class Ordinal(Family):
     name, k, intercept_sign = "ordinal", 1, -1
 
     def __init__(self, n_classes: int, link: str = "logit") -> None:
-        self.n_classes, self.n_intercepts, self.link = n_classes, n_classes - 1, link
+        self.n_classes = n_classes
+        self.n_intercepts = n_classes - 1
+        self.use_link(link)
         self.row_cost = 25.0 if link == "logit" else 80.0
 
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:

@@ -23,12 +23,22 @@ class Penalty(NamedTuple):
     def smooth(self) -> bool:
         return not len(self.l1)
 
-    def select(self, chosen: np.ndarray) -> "Penalty":
-        return Penalty(*(part[chosen] for part in self if len(part)))
+    def select(self, chosen: np.ndarray | slice) -> "Penalty":
+        return Penalty(*(part[chosen] for part in (self[:1] if self.smooth else self)))
 
     def value(self, theta: np.ndarray) -> float:
-        ridge = 0.5 * float((self.l2 * theta) @ theta)
-        return ridge if self.smooth else ridge + float(self.l1 @ np.abs(theta))
+        return 0.5 * float((self.l2 * theta) @ theta) + self.absolute_value(theta)
+
+    def absolute_value(self, theta: np.ndarray) -> float:
+        """The L1 part."""
+        return 0.0 if self.smooth else float(self.l1 @ np.abs(theta))
+
+    def duality_gap(self, theta: np.ndarray, gradient: np.ndarray, loss: float) -> float:
+        """How far a convex `loss` that is never negative, plus this penalty, can be above its minimum."""
+        if not self.smooth:
+            return parameters.duality_gap(theta, gradient, loss, *self)
+        # The objective has at least the ridge's curvature, in every direction.
+        return 0.5 * float(gradient @ (gradient / self.l2)) if self.l2.all() else np.inf
 
     def absolute_change(self, old: np.ndarray, new: np.ndarray) -> float:
         """The change in the L1 part, term by term, so that a tiny one is not lost."""

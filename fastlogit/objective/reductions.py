@@ -20,7 +20,12 @@ def reduced(problem: Problem) -> Reduction | None:
 
 def _with_intercept(problem: Problem) -> Reduction | None:
     """A real intercept in place of the caller's unpenalised constant column, so that the others can be centred."""
-    if problem.fit_intercept or not (free := ~problem.family.split(problem.penalty.holds)[0].any(axis=1)).any():
+    if problem.fit_intercept:
+        return None
+    free = ~problem.family.split(problem.penalty.holds)[0].any(axis=1)
+    if problem.held is not None:
+        free &= ~problem.family.split(problem.held)[0].all(axis=1)
+    if not free.any():
         return None
     lowest, highest = problem.rows.ranges
     constant = np.flatnonzero(free & (lowest == highest) & (lowest != 0) & np.isfinite(lowest))
@@ -33,7 +38,7 @@ def _with_intercept(problem: Problem) -> Reduction | None:
         intercepts[:] = 0
         return theta
 
-    return Reduction(Problem(problem.rows, problem.penalty, fit_intercept=True), np.copy, expand)
+    return Reduction(Problem(problem.rows, problem.penalty, True, problem.held), np.copy, expand)
 
 
 def _without_empty_columns(problem: Problem) -> Reduction | None:
@@ -48,4 +53,4 @@ def _without_empty_columns(problem: Problem) -> Reduction | None:
         full[inside] = theta
         return full
 
-    return Reduction(Problem(rows, problem.penalty.select(inside), problem.fit_intercept), lambda t: t[inside], expand)
+    return Reduction(problem.select(columns, rows), lambda theta: theta[inside], expand)

@@ -12,6 +12,7 @@ import scipy.sparse
 from fastlogit.data.dense import ColumnMajor, RowMajor
 from fastlogit.data.design import Design
 from fastlogit.data.part import Part
+from fastlogit.data.sampling import Drawn, draw
 from fastlogit.data.sparse import Codes, Csr
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.memory_rows import MemoryRows
@@ -59,9 +60,9 @@ class Reservoir(NamedTuple):
         size = share = int(min(max(_ROWS_PER_COLUMN * design.n_columns * shard.family.k, _LEAST_ROWS), most))
         if n_partitions is not None:
             share = min(max(size // n_partitions, _LEAST_SENT), shard.n_rows // _ROWS_FOR_EACH_SENT + 1)
-        rows, new_weights = _draw(y, weights, share, (0, seed))
+        rows, new_y, new_weights = _draw(y, weights, share, 2 * seed)
         X = _as_matrix(design.take(rows, shard.n_threads))
-        piece = Piece(layout, X, y[rows].astype(np.float64), new_weights, None if offset is None else offset[rows])
+        piece = Piece(layout, X, new_y, new_weights, None if offset is None else offset[rows])
         return cls((piece,), size)
 
     def merged(self, later: "Reservoir", layout: Layout, seed: int) -> "Reservoir":
@@ -70,7 +71,7 @@ class Reservoir(NamedTuple):
             return both
         piece = both.joined(layout)
         if len(piece.y) > both.size:
-            rows, weights = _draw(piece.y, piece.weights, both.size, (1, seed))
+            rows, _, weights = _draw(piece.y, piece.weights, both.size, 2 * seed + 1)
             piece = piece.take(rows)._replace(weights=weights)
         return Reservoir((piece,), both.size)
 
@@ -84,15 +85,12 @@ class Reservoir(NamedTuple):
         return Piece(layout, X, np.concatenate(y), np.concatenate(weights), offset)
 
 
-def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
-    """About `size` rows, and their new weights."""
+def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: int) -> Drawn:
+    """About `size` rows."""
     classes = (y + 0.5 if y.dtype.kind == "f" else y).astype(np.intp)  # a proportion counts as the nearer class
     totals = np.bincount(classes, weights)
-    with np.errstate(all="ignore"):  # a class may have no weight
-        stands_for = totals * (np.count_nonzero(totals) / size)  # the weight of a sampled row, by class
-        thresholds = np.random.default_rng(seed).random(len(y)) * stands_for[classes]
-    rows = np.flatnonzero(thresholds < (1 if weights is None else weights))
-    return rows, np.maximum(stands_for[classes[rows]], 1 if weights is None else weights[rows])
+    rates = np.divide(size / max(np.count_nonzero(totals), 1), totals, out=np.zeros(len(totals)), where=totals > 0)
+    return draw(y, weights, rates, n_threads=1, seed=seed)
 
 
 def _as_matrix(design: Design) -> Any:

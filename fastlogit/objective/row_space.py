@@ -12,21 +12,18 @@ from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
 
-_MOST_ROWS = 400
 _MOST_VALUES = 2**24  # X is copied
 
 
 def in_row_space(problem: Problem) -> tuple[Problem, Callable[[np.ndarray], np.ndarray]] | None:
-    """A problem with one column for each row, and the map from its solution to this one's; if that is worthwhile.
+    """A problem with one column for each row, and the map from its solution to this one's; if every column has a ridge.
 
     Products of rows lose digits where columns differ greatly in scale, so the result is only a starting point.
     """
     rows, family = problem.rows, problem.family
     n, p = rows.n_rows, rows.n_columns
-    if not (isinstance(rows, MemoryRows) and 1 < n <= _MOST_ROWS and max(n * n / 25, 200) <= p <= _MOST_VALUES // n):
-        return None
     ridge = family.split(problem.penalty.l2)[0][:, :1]
-    if not (problem.penalty.smooth and ridge.all() and rows.is_dense.all()):
+    if not (isinstance(rows, MemoryRows) and n > 1 and n * p <= _MOST_VALUES and ridge.all()):
         return None
     columns = _transposed(rows)
     centre = columns.mean(axis=1, keepdims=True) * problem.fit_intercept

@@ -52,6 +52,7 @@ class Rows(ABC):
     n_columns: int
     weights: Weights
     has_offset: bool
+    typical_offset: np.ndarray | float  # one for each predictor
     is_dense: np.ndarray  # the columns that can be centred even if they hold zeros
     meter: Meter
     pass_cost: float  # rough nanoseconds on one core
@@ -74,8 +75,8 @@ class Rows(ABC):
         """For a message."""
         return column
 
-    def expect_hessians(self, basis: Basis) -> None:  # noqa: B027
-        """A hint that `hessian` will follow each `evaluate`, so that one read can serve both."""
+    def expect_hessians(self, basis: Basis | None) -> None:  # noqa: B027
+        """A hint that `hessian` will follow each `evaluate`, so that one read can serve both. None withdraws it."""
 
     @abstractmethod
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:

@@ -11,6 +11,7 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
 from fastlogit.data.sources.source import Batch, Merge, Source, T
+from fastlogit.objective.derivatives import shard_derivatives
 from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.rows import Diagonal, Moves, Rows
@@ -34,6 +35,7 @@ class ShardedRows(Rows):
         self.n_rows, self.weights, self._n_batches = survey.n_rows, survey.weights, survey.n_batches
         self._row_norm, sample = survey.row_norm, survey.sample(family, source.n_threads)
         self.has_offset, self.meter = sample.has_offset, sample.meter
+        self.typical_offset = sample.typical_offset
         self.meter.rows_read += self.n_rows * source.n_reads
         values = self.n_rows * (sample.design.n_dense + 2 * sample.design.sparse_entries + 1)
         self._read_cost = values * source.value_cost + self._n_batches * _BATCH_COST
@@ -70,11 +72,11 @@ class ShardedRows(Rows):
     def row_norm(self) -> float:
         return self._row_norm
 
-    def expect_hessians(self, basis: Basis) -> None:
+    def expect_hessians(self, basis: Basis | None) -> None:
         self._hessian_basis = basis
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient, *hessian = self.total(functools.partial(_derivatives, theta, self._hessian_basis))
+        loss, gradient, *hessian = self.total(functools.partial(shard_derivatives, theta, self._hessian_basis, False))
         if self._hessian_basis is not None:
             self._kept_hessian = theta.copy(), self._hessian_basis, hessian[0]
         return loss, gradient
@@ -127,12 +129,3 @@ def _elementwise(merge: Merge[Any], first: Sequence[Any], second: Sequence[Any])
 def _read_columns(read_shard: ReadShard, columns: np.ndarray, batch: Batch) -> MemoryRows | None:
     shard = read_shard(batch)
     return None if shard is None else shard.select(columns)
-
-
-def _derivatives(theta: np.ndarray, basis: Basis | None, shard: MemoryRows) -> list[Any]:
-    """The loss, its gradient and, given a basis, its Hessian."""
-    terms = shard.terms(for_gram=basis is not None)
-    value_and_gradient = shard.add_gradient(terms)
-    hessian = None if basis is None else terms.hessian(shard.design, basis, precise=True)
-    shard.run(terms.program, theta)
-    return [*value_and_gradient()] if hessian is None else [*value_and_gradient(), hessian()]

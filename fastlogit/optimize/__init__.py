@@ -1,1 +1,1 @@
-"""Minimise a `Problem`. Nothing here knows how the rows are stored."""
+"""The optimizer. To follow one iteration, read `search.py`, `stopping.py` and `methods.py`."""

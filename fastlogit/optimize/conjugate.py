@@ -1,72 +1,89 @@
-"""The Newton step by conjugate gradients, for when a curvature model is too rough to give it."""
+"""The Newton step by conjugate gradients, for when a curvature is too rough to give it."""
 
-from collections.abc import Callable
+import math
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from fastlogit.kernels import parameters
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.curvature import Curvature, Step, newton_step
+from fastlogit.optimize.bfgs import Product
+from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature, Step
+from fastlogit.optimize.stopping import DEFAULT_TOL
 
-_MOST_PRODUCTS = 1000
-# Rounding leaves a little gradient along aliased directions. This keeps the solver from chasing it.
-_RIDGE = 1e-12
-
-Product = Callable[[np.ndarray], np.ndarray]
+MOST_PRODUCTS = 1000
 
 
-def conjugate_step(curvature: Curvature, source: Problem, point: Point, accuracy: float) -> Step:
-    """Solve with `source`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
+def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
+    """The Newton step, solved so closely that nothing can hide in what is left.
 
-    def product(whitened: np.ndarray) -> np.ndarray:
-        return curvature.whiten(source.hessp(point.theta, curvature.unwhiten(whitened))) + _RIDGE * whitened
+    A residual r leaves d' H d short by r' H^-1 r. In whitened variables that is at most r' r / NO_CURVATURE, since
+    a direction with less curvature than that is rounding error.
+    """
+    residual = DEFAULT_TOL * math.sqrt(NO_CURVATURE * problem.magnitude(point))
+    gradient = curvature.whiten(problem.penalty.violation(point.theta, point.gradient))
+    accuracy = min(residual / (math.sqrt(gradient @ gradient) or 1.0), 0.01)
+    return conjugate_step(curvature, problem, point, accuracy)._replace(is_true=True)
 
-    if not source.penalty.smooth:
+
+def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float) -> Step:
+    """Solve with `problem`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
+    product = curvature.exact_product(problem, point)
+    if not problem.penalty.smooth:
         return _step_in_orthant(curvature, product, point, accuracy)
-    gradient = curvature.whiten(point.gradient)
-    hessian = LinearOperator((len(gradient), len(gradient)), product, dtype=np.float64)
-    solution, _ = cg(hessian, gradient, rtol=accuracy, maxiter=_MOST_PRODUCTS)
-    return newton_step(point, -curvature.unwhiten(solution), abs(float(solution @ gradient)))
+    gradient = curvature.whitened_gradient(point)
+    whitened, is_solved = solve(product, -gradient, accuracy)
+    step = Step.newton(curvature.unwhiten(whitened), whitened, abs(float(whitened @ gradient)))
+    return step._replace(is_solved=is_solved)
+
+
+def solve(product: Product, target: np.ndarray, accuracy: float) -> tuple[np.ndarray, bool]:
+    """The solution, and whether it reached that accuracy."""
+    operator = LinearOperator((len(target), len(target)), product, dtype=np.float64)
+    solution, failed = cg(operator, target, rtol=accuracy, maxiter=MOST_PRODUCTS)
+    return solution, not failed
 
 
 def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accuracy: float) -> Step:
-    """With signs fixed, L1 is linear and zero is a bound. The curvature is diagonal, so a box stays a box."""
-    slope, lower, upper = curvature.problem.penalty.orthant(point.theta, point.gradient)
-    moves = curvature.stretch > 0
-    low, high = (
-        np.divide(side - point.theta, curvature.stretch, out=0 * slope, where=moves) for side in (lower, upper)
-    )
+    """With signs fixed, L1 is linear and zero is a bound. The curvature only scales, so a box stays a box."""
+    problem = curvature.problem
+    slope, lower, upper = problem.penalty.orthant(point.theta, point.gradient)
+    can_move = curvature.stretch > 0
+    low = np.divide(lower - point.theta, curvature.stretch, out=np.zeros(problem.size), where=can_move)
+    high = np.divide(upper - point.theta, curvature.stretch, out=np.zeros(problem.size), where=can_move)
     gradient = curvature.whiten(point.gradient + slope)
-    x, residual = _minimize_in_box(product, gradient, low, high, accuracy)
-    target = np.clip(point.theta + curvature.unwhiten(x), lower, upper)
-    target = np.select([moves & (x == low), moves & (x == high)], [lower, upper], target)
-    gain = max(-0.5 * float((gradient + residual) @ x), 0.0)
-    return Step(target - point.theta, max(float((residual - gradient) @ x), gain), gain, target)
+    whitened, residual, is_solved = _minimize_in_box(product, gradient, low, high, accuracy)
+    target = np.clip(point.theta + curvature.unwhiten(whitened), lower, upper)
+    target = np.select([can_move & (whitened == low), can_move & (whitened == high)], [lower, upper], target)
+    target = problem.with_least_l1(target)
+    gain = max(-0.5 * float((gradient + residual) @ whitened), 0.0)
+    squared_norm = max(float((residual - gradient) @ whitened), gain)
+    return Step(target - point.theta, whitened, squared_norm, gain, target, is_solved=is_solved)
 
 
 def _minimize_in_box(
     product: Product, gradient: np.ndarray, low: np.ndarray, high: np.ndarray, accuracy: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Minimise g'x + x'Hx / 2, from zero. Return x and the gradient there.
+) -> tuple[np.ndarray, np.ndarray, bool]:
+    """Minimise g'x + x'Hx / 2, from zero. Return x, the gradient there, and whether it reached that accuracy.
 
     Conjugate gradients run on the variables inside the box. They restart when one meets a wall, or when most of
-    the gradient belongs to variables that want to leave one (Dostál's proportioning).
+    the gradient belongs to variables that want to leave one (Dostal, "Box constrained quadratic programming with
+    proportioning and projections", 1997).
     """
     x, direction, free, leaving = np.zeros((4, len(gradient)))
-    previous, enough = np.inf, None
-    for _ in range(_MOST_PRODUCTS):
-        size, pressure = parameters.split_gradient(x, gradient, low, high, free, leaving)
-        enough = accuracy**2 * (size + pressure) if enough is None else enough
-        if size + pressure <= enough:
-            break
-        if pressure > size:
-            direction, previous = -(free + leaving), np.inf
-        else:
-            direction, previous = size / previous * direction - free, size
-        x, gradient, blocked = _move(product, x, gradient, direction, (low, high), accuracy)
-        previous = np.inf if blocked else previous
-    return x, gradient
+    previous = np.inf
+    enough = None
+    for _ in range(MOST_PRODUCTS):
+        inside, at_walls = parameters.split_gradient(x, gradient, low, high, free, leaving)
+        if enough is None:
+            enough = accuracy**2 * (inside + at_walls)
+        if inside + at_walls <= enough:
+            return x, gradient, True
+        restarts = at_walls > inside
+        direction = -(free + leaving) if restarts else inside / previous * direction - free
+        x, gradient, is_blocked = _move(product, x, gradient, direction, (low, high), accuracy)
+        previous = np.inf if restarts or is_blocked else inside
+    return x, gradient, False
 
 
 def _move(
@@ -79,20 +96,19 @@ def _move(
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Go to the minimum along `direction`. If a wall is in the way, slide along the walls if that does better."""
     low, high = box
-    bent, (end, room) = product(direction), np.empty((2, len(x)))
-    curving, falling = float(direction @ bent), -float(gradient @ direction)
-    best = falling / max(curving, _RIDGE * float(direction @ direction))
+    change = product(direction)
+    curvature = float(direction @ change)
+    fall = -float(gradient @ direction)
+    best = fall / max(curvature, NO_CURVATURE * float(direction @ direction))
+    end, room = np.empty((2, len(x)))
     nearest, cut, moved = parameters.step_in_box(x, direction, best, low, high, end, room)
     if best < nearest or cut < 0.5 * accuracy * moved:
-        return end, gradient + best * bent, False  # a wall that only grazes the step is not worth a restart
+        return end, gradient + best * change, False  # a wall that only grazes the step is not worth a restart
     walls = np.where(direction > 0, high, low)
-    for length in best, (best * max(nearest, 1e-4 * best)) ** 0.5:
+    for length in best, math.sqrt(best * max(nearest, 1e-4 * best)):
         slid = np.where(room <= length, walls, x + length * direction)
-        change = product(slid - x)
-        if (gradient + 0.5 * change) @ (slid - x) < nearest * (0.5 * nearest * curving - falling):
-            return slid, gradient + change, True
-    return (
-        np.where(room <= nearest, walls, np.clip(x + nearest * direction, low, high)),
-        gradient + nearest * bent,
-        True,
-    )
+        slid_change = product(slid - x)
+        if (gradient + 0.5 * slid_change) @ (slid - x) < nearest * (0.5 * nearest * curvature - fall):
+            return slid, gradient + slid_change, True
+    stopped = np.where(room <= nearest, walls, np.clip(x + nearest * direction, low, high))
+    return stopped, gradient + nearest * change, True

@@ -1,6 +1,7 @@
 """What goes into a search, and what it reports."""
 
 import enum
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +12,21 @@ from fastlogit.objective.rows import Rows
 
 
 class Status(enum.Enum):
-    """Why a fit ended. `message` says it in a sentence."""
+    """Why a fit ended.
+
+    Attributes
+    ----------
+    CONVERGED
+        The fit is at the optimum, to within `tol`.
+    ITERATION_LIMIT
+        It took `max_iter` iterations without getting there.
+    SEPARATED
+        There is no finite optimum.
+    STALLED
+        Rounding error hides any further progress.
+    STOPPED
+        The callback ended it.
+    """
 
     CONVERGED = "converged"
     ITERATION_LIMIT = "iteration limit"
@@ -21,6 +36,7 @@ class Status(enum.Enum):
 
     @property
     def message(self) -> str:
+        """The status in a sentence, with what to do about it."""
         return _MESSAGES[self]
 
 
@@ -40,13 +56,27 @@ _MESSAGES = {
 
 
 class Iteration(NamedTuple):
-    """One step of a fit."""
+    """One step of a fit.
+
+    Attributes
+    ----------
+    iteration : int
+        Its number, from 1.
+    objective : float
+        The objective after the step.
+    decrement : float
+        `sqrt(d' H d / objective)` before the step: the number that `tol` bounds.
+    n_passes : float
+        The rows read so far, over the number of rows.
+    seconds : float
+        The time taken so far.
+    """
 
     iteration: int
-    objective: float  # after the step
-    decrement: float  # sqrt(d' H d / objective) before the step: the number that `tol` bounds
-    n_passes: float  # so far
-    seconds: float  # so far
+    objective: float
+    decrement: float
+    n_passes: float
+    seconds: float
 
 
 class Settings(NamedTuple):
@@ -54,7 +84,8 @@ class Settings(NamedTuple):
     tol: float = 1e-4
     max_iter: int = 100
     callback: Callable[[Iteration], object] | None = None
-    rough: bool = False  # only a starting point is wanted, so nothing is confirmed
+    rough: bool = False  # the curvature is taken on trust, as where only a starting point is wanted
+    exact: bool = False  # go on to rounding error, and follow separated rows until they have no curvature
 
 
 class Outcome(NamedTuple):
@@ -68,7 +99,10 @@ class History:
     """Keeps a record of each iteration, and hands it to the callback."""
 
     def __init__(self, rows: Rows, callback: Callable[[Iteration], object] | None = None) -> None:
-        self.rows, self.callback, self.started = rows, callback, time.perf_counter()
+        self.rows = rows
+        self.callback = callback
+        self.started = time.perf_counter()
+        self.passes_before = self.n_passes  # a path's fits share one count
         self.records: list[Iteration] = []
 
     @property
@@ -85,3 +119,48 @@ class History:
         except StopIteration:
             return False
         return True
+
+
+class Progress(NamedTuple):
+    """How a search is going. The plan and the stopping rule decide from this."""
+
+    decrement: float = math.inf  # sqrt(d' H d / objective), by the curvature in use
+    rate: float = math.inf  # what the last step multiplied it by
+    radius: float = math.inf  # of the trust region, in whitened variables
+    n_iterations: int = 0
+    n_passes: float = 0.0
+    n_setbacks: int = 0  # steps that made no progress because of rounding
+    n_drifts: int = 0  # steps that failed the stopping rule only by moving a row too far
+    at_rounding: bool = False  # a step's gain is now mostly rounding error
+    is_stuck: bool = False  # no step helped
+    is_late: bool = False  # iterations are running out
+
+    # Since the curvature was formed:
+    first_decrement: float = math.inf
+    distance: float = 0.0  # the sum of the decrements
+    passes_on_curvature: float = 0.0
+
+    def after_step(self, decrement: float, rounding_level: float, history: History, radius: float) -> "Progress":
+        rate = decrement / self.decrement if self.decrement else 1.0
+        n_passes = history.n_passes - history.passes_before
+        return self._replace(
+            decrement=decrement,
+            rate=rate,
+            radius=radius,
+            n_iterations=self.n_iterations + 1,
+            n_passes=n_passes,
+            n_setbacks=self.n_setbacks + (self.at_rounding and rate > 0.9),
+            at_rounding=decrement < rounding_level,
+            distance=self.distance + self.decrement,
+            passes_on_curvature=self.passes_on_curvature + n_passes - self.n_passes,
+        )
+
+    def on_new_curvature(self, decrement: float, rounding_level: float) -> "Progress":
+        return self._replace(
+            decrement=decrement,
+            at_rounding=decrement < rounding_level,
+            is_stuck=False,
+            first_decrement=decrement,
+            distance=0.0,
+            passes_on_curvature=0.0,
+        )

@@ -1,137 +1,208 @@
-"""One minimisation: the current point, its curvature and step, and the choice of method."""
+"""The one search loop: take a step, ask for a verdict, and act on it."""
 
 import math
-from collections.abc import Callable
+from typing import NamedTuple
 
-from fastlogit.objective.problem import Point
-from fastlogit.optimize.conjugate import conjugate_step
-from fastlogit.optimize.curvature import Curvature
-from fastlogit.optimize.diagonal import DiagonalCurvature
-from fastlogit.optimize.ladder import Ladder, Pace
-from fastlogit.optimize.newton_methods import line_search, newton_cg
-from fastlogit.optimize.records import History, Outcome, Settings, Status
-from fastlogit.optimize.scipy_methods import lbfgs, trust_region
-from fastlogit.optimize.stopping import BELOW_ROUNDING, NEARLY_THERE, StoppingRule
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.rows import Rows
+from fastlogit.optimize import methods, separation, stopping
+from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.conjugate import conjugate_step, true_step
+from fastlogit.optimize.curvature.base import Curvature, Step
+from fastlogit.optimize.curvature.forming import form
+from fastlogit.optimize.methods import Move
+from fastlogit.optimize.plan import COSTS, Kind, Method, Plan
+from fastlogit.optimize.records import History, Progress, Status
+from fastlogit.optimize.stopping import Evidence, Trust, Verdict
 
-_FINEST_TOL = 1e-13
-_DAMPED_STEPS = 5  # ordinary fits need no more
-_PATIENCE = 20  # iterations
+
+class State(NamedTuple):
+    """Where a search stands. Each action makes a new state."""
+
+    point: Point
+    curvature: Curvature
+    secants: Secants  # what the steps since the curvature was formed have shown
+    step: Step
+    progress: Progress
+    evidence: Evidence | None = None
+    verdict: Verdict = Verdict.GO_ON
+    status: Status | None = None  # set when the search has ended
+    estimate: Point | None = None  # the point after the last step, whose gain is predicted and costs no pass
+    sample: Rows | None = None  # that the search used, for the next one to use too
+
+    @property
+    def result(self) -> Point:
+        return self.estimate or self.point
 
 
 class Search:
-    def __init__(
-        self, ladder: Ladder, settings: Settings, point: Point, curvature: Curvature, history: History
-    ) -> None:
-        self.ladder, self.problem, self.settings, self.history = ladder, ladder.problem, settings, history
-        self.rule = StoppingRule(max(settings.tol, _FINEST_TOL))
-        self.point = self.last_evaluated = point
-        self.status: Status | None = None
-        self.own_step = False  # whether the next step must be `self.step` itself
-        self.hurried = False  # cheap steps were using up the iterations, so each must now be a true Newton step
-        self.adopt(curvature)
+    """Minimise `problem` as `plan` says. `sample` is the same problem on a sample of the rows."""
+
+    def __init__(self, problem: Problem, plan: Plan, history: History, sample: Problem | None = None) -> None:
+        self.problem = problem
+        self.plan = plan
+        self.settings = plan.settings
+        self.history = history
+        self.sample = sample
+
+    def run(self, point: Point, curvature: Curvature, secants: Secants | None = None, rate: float = math.inf) -> State:
+        """`secants` and `rate` are what an earlier search learned about this curvature."""
+        state = self._judged(self._on_curvature(point, curvature, Progress(rate=rate), secants))
+        while state.status is None:
+            match state.verdict:
+                case Verdict.GO_ON:
+                    state = self._descend(state)
+                case Verdict.FORM_AGAIN:
+                    state = self._judged(self._renewed(state, state.curvature.kind))
+                case Verdict.BETTER_CURVATURE:
+                    state = self._judged(self._confirmed(state))
+                case Verdict.ROW_DRIFTS:
+                    state = self._follow_drift(state)
+                case Verdict.STUCK:
+                    state = state._replace(status=separation.status_without_end(self.problem, self.settings, state.progress))
+                case Verdict.DONE:
+                    state = self._finished(state)
+        return state._replace(sample=self.sample and self.sample.rows)
+
+    # Steps
+
+    def _descend(self, state: State) -> State:
+        problem = self.problem
+        point, curvature, secants, step, progress, *_ = state
+        method = Method.LINE_SEARCH if step.is_true else self.plan.method(curvature.kind, progress)
+        if method is Method.LBFGS and (moved := self._descend_by_lbfgs(state)) is not state:
+            return moved
+        if method is Method.TRUST_REGION:
+            product = curvature.hessian_product(point, secants)
+            accuracy = curvature.product_accuracy or self.plan.forcing(progress)
+            return self._after(state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius))
+        if method is Method.NEWTON_CG:
+            step = conjugate_step(curvature, problem, point, self.plan.forcing(progress))
+        # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
+        may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
+        return self._after(state, methods.line_search(problem, point, step, may_extend=may_extend))
+
+    def _descend_by_lbfgs(self, state: State) -> State:
+        """SciPy keeps L-BFGS's memory, so it takes step after step until the search has other business."""
+        curvature = state.curvature
+
+        def accept(move: Move) -> bool:
+            nonlocal state
+            state = self._after(state, move)
+            is_same_method = self.plan.method(curvature.kind, state.progress) is Method.LBFGS
+            goes_on = state.status is None and state.verdict is Verdict.GO_ON
+            return goes_on and is_same_method and state.curvature is curvature
+
+        methods.lbfgs(self.problem, state.point, curvature, accept)
+        return state
+
+    def _after(self, state: State, move: Move | None) -> State:
+        """Learn from a move, renew the curvature if that pays, and judge the new point."""
+        if move is None:
+            return self._judged(state._replace(progress=state.progress._replace(is_stuck=True)))
+        point = move.point
+        curvature = state.curvature
+        if not self.history.record(point.value, state.progress.decrement):
+            return state._replace(point=point, status=Status.STOPPED)
+        if len(self.history.records) >= self.settings.max_iter:
+            return state._replace(point=point, status=Status.ITERATION_LIMIT)
+        if self.plan.renews:
+            curvature = form(curvature.kind, self.plan, self.problem, point, curvature)
+            secants = Secants()
+        else:
+            secants = curvature.learn(state.secants, state.point, point, move.whitened)
+        step = curvature.step(point, secants)
+        decrement, rounding = self._decrement(point, step)
+        progress = state.progress.after_step(decrement, rounding, self.history, move.radius)
+        progress = progress._replace(is_late=progress.is_late or self.plan.is_running_late(progress))
+        state = State(point, curvature, secants, step, progress)
+        if not self.plan.renews and (kind := self.plan.renewal(curvature.kind, progress, curvature.is_damped)):
+            state = self._renewed(state, kind)
+        return self._judged(state)
+
+    def _follow_drift(self, state: State) -> State:
+        """A few rows hold a direction's curvature, and Newton moves them by only about 1 a step.
+
+        They may be separated, or be outliers that hide the other rows. A long step shows which.
+        """
+        problem = self.problem
+        point = state.point
+        state = state._replace(progress=state.progress._replace(n_drifts=state.progress.n_drifts + 1))
+        drift = separation.examine_drift(problem, point, state.step.direction, state.curvature, state.progress, self.settings.exact)
+        if drift.is_separation:
+            return state._replace(status=Status.SEPARATED)
+        if separation.is_endless(self.settings, state.progress):
+            return state._replace(status=separation.status_without_end(problem, self.settings, state.progress))
+        if drift.beyond is not None:
+            return self._judged(self._confirmed(state._replace(point=drift.beyond), must_form=True))
+        return self._after(state, methods.line_search(problem, point, state.step, longest=drift.longest))
+
+    # Curvature
+
+    def _on_curvature(self, point: Point, curvature: Curvature, progress: Progress, secants: Secants | None) -> State:
+        secants = secants or Secants()
+        step = curvature.step(point, secants)
+        return State(point, curvature, secants, step, progress.on_new_curvature(*self._decrement(point, step)))
+
+    def _renewed(self, state: State, kind: Kind) -> State:
+        curvature = form(kind, self.plan, self.problem, state.point, state.curvature, self.sample)
+        return self._on_curvature(state.point, curvature, state.progress, None)
+
+    def _confirmed(self, state: State, must_form: bool = False) -> State:
+        """With the exact matrix, or else with the true Newton step by conjugate gradients."""
+        if kind := self.plan.confirmation(state.curvature.kind, state.progress):
+            return self._renewed(state, kind)
+        if must_form or state.curvature.is_damped or state.progress.distance > COSTS.far:
+            state = self._renewed(state, state.curvature.kind)
+        step = true_step(state.curvature, self.problem, state.point)
+        decrement, rounding = self._decrement(state.point, step)
+        progress = state.progress._replace(decrement=decrement, at_rounding=decrement < rounding, is_stuck=False)
+        return state._replace(step=step, progress=progress)
+
+    # Verdicts
+
+    def _decrement(self, point: Point, step: Step) -> tuple[float, float]:
+        """Relative to the objective, as `tol` is; and the level below which rounding blurs a step's gain."""
+        return math.sqrt(step.squared_norm / self.problem.magnitude(point)), self.problem.rounding_level(point.theta)
+
+    def _judged(self, state: State) -> State:
+        if not self.settings.exact and self.plan.renews is not False and separation.is_complete(self.problem, state.point):
+            return state._replace(status=Status.SEPARATED)
+        evidence = self._evidence(state) if stopping.is_close(state.progress, self.settings, self._may_separate) else None
+        is_best = state.step.is_true or state.curvature.is_exact_at(state.point) or self.plan.renews is False
+        return state._replace(evidence=evidence, verdict=stopping.verdict(state.progress, self.settings, evidence, is_best))
 
     @property
-    def decrement(self) -> float:
-        """Relative to the objective, as `tol` is."""
-        return math.sqrt(self.step.decrement / max(self.point.value, 1e-300))
+    def _may_separate(self) -> bool:
+        return not self.settings.rough and self.problem.may_separate
 
-    @property
-    def has_best_curvature(self) -> bool:
-        return self.curvature.point is self.point and self.curvature.source is self.problem
+    def _evidence(self, state: State) -> Evidence:
+        """Each part is measured only if the verdict can turn on it."""
+        problem = self.problem
+        point, curvature, _, step, progress, *_ = state
+        if self.settings.rough:
+            return Evidence(Trust.SOUND, gap=math.inf, move=0.0)
+        gap = math.inf
+        if step.is_true:
+            trust = Trust.SOUND if step.is_solved else Trust.NONE
+        else:
+            trust = curvature.trust(point, step, progress, self.plan)
+        if trust is not Trust.SOUND:
+            gap = curvature.duality_gap(point) / stopping.allowed_gap(self.settings.tol, point.value, problem.mean_weight)
+        evidence = Evidence(trust, gap, move=math.inf)
+        if not stopping.is_believed(evidence):
+            return evidence
+        return evidence._replace(move=problem.largest_move(point.theta, step.direction, stopping.LARGEST_MOVE))
 
-    def run(self) -> None:
-        """Every turn of the loop takes a step, improves the curvature to the best there is, or ends the search."""
-        self._review()
-        while self.status is None:
-            before, method = self.point, self._method()
-            method(self)
-            if self.point is before and method in (lbfgs, trust_region):
-                if not self.has_best_curvature and self.ladder.exact_is_affordable:
-                    self.adopt_best()
-                line_search(self)
-            if self.point is before and self.has_best_curvature:
-                self.status = self.rule.status_when_stuck(self)
-            elif self.point is before:
-                self.adopt_best()
-                self._review()
-
-    def outcome(self) -> Outcome:
-        assert self.status is not None
-        return Outcome(self.point.theta, self.point.value, self.status, self.history.records)
-
-    def _method(self) -> Callable[["Search"], None]:
-        solver, smooth = self.settings.solver, self.problem.penalty.smooth
-        diagonal, at_rounding = isinstance(self.curvature, DiagonalCurvature), self.decrement < BELOW_ROUNDING
-        if self.own_step:
-            return line_search
-        if (self.hurried or at_rounding) if diagonal else (self.hurried and smooth and not self.has_best_curvature):
-            return newton_cg
-        if at_rounding or not smooth or (solver == "auto" and self.ladder.always_exact):
-            return line_search
-        if solver == "auto":
-            # L-BFGS rescales the model at every step. That helps a poor model, and unsettles a good one.
-            solver = "lbfgs" if diagonal or (self.settings.rough and not self.ladder.can_adapt) else "trust-region"
-        return lbfgs if solver == "lbfgs" else trust_region
-
-    def advance(self, point: Point) -> bool:
-        """Move to a better point. Return whether the method that found it should carry on."""
-        curvature, method, before = self.curvature, self._method(), self.decrement
-        if self.has_best_curvature and curvature.damped and len(self.history.records) >= _DAMPED_STEPS:
-            # As in Levenberg and Marquardt's method, a step that gains what was promised could have been bolder.
-            bold_enough = self.point.value - point.value < self.step.gain
-            self.ladder.caution = min(1.0, self.ladder.caution * (4 if bold_enough else 0.25))
-        if not self.ladder.always_exact:
-            curvature.learn(self.point, point)
-        self.point = self.last_evaluated = point
-        self._record(before)
-        if self.status is None and len(self.history.records) >= self.settings.max_iter:
-            self.status = Status.ITERATION_LIMIT
-        if self.status is None:
-            self._renew()
-            self.rule.n_setbacks += before < BELOW_ROUNDING and self.decrement > 0.9 * before
-            self._review()
-        return self.status is None and self.curvature is curvature and self._method() is method
-
-    def finish(self, status: Status, take_step: bool) -> None:
-        """The last step costs no pass: its gain is predicted."""
-        decrement, self.status = self.decrement, status
-        if take_step:
-            self.point = Point(self.step.target, self.point.value - self.step.gain, self.point.gradient)
-        self._record(decrement)
-
-    def adopt(self, curvature: Curvature) -> None:
-        self.curvature, self.step = curvature, curvature.step(self.point)
-        self.pace = Pace(self.rule.tol, self.decrement, self.history.n_passes)
-
-    def adopt_best(self) -> None:
-        self.adopt(self.ladder.best(self.point))
-
-    def solve_for_step(self, accuracy: float) -> None:
-        """Replace the model's step by the true Newton step."""
-        self.step, self.own_step = conjugate_step(self.curvature, self.problem, self.point, accuracy), True
-
-    def _record(self, decrement: float) -> None:
-        if not self.history.record(self.point.value, decrement):
-            self.status = self.status or Status.STOPPED
-
-    def _review(self) -> None:
-        self.own_step = False
-        self.rule.apply(self)
-
-    def _renew(self) -> None:
-        if self.ladder.is_tiny and not self.rule.n_drifts and self.decrement**2 < 0.1 * self.rule.tol:
-            # Newton squares the decrement, so this may be the end, and so short a step has hardly changed the matrix.
-            self.step = self.curvature.step(self.point)
-            if self.decrement < 0.1 * self.rule.tol:
-                return None
-        if self.ladder.always_exact or (self.rule.n_drifts and self.decrement < 10 * NEARLY_THERE):
-            return self.adopt_best()
-        self.step = self.curvature.step(self.point)
-        self.pace.record(self.decrement, self.history.n_passes)
-        if (
-            len(self.history.records) >= min(max(_PATIENCE, self.settings.max_iter / 5), 2 * _PATIENCE)
-            and self.pace.is_slow
-        ):
-            self.hurried = not self.settings.rough
-        if (renewed := self.ladder.renewed(self.curvature, self.point, self.pace, self.hurried)) is not None:
-            self.adopt(renewed)
+    def _finished(self, state: State) -> State:
+        point = state.point
+        step = state.step
+        assert state.evidence is not None
+        status = Status.CONVERGED
+        if not (self.settings.rough or self.settings.exact):
+            status = separation.final_status(self.problem, point, state.curvature)
+        # A preconditioner's step is only a guide, and might spoil a point that is already good.
+        if state.evidence.trust is Trust.SOUND and (step.is_true or state.curvature.kind.is_matrix):
+            state = state._replace(estimate=Point(step.end_from(point), point.value - step.gain, point.gradient))
+        self.history.record(state.result.value, state.progress.decrement)
+        return state._replace(status=status)

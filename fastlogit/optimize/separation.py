@@ -1,60 +1,181 @@
-"""Signs that the objective has no minimum. A coefficient's size is never one of them."""
+"""The one detector of separation, which is where the objective has no minimum.
+
+The classes are separated if some direction helps a row, harms none, and meets no penalty (Albert and Anderson, "On
+the existence of maximum likelihood estimates in logistic regression models", 1984). A coefficient's size is never
+taken as a sign. Such a direction shows itself in one of three ways:
+
+- The coefficients themselves are one: `is_complete`.
+- The Newton step is one, while the rows that it helps still have curvature: `examine_drift`.
+- Once they have none, it is a flat direction that moves rows, which an aliased one does not: `final_status`, `limit`.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Moves
-from fastlogit.optimize.curvature import Curvature
-from fastlogit.optimize.matrix import MatrixCurvature
+from fastlogit.optimize import conjugate
+from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature
+from fastlogit.optimize.curvature.information import Information
+from fastlogit.optimize.records import Progress, Settings, Status
+from fastlogit.optimize.stopping import DEFAULT_TOL
 
-_EPSILON = np.finfo(np.float64).eps
+_HARMLESS = 1e-13  # of the largest move: rounding error
+_NEARLY_HARMLESS = 1e-9
 _SPECK = 1e-5  # of the largest effect in a step
+_OUT_OF_SIGHT = 1000.0  # a move after which a row's curvature underflows
+_LONGEST_STEP = 64  # in Newton steps
+_MOST_DRIFTS = {False: 18, True: 80}  # by `Settings.exact`
 
 
-def _is_shown_by(problem: Problem, point: Point, direction: np.ndarray) -> bool:
-    """Whether going on for ever in this direction helps some rows, harms none, and costs no penalty."""
-    moves = problem.rows.moves(point.theta, np.where(problem.penalty.resists(direction), 0, direction))
-    return moves.largest > 1e-3 and moves.harmful <= 1e-13 * moves.largest
+class Drift(NamedTuple):
+    """What to do about a step that moves some rows far and gains nothing."""
+
+    is_separation: bool = False
+    beyond: Point | None = None  # where those rows have no curvature left, if that is no worse
+    longest: float = 1.0  # or else, how many Newton steps to try at once
 
 
-def main_part(problem: Problem, point: Point, step: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, Moves]:
+class Separation(NamedTuple):
+    signs: np.ndarray  # for each parameter: 1 or -1 if it runs to infinity, or else 0
+    direction: np.ndarray  # the part of theta that would grow for ever
+
+
+def is_complete(problem: Problem, point: Point) -> bool:
+    """Whether the coefficients already put every row on its own side."""
+    if point.value >= math.log(2) * problem.mean_weight:
+        return False  # one row on the wrong side would cost this much
+    if point.value <= 1e-22 * problem.mean_weight:
+        return True  # a penalty or bound so weak that the objective all but vanishes is as good as none
+    if not problem.may_separate:
+        return False
+    moves = problem.rows.moves(point.theta, np.where(problem.penalty.resists(point.theta), 0, point.theta))
+    return moves.harmful <= _HARMLESS * moves.largest and moves.largest > 1e-3
+
+
+def examine_drift(problem: Problem, point: Point, step: np.ndarray, curvature: Curvature, progress: Progress, exact: bool) -> Drift:
+    """An `exact` search only lengthens its steps, since it must find every separated row before it ends."""
+    if not exact:
+        direction, moves = _main_part(problem, point, step, curvature.means.mean(axis=1))
+        is_free = not (problem.penalty.resists(direction) & (direction != 0)).any()
+        if is_free and moves.harmful == 0 < moves.largest:
+            return Drift(is_separation=True)
+        if moves.harmful < _NEARLY_HARMLESS * moves.largest and 3 * progress.n_drifts <= _MOST_DRIFTS[exact]:
+            beyond = problem.evaluate(problem.penalty.clip(point.theta + direction * (_OUT_OF_SIGHT / moves.largest)))
+            if beyond.value <= point.value * (1 + 10 * _HARMLESS):
+                return Drift(beyond=beyond)
+    # A Newton step gains only a factor of e on such rows. Go as far as moves no other row by more than a half.
+    moves = problem.rows.moves(point.theta, step)
+    if not problem.penalty.smooth or moves.harmful > 0.01 * moves.largest:
+        return Drift()
+    return Drift(longest=min(0.5 / max(moves.harmful, 1e-300), _LONGEST_STEP))
+
+
+def _main_part(problem: Problem, point: Point, step: np.ndarray, means: np.ndarray) -> tuple[np.ndarray, Moves]:
     """A step without its specks, which only polish the other estimates, and what that does to the rows.
 
     If a flag separates, the rows that still have curvature share one value of it, and must not move at all. The
     columns' `means`, weighted by curvature, show which value that is.
     """
-    (lowest, highest), family, can_centre = problem.rows.ranges, problem.family, problem.can_centre[:, None]
+    family = problem.family
+    lowest, highest = problem.rows.ranges
+    can_centre = problem.can_centre[:, None]
     values = np.array([lowest, highest, np.clip(0, lowest, highest)])
     usual = np.choose(np.abs(values - means).argmin(axis=0), values)[:, None] * can_centre
-    coef, intercepts = family.split(direction := step.copy())
+    direction = step.copy()
+    coef, intercepts = family.split(direction)
     effects = np.abs(coef) * np.maximum(highest[:, None] - usual, usual - lowest[:, None])
-    largest = max(effects.max(initial=0), np.abs(intercepts + family.intercept_sign * (coef * usual).sum(axis=0)).max())
-    is_kept = effects > _SPECK * largest
+    at_usual = intercepts + family.intercept_sign * (coef * usual).sum(axis=0)
+    least = _SPECK * max(effects.max(initial=0), np.abs(at_usual).max())
+    is_kept = effects > least
     intercepts += family.intercept_sign * (coef * np.where(is_kept, usual, means[:, None] * can_centre)).sum(axis=0)
-    intercepts *= np.abs(intercepts) > _SPECK * largest
+    intercepts *= np.abs(intercepts) > least
     coef *= is_kept
     intercepts -= family.intercept_sign * (coef * usual).sum(axis=0)
-    moves, rounding = problem.rows.moves(point.theta, direction), 4 * _EPSILON * np.abs(coef * usual).sum()
+    moves = problem.rows.moves(point.theta, direction)
+    rounding = 4 * np.finfo(np.float64).eps * np.abs(coef * usual).sum()
     return direction, Moves(moves.largest, moves.harmful if moves.harmful > rounding else 0.0)
 
 
-def is_complete(problem: Problem, point: Point) -> bool:
-    """Whether the current coefficients already put every row on its own side."""
-    if point.value >= math.log(2) * problem.mean_weight:
-        return False
-    # A penalty or bound so weak that the objective all but vanishes is as good as none.
-    vanished = point.value <= 1e-22 * problem.mean_weight
-    return vanished or (problem.may_separate and _is_shown_by(problem, point, point.theta))
+def is_endless(settings: Settings, progress: Progress) -> bool:
+    return progress.n_drifts > _MOST_DRIFTS[settings.exact]
 
 
-def is_hidden(problem: Problem, point: Point, curvature: Curvature) -> bool:
-    """Whether a direction without curvature moves rows. An aliased one does not; a separated one does."""
-    if not (problem.may_separate and isinstance(curvature, MatrixCurvature)):
-        return False
-    direction = curvature.flat_direction()
-    if direction is None:
-        return False
+def status_without_end(problem: Problem, settings: Settings, progress: Progress) -> Status:
+    """For a search that no step helps, or whose rows drift on and on."""
+    if progress.n_drifts and problem.may_separate and not settings.exact:
+        return Status.SEPARATED
+    # At rounding error an extreme row magnifies noise into a move.
+    return Status.CONVERGED if progress.at_rounding else Status.STALLED
+
+
+def final_status(problem: Problem, point: Point, curvature: Curvature) -> Status:
+    """For a point that meets the stopping rule. That says nothing of the directions that have no curvature."""
+    _check_range(problem, curvature)
+    if problem.may_separate:
+        flat = curvature.flat_direction()
+        if _moves_rows(problem, point, flat) if flat is not None else _has_lost_rows(problem, point, curvature):
+            return Status.SEPARATED
+    return Status.STALLED if _is_lost_to_rounding(problem, curvature) else Status.CONVERGED
+
+
+def _moves_rows(problem: Problem, point: Point, direction: np.ndarray, least: float = DEFAULT_TOL) -> bool:
     direction = np.where(problem.penalty.resists(direction), 0, direction)
-    return any(problem.rows.moves(point.theta, sign * direction).harmful > 1e-4 for sign in (1, -1))
+    return direction.any() and any(problem.rows.moves(point.theta, sign * direction).harmful > least for sign in (1, -1))
+
+
+def _has_lost_rows(problem: Problem, point: Point, curvature: Curvature) -> bool:
+    """Without a matrix: what took rows out of sight is the part of theta that H sends to zero, theta - H^+ H theta."""
+    is_free = ~problem.penalty.resists(point.theta)
+    theta = point.theta * is_free
+    if not _moves_rows(problem, point, theta, least=problem.family.saturation):
+        return False
+
+    def product(whitened: np.ndarray) -> np.ndarray:
+        return curvature.whiten(is_free * problem.hessp(point.theta, is_free * curvature.unwhiten(whitened)))
+
+    target = curvature.whiten(is_free * problem.hessp(point.theta, theta))
+    flat = theta - is_free * curvature.unwhiten(conjugate.solve(product, target, math.sqrt(NO_CURVATURE))[0])
+    # A row with curvature that moved so far would leave more of it than this.
+    least = math.sqrt(abs(flat @ problem.hessp(point.theta, flat)) / problem.mean_weight) / DEFAULT_TOL**0.75
+    return _moves_rows(problem, point, flat, max(least, 1.0))
+
+
+def _check_range(problem: Problem, curvature: Curvature) -> None:
+    """Beside a huge value, the squares of a column's ordinary ones vanish, and its coefficient cannot move."""
+    if curvature.stretch.all():
+        return
+    lowest, highest = problem.rows.ranges
+    is_lost = (problem.family.split(curvature.stretch)[0] == 0).any(axis=1) & (highest - lowest > 1e100)
+    if problem.held is None and is_lost.any():
+        column = int(is_lost.argmax())
+        raise ValueError(
+            f"Input X contains a value too large beside the others in column {problem.rows.name_of(column)!r}, which "
+            f"runs from {lowest[column]:g} to {highest[column]:g}. Drop those rows, or fill them in."
+        )
+
+
+def _is_lost_to_rounding(problem: Problem, curvature: Curvature) -> bool:
+    """Without an intercept nothing is centred, and a column far from zero can pass for a copy of another."""
+    if problem.fit_intercept or not curvature.is_singular:
+        return False
+    lowest, highest = problem.rows.ranges
+    return bool(((lowest < highest) & (highest - lowest < DEFAULT_TOL * np.abs(highest))).any())
+
+
+def limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Information) -> Separation:
+    """Which parameters have no finite estimate, given the `flat` directions far along a separating one.
+
+    What remains there is the limiting model, and a parameter is finite exactly if no flat direction changes it (Geyer,
+    "Likelihood inference in exponential families and directions of recession", 2009). Lengths and angles are those of
+    the directions' effects on the rows, which `design` measures, so the columns' units do not matter.
+    """
+    both = problem.family.to_basis(design.basis, np.column_stack([flat, theta]))
+    whitened = design.scaled_root.T @ (design.matrix @ both)
+    axes = np.linalg.qr(whitened[:, :-1])[0]
+    flat = design.root @ axes
+    is_infinite = np.linalg.norm(flat, axis=1) > math.sqrt(NO_CURVATURE) * np.linalg.norm(design.root, axis=1)
+    direction = np.where(is_infinite, flat @ (whitened[:, -1] @ axes), 0.0)
+    return Separation(np.where(direction < 0, -1, 1) * is_infinite, direction)

@@ -12,8 +12,8 @@ from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.response import check_classes
-from fastlogit.optimize.ladder import is_tiny
 from fastlogit.optimize.minimize import Trail, minimize
+from fastlogit.optimize.plan import Shape
 from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.solving.setup import (
     centre_levels,
@@ -120,7 +120,7 @@ def solve(
 def solve_problem(
     problem: Problem, settings: Settings, start: np.ndarray | None, schema: Schema | None, trail: Trail | None = None
 ) -> Solution:
-    with engine_context(problem.size, needs_scipy=settings.solver != "auto" or not is_tiny(problem)):
+    with engine_context(problem.size, needs_scipy=settings.solver != "auto" or not Shape.of(problem).is_tiny):
         theta, value, status, history = minimize(problem, settings, start, trail)
     theta = centre_levels(problem, schema, theta)
     family, rows = problem.family, problem.rows

@@ -1,0 +1,25 @@
+"""From the plan's name for a curvature to the curvature itself."""
+
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature.base import Curvature
+from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
+from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
+from fastlogit.optimize.curvature.information import Information, InformationCurvature
+from fastlogit.optimize.plan import Kind, Plan
+
+
+def form(
+    kind: Kind, plan: Plan, problem: Problem, point: Point, previous: Curvature | None, sample: Problem | None = None
+) -> Curvature:
+    """`previous` lends what it found out about the columns: their centres, and the precision that they need."""
+    source = sample if kind is Kind.SAMPLE_MATRIX and sample is not None else problem
+    basis = source.first_basis if previous is None else source.basis_like(previous.basis)
+    is_smooth = problem.penalty.smooth
+    match kind:
+        case Kind.DIAGONAL:
+            return (DiagonalCurvature if is_smooth else ProximalDiagonal)(problem, point, basis)
+        case Kind.SAMPLE_MATRIX | Kind.MATRIX:
+            is_precise = plan.is_precise or (previous is not None and previous.is_precise)
+            return (DenseCurvature if is_smooth else ProximalDense)(problem, point, basis, source, is_precise)
+        case Kind.INFORMATION:
+            return InformationCurvature(problem, point, Information.at(problem, point.theta, basis))

@@ -1,0 +1,137 @@
+"""A maximum-likelihood fit to rounding error, with its information, aliased parameters and infinite ones."""
+
+import math
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from fastlogit.data.design import Basis
+from fastlogit.objective.derivatives import design_hessian
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize import separation
+from fastlogit.optimize.curvature.information import Information, InformationCurvature
+from fastlogit.optimize.minimize import Trail, minimize
+from fastlogit.optimize.plan import Kind, Plan, Shape, Start, make_plan
+from fastlogit.optimize.records import History, Settings, Status
+from fastlogit.optimize.search import Search
+from fastlogit.optimize.separation import Separation
+
+_MOST_ITERATIONS = 300
+_EASY_ITERATIONS = 12
+_APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several passes, is usually the only one
+_ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
+_FAINT = 1e-11  # curvature, in units of a row's weight
+_MOST_PUSHES = 6
+
+
+class ExactFit(NamedTuple):
+    """Arrays have a row for each parameter. `theta` is finite even under separation."""
+
+    theta: np.ndarray
+    loss: float
+    information: Information
+    free: np.ndarray  # the parameters that were estimated
+    converged: bool
+    aliased: np.ndarray  # those that could not be
+    blind: np.ndarray  # for each of those, a direction that changes no row
+    separation: Separation | None = None
+
+    @property
+    def signs(self) -> np.ndarray:
+        """1 or -1 for a parameter that is infinite, or else 0."""
+        return np.zeros(len(self.theta), int) if self.separation is None else self.separation.signs
+
+
+def minimize_exactly(problem: Problem) -> ExactFit:
+    """`problem` has no penalty."""
+    if Shape.of(problem).is_small:
+        fit = _polish(problem, problem.null_theta(), problem.first_basis, _EASY_ITERATIONS)
+        if fit.converged and not len(fit.information.lost):
+            return fit
+    theta, basis = _approach(problem)
+    fit = _polish(problem, theta, basis)
+    if not len(fit.information.lost):
+        return fit
+    design = design_information(problem, fit.information.basis)  # only this can tell aliasing from separation
+    if len(aliased := design.lost):
+        # The same predictions, without those columns.
+        theta = fit.theta - design.flat @ (fit.theta[aliased] / design.flat[aliased].diagonal())
+        theta[aliased] = 0
+        problem = problem.holding(aliased)
+        fit = _polish(problem, theta, fit.information.basis)
+    if len(fit.information.lost):
+        fit = _at_limit(problem, fit, design)
+    return fit._replace(aliased=aliased, blind=design.flat)
+
+
+def descend(problem: Problem, theta: np.ndarray, information: Information, tol: float) -> tuple[Point, bool]:
+    """The minimum along the directions that `information.root` spans, and whether the search converged.
+
+    Secants update that curvature and it is never formed again, so `problem` needs no Hessian. `tol` is in standard
+    errors.
+    """
+    point = problem.evaluate(theta)
+    if point.value == math.inf:
+        return point, False
+    settings = Settings(tol=tol / math.sqrt(problem.magnitude(point)), max_iter=_MOST_ITERATIONS, rough=True)
+    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.INFORMATION, renews=False)
+    state = Search(problem, plan, History(problem.rows)).run(point, InformationCurvature(problem, point, information))
+    return state.result, state.status is Status.CONVERGED
+
+
+def design_information(problem: Problem, basis: Basis) -> Information:
+    """The curvature where every class is equally likely in every row, which only aliasing can take away."""
+    matrix = design_hessian(problem.rows, problem.family.neutral_theta(problem.size), basis)
+    return Information.of(problem, basis, matrix, _ALIASING_MARGIN)
+
+
+def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
+    """Get close by the cheapest way. The basis is about the centres that were found on the way."""
+    if not len(problem.free):
+        return problem.null_theta(), problem.first_basis
+    trail = Trail()
+    # Where the steps are exact already, the last one squares the tolerance.
+    settings = Settings() if problem.rows.hessian_is_free else Settings(tol=_APPROACH_TOL)
+    theta = minimize(problem, settings, trail=trail).theta
+    if trail.state is None or trail.problem is not problem:  # it was reduced
+        return theta, problem.first_basis
+    return theta, problem.basis_like(trail.state.curvature.basis)
+
+
+def _polish(problem: Problem, theta: np.ndarray, basis: Basis, max_iter: int = _MOST_ITERATIONS) -> ExactFit:
+    """Newton's method with the information at every step."""
+    plan = make_plan(Shape.of(problem), Settings(max_iter=max_iter, exact=True))
+    problem.rows.expect_hessians(basis)
+    point = problem.evaluate(theta)
+    curvature = InformationCurvature(problem, point, Information.at(problem, theta, basis))
+    state = Search(problem, plan, History(problem.rows)).run(point, curvature)
+    problem.rows.expect_hessians(None)
+    information = cast(InformationCurvature, state.curvature).information
+    theta, loss, _ = state.result
+    converged = state.status is Status.CONVERGED
+    return ExactFit(theta, loss, information, problem.free, converged, np.empty(0, int), np.empty((problem.size, 0)))
+
+
+def _at_limit(problem: Problem, fit: ExactFit, design: Information) -> ExactFit:
+    """A direction that went flat early can hold others back. So go twice as far out, until no more appear."""
+    for _ in range(_MOST_PUSHES):
+        n_lost = len(fit.information.lost)
+        if not fit.information.root.size or (further := _pushed(problem, fit, design)) is None:
+            break
+        fit = _polish(problem, further, fit.information.basis)
+        if _nearly_flat(problem, fit.information).shape[1] == n_lost:
+            break
+    return fit._replace(separation=separation.limit(problem, fit.theta, fit.information.flat, design))
+
+
+def _pushed(problem: Problem, fit: ExactFit, design: Information) -> np.ndarray | None:
+    """Twice as far along the flat directions, and along the faint ones too if that costs nothing."""
+    for flat in _nearly_flat(problem, fit.information), fit.information.flat:
+        further = fit.theta + separation.limit(problem, fit.theta, flat, design).direction
+        if problem.evaluate(further).value <= fit.loss * (1 + max(_FAINT, problem.rounding_level(further) ** 2)):
+            return further
+    return None
+
+
+def _nearly_flat(problem: Problem, information: Information) -> np.ndarray:
+    return Information.of(problem, information.basis, information.matrix, _ALIASING_MARGIN, _FAINT).flat

@@ -1,0 +1,303 @@
+"""Which start, curvature and method to pay for. Everything here is a pure function of a few numbers.
+
+Choices depend on the data alone, never on a clock, so that a fit takes the same path on any number of threads.
+A wrong choice costs time and never accuracy: `stopping.py` alone decides when a fit is done.
+"""
+
+import enum
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.objective.problem import Problem
+from fastlogit.optimize.records import Progress, Settings
+
+
+class Costs(NamedTuple):
+    """The cost model. Times are rough nanoseconds on one core, and a pass is one read of all the rows."""
+
+    # One iteration, beyond its pass.
+    iteration: float = 1.5e5
+    iteration_per_parameter: float = 100
+
+    # A matrix, beyond the rows' products.
+    matrix_per_entry: float = 10
+    factor_per_cube: float = 0.01
+    largest_matrix: int = 4096  # parameters
+    tiny_matrix: float = 5e5  # so cheap that it is formed at every step
+    quick_matrix: float = 3e7  # so cheap that no sample of sparse rows, which misses rare levels, is worth drawing
+    narrow: int = 16  # parameters, up to which single precision saves nothing
+    passes_without_matrix: float = 25  # what a fit takes on a cheaper curvature; correlated columns take more
+    passes_to_solve: float = 24  # what conjugate gradients take to confirm a step
+
+    # A sample of the rows.
+    least_sample: int = 4000
+    sample_rows_per_parameter: int = 16
+    rows_per_sample_row: int = 12
+    passes_over_sample: float = 14  # with the cost of copying it
+
+    # Starts that make a copy. They pay only where X does not stay in cache.
+    long_pass: float = 4e6
+    rounded_rows_per_parameter: int = 600  # with more, a sample stands in for the rows
+    leverage_rows_per_parameter: int = 1600
+    row_space_rows: int = 400
+
+    working_set_columns: int = 512
+    patience: int = 20  # iterations, after which a slow search takes true Newton steps
+    slow: int = 12  # iterations that are still to go
+    far: float = 0.2  # the sum of the decrements over which a curvature goes out of date
+
+
+COSTS = Costs()
+
+
+class Start(enum.Enum):
+    """Where a search begins if the caller gives no start."""
+
+    NULL_MODEL = enum.auto()
+    SAMPLE = enum.auto()  # the optimum of a sample of the rows
+    ROUNDED_COPY = enum.auto()  # that of a 16-bit copy of X
+    ROW_SPACE = enum.auto()  # that of a problem with one column for each row
+
+
+class Kind(enum.Enum):
+    """The curvatures. `curvature/forming.py` maps each to its class."""
+
+    DIAGONAL = enum.auto()
+    SAMPLE_MATRIX = enum.auto()
+    MATRIX = enum.auto()
+    INFORMATION = enum.auto()  # the matrix as inference needs it: undamped, and factored in order
+
+    @property
+    def is_matrix(self) -> bool:
+        return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION)
+
+
+class Method(enum.Enum):
+    TRUST_REGION = enum.auto()  # SciPy's, on the curvature's Hessian-vector products
+    LBFGS = enum.auto()  # SciPy's
+    LINE_SEARCH = enum.auto()  # along the curvature's own step
+    NEWTON_CG = enum.auto()  # a line search along the true Newton step
+
+
+class Shape(NamedTuple):
+    """All that a plan knows of a problem."""
+
+    n_rows: int
+    n_columns: int
+    n_predictors: int
+    size: int  # parameters
+    pass_cost: float
+    hessian_cost: float
+    n_dense: int  # columns
+    is_smooth: bool = True
+    has_l1: bool = False
+    in_memory: bool = True
+    hessian_is_free: bool = False  # beside the cost of reading the rows
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Shape":
+        rows = problem.rows
+        return cls(
+            n_rows=rows.n_rows,
+            n_columns=rows.n_columns,
+            n_predictors=problem.family.k,
+            size=problem.size,
+            pass_cost=rows.pass_cost,
+            hessian_cost=rows.hessian_cost,
+            n_dense=np.count_nonzero(rows.is_dense),
+            is_smooth=problem.penalty.smooth,
+            has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
+            in_memory=not rows.is_sharded,
+            hessian_is_free=rows.hessian_is_free,
+        )
+
+    @property
+    def is_dense(self) -> bool:
+        return self.n_dense == self.n_columns
+
+    def matrix_cost(self, n_rows: int) -> float:
+        """Of forming a matrix from this many of the rows, and factoring it."""
+        if self.size > COSTS.largest_matrix:
+            return math.inf
+        factoring = self.size**2 * (COSTS.matrix_per_entry + COSTS.factor_per_cube * self.size)
+        return self.hessian_cost * n_rows / self.n_rows + factoring
+
+    @property
+    def is_tiny(self) -> bool:
+        return self.in_memory and self.matrix_cost(self.n_rows) < COSTS.tiny_matrix
+
+    @property
+    def is_small(self) -> bool:
+        """Whether an exact fit should first try plain Newton steps from the null model."""
+        return self.in_memory and self.hessian_cost < 2 * COSTS.tiny_matrix
+
+
+class Plan(NamedTuple):
+    """What `make_plan` chose for the beginning of a search, and the rules for what it chooses later."""
+
+    shape: Shape
+    settings: Settings
+    start: Start
+    curvature: Kind
+    sample_size: int = 0
+    renews: bool | None = None  # the curvature: at every step, never, or (None) when that pays
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether matrices are formed in double precision from the first."""
+        return bool(self.renews) or self.shape.size <= COSTS.narrow or not self.shape.is_dense
+
+    @property
+    def draws_by_leverage(self) -> bool:
+        """Whether a second sample may pay. With few columns, a pass costs little more than drawing it."""
+        shape = self.shape
+        is_tall = shape.pass_cost > COSTS.long_pass and shape.n_rows > COSTS.leverage_rows_per_parameter * shape.size
+        return is_tall and _is_plain(shape) and shape.n_columns >= COSTS.narrow
+
+    def passes_for(self, kind: Kind) -> float:
+        """The cost of forming a matrix, in iterations."""
+        shape = self.shape
+        n_rows = self.sample_size if kind is Kind.SAMPLE_MATRIX else shape.n_rows
+        iteration = shape.pass_cost + COSTS.iteration + COSTS.iteration_per_parameter * shape.size
+        return shape.matrix_cost(n_rows) / iteration
+
+    def is_running_late(self, progress: Progress) -> bool:
+        """Whether cheap steps are using up the iterations, so that each must now be a true Newton step."""
+        patience = min(max(COSTS.patience, self.settings.max_iter / 5), 2 * COSTS.patience)
+        return not self.settings.rough and progress.n_iterations >= patience and self._is_slow(progress)
+
+    def method(self, kind: Kind, progress: Progress) -> Method:
+        # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
+        suits_scipy = self.shape.is_smooth and not progress.at_rounding
+        solver = self.settings.solver
+        if not kind.is_matrix:
+            if not suits_scipy:
+                return Method.NEWTON_CG
+            return Method.TRUST_REGION if progress.is_late or solver == "trust-region" else Method.LBFGS
+        if progress.is_late and self.shape.is_smooth and self.renews is None:
+            return Method.NEWTON_CG
+        if not suits_scipy or (solver == "auto" and self.renews is not None):
+            return Method.LINE_SEARCH
+        # L-BFGS rescales the model at every step. That helps far from the optimum, and unsettles it nearby.
+        return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and self.settings.rough) else Method.TRUST_REGION
+
+    def forcing(self, progress: Progress) -> float:
+        """How closely to solve for a Newton step by products that cost a pass (Nocedal and Wright, section 7.1).
+
+        Far from the optimum the quadratic model is poor, so solving it closely is a waste until iterations run short.
+        """
+        loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
+        return min(max(0.5 * math.sqrt(progress.decrement), 0.03), loosest)
+
+    def renewal(self, kind: Kind, progress: Progress, is_damped: bool) -> Kind | None:
+        """The curvature to form after a step, if one should save more passes than it costs."""
+        if self.renews is not None:
+            return kind if self.renews else None
+        if kind.is_matrix:
+            return self._renewal_of_matrix(kind, progress, is_damped)
+        # Once as much has been spent without a matrix as one costs, buying it at most doubles the best time.
+        matrix = Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX
+        if self._is_slow(progress) and progress.n_passes > self.passes_for(matrix):
+            return matrix
+        # Forming it again restarts L-BFGS, so that waits until progress is slow.
+        is_due = progress.passes_on_curvature >= (COSTS.slow / 3 if is_damped else COSTS.slow)
+        return kind if is_due and progress.distance > COSTS.far and self._is_slow(progress) else None
+
+    def _renewal_of_matrix(self, kind: Kind, progress: Progress, is_damped: bool) -> Kind | None:
+        affordable = 4 * progress.passes_on_curvature  # so that matrices take a bounded share of the time
+        exact = self.passes_for(Kind.MATRIX)
+        if progress.is_late:
+            return Kind.MATRIX if exact < affordable or not self.shape.is_smooth else None
+        if is_damped and progress.decrement < COSTS.far / 4 and exact < COSTS.passes_without_matrix:
+            return Kind.MATRIX  # it will be needed before the end anyway
+        # If the point has moved far, the fault may be the point's and not the sample's; but not twice running.
+        moved = progress.distance > min(progress.rate, COSTS.far) and progress.decrement < 0.8 * progress.first_decrement
+        fresh = kind if moved else Kind.MATRIX
+        # With a fresh matrix, a step shrinks the decrement by about the decrement itself, or by a sample's noise.
+        noise = math.sqrt(2 * self.shape.size / self.sample_size) if fresh is Kind.SAMPLE_MATRIX else 0.0
+        fresh_rate = max(noise, 0.5 * min(progress.decrement, 1))
+        saved = self._steps_left(progress, progress.rate) - self._steps_left(progress, fresh_rate)
+        return fresh if min(saved, affordable) > self.passes_for(fresh) else None
+
+    def confirmation(self, kind: Kind, progress: Progress) -> Kind | None:
+        """The curvature to form when this one cannot be believed. None says to solve for the true step instead."""
+        if self.renews is not None:
+            return kind
+        if kind.is_matrix and not self.shape.is_smooth:
+            return Kind.MATRIX
+        budget = max(COSTS.passes_to_solve, 2 * progress.n_passes)
+        return Kind.MATRIX if self.passes_for(Kind.MATRIX) < budget else None
+
+    def _steps_left(self, progress: Progress, rate: float) -> float:
+        """Until the decrement reaches the tolerance, if each step multiplies it by `rate`."""
+        remaining = min(self.settings.tol / max(progress.decrement, 1e-300), 1)
+        return math.ceil(math.log(remaining) / math.log(min(max(rate, 1e-9), 0.95)))
+
+    def _is_slow(self, progress: Progress) -> bool:
+        """A search that goes on below its tolerance is waiting for a proof, which may be far off."""
+        is_waiting = progress.decrement <= self.settings.tol and progress.rate > 0.5
+        return is_waiting or self._steps_left(progress, progress.rate) > COSTS.slow
+
+
+def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) -> Plan:
+    """`sample_size` is that of a sample that has been drawn, or zero if none could be."""
+    if settings.exact:
+        return Plan(shape, settings, Start.NULL_MODEL, Kind.INFORMATION, renews=True)
+    if shape.is_tiny:
+        return Plan(shape, settings, Start.NULL_MODEL, Kind.MATRIX, renews=True)
+    if sample_size is None:
+        sample_size = _sample_size(shape, settings.tol)
+    plan = Plan(shape, settings, _start(shape, settings, sample_size), Kind.DIAGONAL, sample_size)
+    if shape.hessian_is_free:
+        return plan._replace(curvature=Kind.MATRIX, renews=True)
+    if sample_size:
+        pays = plan.passes_for(Kind.SAMPLE_MATRIX) <= 2 * COSTS.passes_without_matrix
+        return plan._replace(curvature=Kind.SAMPLE_MATRIX) if pays else plan
+    # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
+    n_matrices = 3 if 2 * shape.n_rows < COSTS.sample_rows_per_parameter * shape.size else 2
+    pays = n_matrices * plan.passes_for(Kind.MATRIX) <= COSTS.passes_without_matrix
+    return plan._replace(curvature=Kind.MATRIX) if pays else plan
+
+
+def uses_working_sets(shape: Shape) -> bool:
+    return shape.has_l1 and shape.n_columns > COSTS.working_set_columns and not shape.hessian_is_free
+
+
+def _is_plain(shape: Shape) -> bool:
+    return shape.n_predictors == 1 and shape.is_smooth and shape.is_dense and shape.in_memory
+
+
+def _start(shape: Shape, settings: Settings, sample_size: int) -> Start:
+    if not settings.rough:
+        has_few_rows = shape.n_rows < COSTS.rounded_rows_per_parameter * shape.size
+        # The rows' products take n * n * p operations. The passes that they save take a multiple of n * p.
+        is_wide = shape.n_columns >= max(shape.n_rows**2 / COSTS.passes_without_matrix, COSTS.row_space_rows / 2)
+        if is_wide and shape.n_rows <= COSTS.row_space_rows and shape.is_smooth and shape.is_dense:
+            return Start.ROW_SPACE
+        if _is_plain(shape) and shape.pass_cost > COSTS.long_pass and has_few_rows:
+            return Start.ROUNDED_COPY
+    return Start.SAMPLE if sample_size else Start.NULL_MODEL
+
+
+def _sample_size(shape: Shape, tol: float) -> int:
+    """The size that makes the fit cheapest, or zero if no sample is worth its cost.
+
+    With r = sqrt(parameters / sample size), the sample's optimum has a relative decrement near r, and each pass
+    that uses its curvature shrinks that by about r.
+    """
+    least = max(COSTS.sample_rows_per_parameter * shape.size, COSTS.least_sample)
+    if not shape.in_memory:
+        return least  # a source has only the one that its first read kept
+    if least > shape.n_rows // 2 or (not shape.is_dense and shape.matrix_cost(shape.n_rows) < COSTS.quick_matrix):
+        return 0
+    most = max(least, shape.n_rows // COSTS.rows_per_sample_row)
+    sizes = least * (1.5 * most / least) ** np.linspace(0, 1)  # the model has a margin, so a little less may do
+    margin = 0.45 if shape.n_predictors == 1 else 0.3  # with several classes the rate is less sure
+    # The stopping rule is stricter on a sample that is a tiny share of the rows.
+    target = np.minimum(margin * tol, sizes / (400 * shape.n_rows))
+    rate = 1.2 * np.sqrt(shape.size / sizes)
+    passes = np.maximum(np.ceil(np.log(target) / np.log(rate)), 2)
+    passes += (COSTS.passes_over_sample + shape.hessian_cost / shape.pass_cost) * sizes / shape.n_rows
+    return min(int(sizes[passes.argmin()]), most)
