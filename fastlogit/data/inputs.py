@@ -28,7 +28,8 @@ def as_design(
         )
     is_sparse = scipy.sparse.issparse(X)
     if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
-        from fastlogit.data.table import as_frame, table_design  # loads narwhals
+        from fastlogit.data.frames import as_frame  # loads narwhals
+        from fastlogit.data.table import table_design
 
         if (frame := as_frame(X)) is not None:
             return table_design(frame, n_threads, fitted, open_columns)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.data.levels import check_spellings
 from fastlogit.data.vectors import describe_finite, find_codes, readable, recode
 
 _WIDEST_INTEGER_SPAN = 2**20
@@ -11,9 +12,12 @@ _FEW_CLASSES = 8
 
 
 def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them. `y` is a one-dimensional array or series."""
+    """The sorted classes, and each row's place among them. `y` is a one-dimensional array or a `frames.Column`.
+
+    Unlike a factor's levels, classes always sort, as scikit-learn requires.
+    """
     if not isinstance(y, np.ndarray):
-        return _encode_series(y, n_threads)
+        return _encode_column(y, n_threads)
     if y.dtype.kind in "biuf":
         return _encode_numbers(y, n_threads)
     if y.dtype.kind == "c":
@@ -21,11 +25,27 @@ def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     return _encode_objects(y) if y.dtype == object else _encode_by_search(y)
 
 
+def check_class_spellings(classes: np.ndarray) -> None:
+    labels = classes.tolist()
+    if labels and isinstance(labels[0], str):
+        check_spellings(labels, "y", advice="number the classes")
+
+
+def joint_classes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The classes of two batches."""
+    if (first.dtype.kind in "biuf") != (second.dtype.kind in "biuf"):
+        raise ValueError(
+            f"y holds labels such as {first.tolist()[0]!r} in one batch and {second.tolist()[0]!r} in a later one. "
+            "Make it all text or all numbers."
+        )
+    return np.union1d(first, second)
+
+
 def _code_type(n_classes: int) -> type[np.generic]:
     return np.uint8 if n_classes <= 256 else np.int64
 
 
-def _missing() -> ValueError:
+def missing_label_error() -> ValueError:
     return ValueError("Input y contains NaN or another missing value. Drop those rows.")
 
 
@@ -59,13 +79,13 @@ def _encode_by_search(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return classes, codes - np.uint8(1)
     classes = np.union1d(classes, y[classes[np.searchsorted(classes[:-1], y)] != y])
     if (classes != classes).any():
-        raise _missing()
+        raise missing_label_error()
     return classes, np.searchsorted(classes, y)
 
 
 def _sorted_classes(labels: list[Any]) -> list[Any]:
     if any(label is None or (label != label) is not False for label in labels):
-        raise _missing()
+        raise missing_label_error()
     if not all(isinstance(label, str) for label in labels):
         kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
         raise ValueError(f"Unknown label type: y is an array of objects ({kinds}). Make it all text or all numbers.")
@@ -79,12 +99,12 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), _code_type(len(classes)), len(y))
 
 
-def _encode_series(series: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _encode_column(column: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     from fastlogit.data.categorical import encode  # loads narwhals
 
-    coded = encode(series, n_threads)
-    if coded is None:
-        raise _missing()
+    coded = encode(column, n_threads)
+    if coded.has_missing:
+        raise missing_label_error()
     text = any(isinstance(value, str) for value in coded.values)
     classes, numbers = encode_labels(np.array(coded.values, object if text else None), n_threads)
-    return classes, recode(coded.codes, 0, coded.table(numbers, _code_type(len(classes))), n_threads)
+    return classes, coded.renumbered(numbers, _code_type(len(classes)), n_threads)

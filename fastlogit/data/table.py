@@ -1,15 +1,18 @@
 """pandas, Polars and Arrow tables. Numeric columns are read in place, and the others become codes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from fastlogit.data.categorical import Coded, encode, text_as_codes
+from fastlogit.data.amounts import first_word
+from fastlogit.data.categorical import MISSING, Coded, encode
 from fastlogit.data.dense import ColumnMajor, Pieces, dense_part, is_plain
 from fastlogit.data.design import Design, nonfinite_error
+from fastlogit.data.frames import Column, Kind, pandas_categoricals, read_columns
+from fastlogit.data.levels import mixed_types_error
 from fastlogit.data.part import Part
 from fastlogit.data.schema import Schema
 from fastlogit.data.sparse import Codes
@@ -17,14 +20,6 @@ from fastlogit.kernels import vectors
 from fastlogit.kernels.program import Program, by_row
 
 _FEW_ROWS = 1000
-_LABELS = (nw.String, nw.Categorical, nw.Enum)
-
-
-def as_frame(X: Any) -> nw.DataFrame | None:
-    frame = nw.from_native(X, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("X is a lazy frame. Collect it first.")
-    return frame if isinstance(frame, nw.DataFrame) else None
 
 
 def table_design(
@@ -40,21 +35,23 @@ def table_design(
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
     coded: dict[int, Coded] = {}
-    for position, column in enumerate(_columns(frame)):
-        was_categorical = fitted is not None and position in fitted.levels
-        if isinstance(column, np.ndarray) and not was_categorical:
-            numeric[position] = [column]  # a pass will find any NaN
+    text_columns = set()
+    for position, column in enumerate(read_columns(frame)):
+        was_factor = fitted is not None and position in fitted.levels
+        if isinstance(column, np.ndarray):
+            if not was_factor:
+                numeric[position] = [column]  # a pass will find any NaN
+                continue
+            column = Column(names[position], frame[:, position], Kind.VALUES)
+        if not was_factor and not column.is_factor:
+            numeric[position] = _numeric_pieces(column)
             continue
-        series: Any = frame[:, position] if isinstance(column, np.ndarray) else column
-        if was_categorical or (fitted is None and series.dtype in _LABELS):
-            coded[position] = _codes(series, n_threads)
-        elif series.dtype in _LABELS and series.null_count():
-            raise nonfinite_error(repr(series.name))
-        elif series.dtype in _LABELS:
-            raise ValueError(f"Column {series.name!r} holds labels, but it was numeric when the model was fitted.")
-        else:
-            numeric[position] = _numeric_pieces(series)
-    schema = fitted or _schema(names, coded)
+        coded[position] = _codes(column, n_threads)
+        if fitted is not None and not was_factor:
+            raise _labels_for_numbers_error(column.name, coded[position].values)
+        if column.kind is Kind.TEXT:
+            text_columns.add(position)
+    schema = fitted or _schema(names, coded, frozenset(text_columns))
     parts, positions = _numeric_parts(numeric)
     if coded:
         parts.append(_codes_part(coded, schema, open_columns, len(frame), n_threads))
@@ -89,50 +86,38 @@ def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
     if frame.implementation.is_polars():
         kinds = {kind.__name__ for kind in set(map(type, native.dtypes))}
         return native.to_numpy() if kinds in ({"Float64"}, {"Float32"}) else None
-    if frame.implementation.is_pyarrow() and {str(kind) for kind in set(native.schema.types)} in (
-        {"double"},
-        {"float"},
-    ):
-        return native.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
+    if frame.implementation.is_pyarrow() and not pandas_categoricals(native.schema):
+        kinds = {str(kind) for kind in set(native.schema.types)}
+        if kinds in ({"double"}, {"float"}):
+            return native.combine_chunks().to_batches()[0].to_tensor(null_to_nan=True).to_numpy()
     return None
 
 
-def _columns(frame: nw.DataFrame) -> Iterator[Any]:
-    """Each column as a series; or as an array, if it is held so. Wrapping those would outweigh a small fit."""
-    if frame.implementation.is_polars():
-        for series in text_as_codes(frame.to_native()).iter_columns():
-            plain = series.dtype.is_float() and series.n_chunks() == 1 and not series.has_nulls()
-            yield series.to_numpy() if plain else nw.from_native(series, series_only=True)
-        return
-    if not frame.implementation.is_pandas():
-        yield from frame.iter_columns()
-        return
-    for _, series in frame.to_native().items():
-        plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf"
-        yield series.to_numpy() if plain else nw.from_native(series, series_only=True)
-
-
-def _codes(series: nw.Series, n_threads: int) -> Coded:
-    coded = encode(series, n_threads)
-    if coded is None:
-        raise nonfinite_error(repr(series.name))
-    if coded.declared is None and series.dtype == nw.String and not all(type(v) is str for v in coded.values):
-        raise ValueError(f"Column {series.name!r} mixes text with other values. Make it all text or all numbers.")
+def _codes(column: Column, n_threads: int) -> Coded:
+    coded = encode(column, n_threads)
+    if coded.has_missing:
+        raise nonfinite_error(repr(column.name))
     return coded
 
 
-def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
-    dtype, native, library = series.dtype, series.to_native(), series.implementation
+def _labels_for_numbers_error(name: Any, labels: list[Any]) -> ValueError:
+    example = f", such as {first_word(labels) or labels[0]!r}" if labels else ""
+    return ValueError(f"Column {name!r} holds labels{example}, but it was numeric when the model was fitted.")
+
+
+def _numeric_pieces(column: Column) -> list[np.ndarray]:
+    name, series, _ = column
+    dtype = series.dtype
+    native = series.to_native()
+    library = series.implementation
     if library.is_pandas_like() and hasattr(native.dtype, "fill_value"):
-        raise ValueError(f"Column {series.name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense.")
+        raise ValueError(f"Column {name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense.")
     if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
-        raise ValueError(
-            f"Column {series.name!r} has type {dtype}, which cannot be used. Convert it to numbers or labels."
-        )
+        raise ValueError(f"Column {name!r} has type {dtype}, which cannot be used. Convert it to numbers or labels.")
     if series.null_count():
-        raise nonfinite_error(repr(series.name))
+        raise nonfinite_error(repr(name))
     if dtype in (nw.Object, nw.Unknown, nw.Decimal, nw.Int128, nw.UInt128):
-        return [_objects_as_numbers(series)]
+        return [_objects_as_numbers(series.to_list(), name)]
     if library.is_polars() or library.is_pyarrow():
         n_pieces = native.n_chunks() if library.is_polars() else native.num_chunks
         if n_pieces > 8 + len(series) // _FEW_ROWS:  # tiny pieces cost more to list than to join
@@ -144,15 +129,13 @@ def _numeric_pieces(series: nw.Series) -> list[np.ndarray]:
     return [series.to_numpy()]
 
 
-def _objects_as_numbers(series: nw.Series) -> np.ndarray:
-    values = series.to_list()
+def _objects_as_numbers(values: list[Any], name: Any) -> np.ndarray:
     try:
         if not any(isinstance(value, str | bytes) for value in values):
             return np.fromiter(map(float, values), np.float64, len(values))
     except (TypeError, ValueError):
         pass
-    kinds = ", ".join(sorted({type(value).__name__ for value in values}))
-    raise ValueError(f"Column {series.name!r} holds values of type {kinds}. Make it all text or all numbers.")
+    raise mixed_types_error(values, name)
 
 
 def _numeric_parts(numeric: dict[int, list[np.ndarray]]) -> tuple[list[Part], list[int]]:
@@ -177,8 +160,10 @@ def _numeric_parts(numeric: dict[int, list[np.ndarray]]) -> tuple[list[Part], li
     return parts, [position for members in groups.values() for position in members]
 
 
-def _schema(names: list[Any], coded: dict[int, Coded]) -> Schema:
-    schema = Schema(names, {position: column.levels() for position, column in coded.items()})
+def _schema(names: list[Any], coded: dict[int, Coded], text_columns: frozenset[int]) -> Schema:
+    levels = {position: column.levels(names[position]) for position, column in coded.items()}
+    schema = Schema(names, levels, text_columns=text_columns)
+    schema.check_levels()
     for position, column in coded.items():
         if len(column.present) < len(schema.levels[position]):
             schema.empty_levels[position] = np.setdiff1d(range(len(schema.levels[position])), column.present).tolist()
@@ -192,15 +177,10 @@ def _codes_part(
     codes = np.empty((n_rows, len(coded)), np.uint16 if n_levels < 2**16 else np.uint32)
     program, first = Program(n_rows, 0.5 * len(coded)), 0
     for slot, (position, column) in enumerate(coded.items()):
-        numbers = schema.match(position, column.values)
-        if position not in open_columns and (numbers < 0).any():
-            raise ValueError(
-                f"Column {schema.names[position]!r} has the level {column.values[numbers.argmin()]!r}, which the "
-                "fit did not see. Without a penalty there is no estimate for it."
-            )
+        numbers = schema.match(position, column.values, allow_unseen=position in open_columns)
         # An unseen level points just past the last column, where the coefficient is zero.
         table = column.table(np.where(numbers < 0, n_levels, first + numbers), codes.dtype)
-        program.add(vectors.recode, by_row(column.codes), 0, table, by_row(codes).skip(slot), len(coded))
+        program.add(vectors.recode, by_row(column.codes), MISSING, table, by_row(codes).skip(slot), len(coded))
         first += len(schema.levels[position])
     program.run(n_threads)
     return Codes(codes, n_levels)

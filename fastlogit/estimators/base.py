@@ -8,6 +8,7 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastlogit.data.frames import standard_table
 from fastlogit.data.inputs import as_design
 from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
@@ -86,7 +87,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
         schema = training.schema
         if schema is not None and not is_large(X):
-            validate_data(self, X, skip_check_array=True)
+            validate_data(self, standard_table(X), skip_check_array=True)
         elif schema is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         else:
@@ -123,7 +124,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         # Coefficients may have been set by hand, with no fit.
         schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
         if hasattr(self, "feature_names_in_") or not (isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)):
-            validate_data(self, X, reset=False, skip_check_array=True, ensure_2d=False)
+            validate_data(self, standard_table(X), reset=False, skip_check_array=True, ensure_2d=False)
         design, found = as_design(X, n_threads, schema, open_columns)
         if schema is None and found is not None and found.levels:
             raise ValueError(

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.exceptions import DataConversionWarning
 
 from fastlogit.data.design import Design
-from fastlogit.data.labels import encode_labels
+from fastlogit.data.frames import as_column
+from fastlogit.data.labels import check_class_spellings, encode_labels, missing_label_error
 from fastlogit.data.vectors import check_length, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
@@ -31,16 +31,18 @@ def read_labels(y: Any, n_rows: int, n_threads: int) -> tuple[np.ndarray, np.nda
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
     if np.ma.is_masked(y):
         raise ValueError("Input y contains NaN or masked values. Drop those rows.")
-    labels = y if isinstance(y, np.ndarray) else nw.from_native(y, series_only=True, pass_through=True)
-    if not isinstance(labels, nw.Series) or labels.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        labels = _label_array(y, labels)
+    column = None if isinstance(y, np.ndarray) else as_column(y, "y")
+    if column is not None and column.is_factor:
+        check_length(column.series, "y", n_rows)
+        return encode_labels(column, n_threads)
+    if column is not None and not column.series.implementation.is_pandas() and column.series.null_count():
+        raise missing_label_error()
+    labels = _label_array(y)
     check_length(labels, "y", n_rows)
     return encode_labels(labels, n_threads)
 
 
-def _label_array(y: Any, series: Any) -> np.ndarray:
-    if isinstance(series, nw.Series) and not series.implementation.is_pandas() and series.null_count():
-        raise ValueError("Input y contains NaN or another missing value. Drop those rows.")
+def _label_array(y: Any) -> np.ndarray:
     labels = np.asarray(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         warn(
@@ -56,6 +58,7 @@ def _label_array(y: Any, series: Any) -> np.ndarray:
 def check_several_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
         raise ValueError(f"The fit needs at least 2 classes, but y has only one class: {classes.tolist()[0]!r}.")
+    check_class_spellings(classes)
 
 
 def weighted_response(

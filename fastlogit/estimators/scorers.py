@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 from sklearn import config_context, metrics
 
-from fastlogit.data.table import as_frame
+from fastlogit.data.frames import as_frame, take_rows
 from fastlogit.data.vectors import as_vector
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.objective.memory_rows import MemoryRows
@@ -77,8 +77,8 @@ def by_scorer(scoring: Any, model: LogisticModel, X: Any, y: np.ndarray, test: n
 
 
 def _take(values: Any, rows: np.ndarray) -> Any:
-    if (frame := as_frame(values)) is not None:
-        return frame[rows].to_native()
+    if as_frame(values) is not None:
+        return take_rows(values, rows)
     return (values.tocsr() if scipy.sparse.issparse(values) else np.asarray(values))[rows]
 
 

@@ -67,7 +67,10 @@ class Survey(NamedTuple):
 
 
 def survey(source: Source, read_alone: ReadAlone) -> Survey:
-    return source.fold(functools.partial(_survey_batch, read_alone, source.n_partitions), merge_surveys)
+    found = source.fold(functools.partial(_survey_batch, read_alone, source.n_partitions), merge_surveys)
+    if found.layout.schema is not None:
+        found.layout.schema.check_levels()  # no one batch need show what is wrong with them
+    return found
 
 
 def _survey_batch(read_alone: ReadAlone, n_partitions: int | None, batch: Batch) -> Survey:

@@ -56,7 +56,7 @@ def test_a_folder_key_keeps_its_type(values, tmp_path):
     assert_same_result(regress("y ~ x + key", tmp_path), regress("y ~ x + key", frame))
 
 
-def test_arrow_dictionaries_join_in_order_of_appearance(tmp_path, monkeypatch):
+def test_arrow_dictionaries_that_differ_between_batches(tmp_path, monkeypatch):
     monkeypatch.setattr("fastlogit.data.sources.parquet._MOST_ROWS", 100)
     parts = [
         pa.table({"x": X[rows, 0], "y": pa.array([label] * rows.sum()).dictionary_encode()})

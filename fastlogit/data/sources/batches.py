@@ -52,11 +52,7 @@ def _split(item: Any) -> tuple[Any, dict[str, Any]]:
         X, *rest = item
     else:
         X, rest = item, []
-    if type(X).__name__ == "RecordBatch":  # narwhals reads only Arrow's tables
-        import pyarrow as pa
-
-        X = pa.table(X)
-    elif isinstance(X, Mapping) and not scipy.sparse.issparse(X):  # a DOK matrix is a dict
+    if isinstance(X, Mapping) and not scipy.sparse.issparse(X):  # a DOK matrix is a dict
         raise TypeError("A batch's X must be an array, a sparse matrix or a table; got a mapping. Make it a table.")
     return X, {name: values for name, values in zip(("y", "weights"), rest) if values is not None}
 
@@ -111,14 +107,16 @@ class BatchStream(Stream):
 
 
 def _select_columns(table: Any, names: Collection[str]) -> Any:
-    import narwhals.stable.v2 as nw
+    from fastlogit.data.frames import as_frame, is_arrow  # loads narwhals
 
     if hasattr(table, "iloc"):
         return table.loc[:, [str(name) in names for name in table.columns]]
-    frame = nw.from_native(table, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
+    frame = as_frame(table)
+    if frame is None:
         raise TypeError(f"The first batch was a table, so all must be; got {type(table).__name__}.")
-    return frame.select([name for name in frame.columns if name in names]).to_native()
+    kept = [name for name in frame.columns if name in names]
+    # Arrow's own method keeps the metadata, which says what is a factor.
+    return table.select(kept) if is_arrow(table, "Table", "RecordBatch") else frame.select(kept).to_native()
 
 
 def _copy(item: Any) -> Any:
@@ -127,13 +125,14 @@ def _copy(item: Any) -> Any:
         return item.copy()
     if isinstance(item, list | tuple) or np.isscalar(item):
         return copy.deepcopy(item)
+    if hasattr(item, "isna"):  # from pandas
+        return item.copy()
     if not isinstance(item, np.ndarray):
-        import narwhals.stable.v2 as nw
+        from fastlogit.data.frames import as_column, as_frame, take_rows  # loads narwhals
 
-        found = nw.from_native(item, allow_series=True, pass_through=True)
-        if isinstance(found, nw.DataFrame | nw.Series):
-            # Polars and Arrow never copy on request, and may wrap a NumPy buffer. Picking every row copies.
-            return item.copy() if found.implementation.is_pandas_like() else found[np.arange(len(found))].to_native()
-        if hasattr(item, "isna"):  # a pandas array, whose categories NumPy would lose
-            return item.copy()
+        # Polars and Arrow never copy on request, and may wrap a NumPy buffer. Picking every row copies.
+        if (column := as_column(item, None)) is not None:
+            return column.series[np.arange(len(item))].to_native()
+        if as_frame(item) is not None:
+            return take_rows(item, np.arange(len(item)))
     return np.array(np.asarray(item), order="K")

@@ -64,38 +64,35 @@ def _read(item: Any, n_threads: int) -> tuple[list[Any] | None, list[Any]]:
     if scipy.sparse.issparse(item):
         return None, [item]
     if not isinstance(item, np.ndarray | list | tuple) and not np.isscalar(item):
-        import narwhals.stable.v2 as nw
+        from fastlogit.data.frames import as_column, as_frame  # loads narwhals
 
-        found = nw.from_native(item, allow_series=True, pass_through=True)
-        if isinstance(found, nw.DataFrame):
-            return list(found.columns), list(_table_blocks(found, n_threads))
-        if isinstance(found, nw.Series):
-            return None, [_series_block(found, n_threads)]
+        if (column := as_column(item, None)) is not None:
+            return None, [_column_block(column, n_threads)]
+        if (frame := as_frame(item)) is not None:
+            return list(frame.columns), list(_table_blocks(frame, n_threads))
     array = np.asarray(item)
     return None, [_as_block(array)] if array.ndim else []
 
 
 def _table_blocks(frame: Any, n_threads: int) -> Iterator[np.ndarray]:
+    from fastlogit.data.frames import read_columns
     from fastlogit.data.table import single_array
 
     if (block := single_array(frame)) is not None:
         yield block
     else:
-        yield from (_series_block(series, n_threads) for series in frame.iter_columns())
+        yield from (_column_block(column, n_threads) for column in read_columns(frame))
 
 
-def _series_block(series: Any, n_threads: int) -> np.ndarray:
-    import narwhals.stable.v2 as nw
-
+def _column_block(column: Any, n_threads: int) -> np.ndarray:
     from fastlogit.data.categorical import encode
 
-    if series.dtype not in (nw.String, nw.Categorical, nw.Enum):
-        return _as_block(series.to_numpy())
-    present = ~series.is_null().to_numpy() if series.null_count() else slice(None)
-    checksums = np.zeros(len(series))
-    if (coded := encode(series if isinstance(present, slice) else series.drop_nulls(), n_threads)) is not None:
-        checksums[present] = coded.table(list(map(_checksum, coded.values)), np.float64)[coded.codes]
-    return checksums[:, None]
+    if isinstance(column, np.ndarray):
+        return _as_block(column)
+    if not column.is_factor:
+        return _as_block(column.series.to_numpy())
+    coded = encode(column, n_threads)
+    return coded.renumbered(list(map(_checksum, coded.values)), np.float64, n_threads)[:, None]
 
 
 def _as_block(array: np.ndarray) -> np.ndarray:

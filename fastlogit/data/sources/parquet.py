@@ -44,6 +44,12 @@ class ParquetStream(Stream):
             for group in fragment.split_by_row_group() if is_parquet else [fragment]:
                 yield from group.to_batches(schema=dataset.schema, **options)
 
+    def _joined(self, pieces: list[pa.RecordBatch]) -> pa.Table:
+        """Dictionaries stay in pieces, because Arrow would join their levels in order of appearance."""
+        table = pa.Table.from_batches(pieces)
+        columns = [each if pa.types.is_dictionary(each.type) else each.combine_chunks() for each in table.columns]
+        return pa.table(columns, names=table.column_names, metadata=self._dataset.schema.metadata)
+
     def batches(self) -> Generator[Batch, None, None]:
         """Small files and row groups are joined, since each batch has a fixed cost."""
         if conflicts := [self._conflicts[name] for name in self._columns if name in self._conflicts]:
@@ -54,7 +60,7 @@ class ParquetStream(Stream):
             held.append(piece)
             n_rows += piece.num_rows
             if n_rows > size // 2:
-                yield Batch(number, pa.Table.from_batches(held).combine_chunks(), {})
+                yield Batch(number, self._joined(held), {})
                 held, n_rows, number = [], 0, number + 1
         if n_rows:
-            yield Batch(number, pa.Table.from_batches(held).combine_chunks(), {})
+            yield Batch(number, self._joined(held), {})

@@ -1,13 +1,13 @@
 """The types of a folder of Parquet files. Left to itself, Arrow would force every file into the first's."""
 
-import contextlib
 import os
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-_UNNAMED_INDEXES = "__index_level_", "__null_dask_index__"  # as pandas and Dask store them
+from fastlogit.data.frames import is_unnamed_index
+from fastlogit.data.sources.folder_keys import key_fields
 
 
 def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
@@ -15,12 +15,13 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
     paths = list(map(os.path.abspath, paths)) if isinstance(paths, list | tuple) else os.fspath(paths)
     if isinstance(paths, str) and os.path.exists(paths):
         paths = os.path.abspath(paths)  # the result may read again, from another working directory
-    dataset = ds.dataset(paths, format="parquet", partitioning="hive")
+    dataset = ds.dataset(paths, format="parquet")
     if not dataset.files:
         raise ValueError(f"There are no Parquet files in {paths!r}.")
-    fragments, keys = list(dataset.get_fragments()), _key_fields(dataset)
+    schemas = [fragment.physical_schema for fragment in dataset.get_fragments()]
+    keys = key_fields(paths, dataset.files, schemas)
     versions: dict[str, list[pa.Field]] = {}
-    for schema in [*(fragment.physical_schema for fragment in fragments), keys]:
+    for schema in [*schemas, keys]:
         for field in schema:
             if field not in versions.setdefault(field.name, []):
                 versions[field.name].append(field)
@@ -32,7 +33,7 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
             fields.append(own[0])
             conflicts[name] = f"The files in {paths!r} disagree about a column's type: {error}"
     schema = pa.schema(fields, dataset.schema.metadata)
-    if schema != dataset.schema:
+    if len(keys) or schema != dataset.schema:
         dataset = ds.dataset(paths, schema, "parquet", partitioning=ds.partitioning(keys, flavor="hive"))
     return dataset, conflicts
 
@@ -40,25 +41,4 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
 def data_columns(schema: pa.Schema) -> list[str]:
     """A pandas index is stored as a column, but is none."""
     indexes = (schema.pandas_metadata or {}).get("index_columns", [])
-    return [name for name in schema.names if name not in indexes and not name.startswith(_UNNAMED_INDEXES)]
-
-
-def _key_fields(dataset: ds.Dataset) -> pa.Schema:
-    """The columns that folders named `key=value` give. Arrow takes all but small integers for text."""
-    keys: dict[str, list[Any]] = {}
-    for fragment in dataset.get_fragments():
-        for name, value in ds.get_partition_keys(fragment.partition_expression).items():
-            keys.setdefault(name, []).append(value)
-    written = (dataset.schema.pandas_metadata or {}).get("columns", [])
-    text = {each["name"] for each in written if each["pandas_type"] == "unicode" or each["numpy_type"] == "str"}
-    return pa.schema(
-        (name, pa.string() if name in text else _narrowest(pa.array(values, dataset.schema.field(name).type)))
-        for name, values in keys.items()
-    )
-
-
-def _narrowest(values: pa.Array) -> pa.DataType:
-    for kind in (pa.int64(), pa.float64(), pa.bool_()) if pa.types.is_string(values.type) else ():
-        with contextlib.suppress(pa.ArrowInvalid):
-            return values.cast(kind).type
-    return values.type
+    return [name for name in schema.names if name not in indexes and not is_unnamed_index(name)]

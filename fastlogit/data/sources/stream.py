@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit.data.sources.dictionaries import Dictionaries
 from fastlogit.data.sources.source import Batch, Merge, Source, T, Visit, count_rows
 
 
@@ -43,7 +42,7 @@ class Stream(Source):
         # its thread, and Ctrl-C can then interrupt a read that hangs.
         with ThreadPoolExecutor(1, "fastlogit-batch") as helper, contextlib.closing(self.batches()) as batches:
             pending: Future[None] | None = None
-            for batch in map(Dictionaries().extend, batches):
+            for batch in batches:
                 if pending is not None:
                     pending.result()
                 pending = helper.submit(take_in, batch)

@@ -10,19 +10,19 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.cast import as_columns
 
+from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded
 from fastlogit.data.vectors import readable
 from fastlogit.statistics.inputs.expressions import Categorized, Expression
 from fastlogit.statistics.inputs.tables import (
     as_series,
-    codes_among,
     extreme_rows,
     find_labels,
     is_numeric,
-    levels_present,
     missing_rows,
     plain,
     select,
+    text_levels,
 )
 
 # A numeric factor's columns, or a categorical one's single column of codes.
@@ -155,7 +155,7 @@ class Categorical(Factor):
         _, contrasts, declared = options or Categorized(None)
         self.contrasts = _read_contrasts(contrasts)
         if declared is None:
-            self.levels = levels_present(coded, self.name)
+            self.levels = coded.levels_present(self.name)
         else:
             present = set(coded.values)
             self.levels = [level for level in declared if level in present]
@@ -168,7 +168,7 @@ class Categorical(Factor):
 
     def values(self, raw: Raw, n_threads: int) -> Values:
         """An unseen level has the code -1."""
-        return [codes_among(find_labels(raw.first, n_threads), self.levels, n_threads)]
+        return [find_labels(raw.first, n_threads).codes_among(self.levels, n_threads)]
 
     def _fields(self, reduced: bool) -> list[Any]:
         try:
@@ -210,9 +210,11 @@ def learn_factor(expression: Expression, raw: Raw, n_threads: int) -> tuple[Fact
             f"{expression.name!r} has type {raw.first.dtype}, which cannot be used. Convert it to numbers in the "
             "unit you mean, or wrap it in C() to treat its values as labels."
         )
+    if raw.categorized is None:
+        check_text(text_levels(raw.first), expression.name)
     coded = find_labels(raw.first, n_threads)
     factor = Categorical(expression, raw.categorized, coded)
-    return factor, [codes_among(coded, factor.levels, n_threads)]
+    return factor, [coded.codes_among(factor.levels, n_threads)]
 
 
 def _holds_dates(series: pd.Series) -> bool:

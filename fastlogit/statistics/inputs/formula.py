@@ -11,6 +11,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser import DefaultFormulaParser
 
 from fastlogit.data.design import Design
+from fastlogit.data.levels import Spellings
 from fastlogit.exceptions import warn
 from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inputs.blocks import Block, assemble
@@ -118,7 +119,7 @@ class FormulaEncoder(Encoder):
             if isinstance(factor, Categorical) and (unseen := values[name][0] < 0).any():
                 if not training:
                     level = raws[name].take(defined).first[unseen].tolist()[0]
-                    raise ValueError(f"{name!r} has the level {level!r}, which the fit did not see.")
+                    Spellings(name, factor.levels).refuse([level])
                 seen &= ~unseen
         if not seen.all():
             values = {name: [column[seen] for column in own] for name, own in values.items()}

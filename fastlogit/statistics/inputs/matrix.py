@@ -10,11 +10,12 @@ import pandas as pd
 import scipy.sparse
 
 from fastlogit.data.design import Design
+from fastlogit.data.frames import pandas_categoricals
 from fastlogit.data.inputs import as_design
 from fastlogit.data.vectors import as_numbers
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
 from fastlogit.statistics.inputs.products import product
-from fastlogit.statistics.inputs.tables import as_table, column_names, positions_of, row_labels
+from fastlogit.statistics.inputs.tables import as_table, column_names, is_numeric, positions_of, read_table, row_labels
 
 SMALL_MATRIX = 2**14  # values. Copying so few costs less than arranging to read them in place
 
@@ -23,6 +24,8 @@ def is_plainly_numeric(frame: nw.DataFrame | pd.DataFrame) -> bool:
     """Whether every column holds numbers, with NaN as the only sign of a missing one."""
     if isinstance(frame, pd.DataFrame):
         return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
+    if frame.implementation.is_pyarrow() and pandas_categoricals(frame.to_native().schema).intersection(frame.columns):
+        return False
     return all(series.dtype.is_numeric() and not series.null_count() for series in frame.iter_columns())
 
 
@@ -50,7 +53,8 @@ class MatrixEncoder(Encoder):
             return values.copy()
         if is_plainly_numeric(frame):
             return frame.copy(deep=False) if is_pandas else frame.to_native()
-        return as_numbers(frame.to_numpy(object, na_value=np.nan) if is_pandas else frame.to_numpy(), "X")
+        columns = read_table(frame if is_pandas else frame.to_native(), column_names(frame)).columns
+        return np.column_stack([_as_floats(series, name) for name, series in columns.items()])
 
     def learn(self, source: Any, keep: np.ndarray, n_threads: int) -> Encoded:
         encoded = self.encode(source, keep, n_threads)
@@ -84,6 +88,11 @@ class MatrixEncoder(Encoder):
             if (infinite := (lowest == -np.inf) | (highest == np.inf)).any():
                 raise ValueError(f"Column {self.names[infinite.argmax()]!r} contains infinity.")
         return missing
+
+
+def _as_floats(series: pd.Series, name: str) -> np.ndarray:
+    values = series.to_numpy() if is_numeric(series) else series.to_numpy(object, na_value=np.nan)
+    return as_numbers(values, f"Column {name!r}")
 
 
 def _as_matrix(X: Any) -> Any:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.levels import check_spellings
 from fastlogit.data.vectors import Summary, describe_finite, readable
 from fastlogit.statistics.inputs.encoder import check_size
-from fastlogit.statistics.inputs.tables import codes_among, find_labels, is_numeric, levels_present
+from fastlogit.statistics.inputs.tables import find_labels, is_numeric, text_levels
 
 
 class Outcome(NamedTuple):
@@ -41,7 +42,7 @@ class Outcome(NamedTuple):
             values = readable(y.to_numpy())
             if learnt or _are_codes(describe_finite(values, self.name, n_threads), len(self.classes)):
                 return values
-        codes = codes_among(find_labels(y, n_threads), self.classes, n_threads)
+        codes = find_labels(y, n_threads).codes_among(self.classes, n_threads)
         if (unseen := codes < 0).any():
             raise ValueError(f"{self.name!r} has the class {y[unseen].tolist()[0]!r}, which the fit did not see.")
         return codes
@@ -81,7 +82,7 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
         if reference is not None:
             raise ValueError("reference names a class, so it cannot go with trials or with a fractional response.")
         return Outcome(name, [], fractional=not grouped)
-    if found is None and family == "ordinal" and not getattr(y.dtype, "ordered", False):
+    if found is None and family == "ordinal" and not _has_order(y):
         raise ValueError(
             f"An ordinal response must be numeric or an ordered categorical, but {name!r} has no order. "
             "Declare one, as in pd.Categorical(values, categories=['low', 'middle', 'high'], ordered=True)."
@@ -89,7 +90,8 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
     if in_unit and not in_unit.has_fractions:
         classes = np.array(sorted({in_unit.lowest, in_unit.highest}), y.dtype).tolist()
     else:
-        classes = levels_present(find_labels(y, n_threads), name)
+        classes = find_labels(y, n_threads).levels_present(name)
+        check_spellings(text_levels(y), name)
     _check_count(name, classes, family)
     if reference is not None and reference not in classes:
         raise ValueError(f"reference={reference!r} is not among the classes of {name!r}: {classes[:20]}.")
@@ -97,12 +99,21 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
     return Outcome(name, [classes[place], *classes[:place], *classes[place + 1 :]], reference_place=place)
 
 
+def _has_order(y: pd.Series) -> bool:
+    """Parquet keeps no order for a categorical of numbers, but rising numbers need none."""
+    if not isinstance(y.dtype, pd.CategoricalDtype):
+        return False
+    levels = y.dtype.categories
+    return bool(y.dtype.ordered) or (levels.dtype.kind in "iuf" and levels.is_monotonic_increasing)
+
+
 def _check_count(name: str, classes: list[Any], family: str) -> None:
     if len(classes) < 2:
         raise ValueError(f"The fit needs at least 2 classes, but {name!r} has only the class {classes[0]!r}.")
     if family == "binomial" and len(classes) > 2:
         raise ValueError(
-            f"{name!r} has {len(classes):,} different values, but a binomial response has two classes or lies in "
-            "[0, 1]. Pass family='multinomial' or 'ordinal' for more classes, or trials= for counts of successes."
+            f"{name!r} has {len(classes):,} different values, such as {classes[:5]}, but a binomial response has two "
+            "classes or lies in [0, 1]. Pass family='multinomial' or 'ordinal' for more classes, or trials= for "
+            "counts of successes."
         )
     check_size(len(classes) - 1, f" for the {len(classes):,} classes of {name!r}")

@@ -12,12 +12,12 @@ from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.outcome import whole_numbers
 from fastlogit.statistics.inputs.tables import (
-    as_series,
     as_table,
     is_numeric,
     is_reordered,
     missing_rows,
     plain,
+    read_series,
     read_table,
     select,
 )
@@ -79,7 +79,7 @@ def _read_vector(name: str, value: Any, data: Any, index: pd.Index) -> pd.Series
         if as_table(data) is None:
             raise ValueError(f"{name}={value!r} names a column, but the data are not a table. Pass an array.")
         return read_table(data, [value]).columns[value]
-    series = as_series(np.full(len(index), value) if name != "y" and np.isscalar(value) else value, name)
+    series = read_series(np.full(len(index), value) if name != "y" and np.isscalar(value) else value, name)
     if len(series) != len(index):
         raise ValueError(f"The data have {len(index):,} rows, but {name} has {len(series):,}.")
     labelled = isinstance(data, pd.DataFrame) and isinstance(value, pd.Series | pd.DataFrame)

@@ -13,7 +13,7 @@ from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.products import columns_of
 from fastlogit.statistics.inputs.scenarios import columns_using, is_measured
 from fastlogit.statistics.inputs.shard import Shard
-from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present
+from fastlogit.statistics.inputs.tables import find_labels
 
 _POINTS = 200
 _SQUEEZED = 0.15  # of the axis, if half the rows lie within it
@@ -92,8 +92,8 @@ def _varies(encoder: FormulaEncoder, shard: Shard, name: str) -> bool:
 
 def _coded(shard: Shard, name: str) -> tuple[np.ndarray, list[Any]]:
     coded = find_labels(shard.encoded.variables[name], shard.n_threads)
-    levels = levels_present(coded, name)
-    return codes_among(coded, levels, shard.n_threads), levels
+    levels = coded.levels_present(name)
+    return coded.codes_among(levels, shard.n_threads), levels
 
 
 def _typical(encoder: FormulaEncoder, shard: Shard, name: str) -> Any:

@@ -1,5 +1,6 @@
 """The columns that a model uses, from any kind of table, as pandas series: formulas are written for those."""
 
+import difflib
 import importlib.util
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -9,7 +10,11 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.categorical import Coded, encode
-from fastlogit.data.vectors import recode
+from fastlogit.data.frames import Column, Kind, as_column, as_frame, read_columns
+from fastlogit.data.levels import is_blank
+
+# Text is held as a categorical, which is faster. This name on its categories records that nobody declared it one.
+_TEXT = "undeclared text"
 
 _OBJECT_TYPES = {
     "boolean": bool,
@@ -42,10 +47,7 @@ def as_table(data: Any) -> nw.DataFrame | pd.DataFrame | None:
         return None
     if isinstance(data, Mapping):
         return pd.DataFrame(dict(data), index=None if any(np.ndim(value) for value in data.values()) else [0])
-    frame = nw.from_native(data, pass_through=True)
-    if isinstance(frame, nw.LazyFrame):
-        raise TypeError("The data are a lazy frame. Collect it first.")
-    return frame if isinstance(frame, nw.DataFrame) else None
+    return as_frame(data)
 
 
 def column_names(frame: nw.DataFrame | pd.DataFrame) -> list[str]:
@@ -57,9 +59,18 @@ def positions_of(frame: nw.DataFrame | pd.DataFrame, names: Iterable[str]) -> li
     for position, name in enumerate(column_names(frame)):
         places.setdefault(name, []).append(position)
     for name in (names := list(names)):
-        if (count := len(places.get(name, ()))) != 1:
-            raise ValueError(f"The data have {count or 'no'} column{'s' * bool(count)} named {name!r}.")
+        if name not in places:
+            raise ValueError(f"The data have no column named {name!r}. {_hint(name, list(places))}")
+        if len(places[name]) > 1:
+            raise ValueError(f"The data have {len(places[name])} columns named {name!r}.")
     return [places[name][0] for name in names]
+
+
+def _hint(name: str, columns: list[str]) -> str:
+    """A file that was read with the wrong separator, or from the wrong line, shows it in the columns' names."""
+    if similar := difflib.get_close_matches(name, columns, n=1):
+        return f"The nearest is {similar[0]!r}."
+    return f"Their columns are {columns[:10]}{' and more' * (len(columns) > 10)}."
 
 
 def row_labels(data: Any) -> pd.Index:
@@ -72,28 +83,40 @@ def is_reordered(labels: pd.Index, index: pd.Index) -> bool:
 
 
 def read_table(data: Any, names: Iterable[str], in_code: Collection[str] = ()) -> Table:
-    """Polars and Arrow text becomes categorical, which is faster, except in the columns that code will see."""
-    frame, names = as_table(data), list(dict.fromkeys(names))
+    """Blank text is missing. Text becomes categorical, except in the columns that code will see."""
+    frame = as_table(data)
     if frame is None:
         raise TypeError(f"The data must be a pandas, Polars or Arrow table; got {type(data).__name__}.")
-    view = frame.iloc if isinstance(frame, pd.DataFrame) else frame
-    columns = {name: as_series(view[:, place], name) for name, place in zip(names, positions_of(frame, names))}
-    if isinstance(frame, nw.DataFrame):
-        for name in in_code:
-            if frame.get_column(name).dtype == nw.String:
-                columns[name] = columns[name].astype(str).where(columns[name].notna())
+    names = list(dict.fromkeys(names))
+    positions = positions_of(frame, names)
+    if isinstance(frame, pd.DataFrame):
+        found: Iterable[Any] = (frame.iloc[:, position] for position in positions)
+    else:
+        found = read_columns(frame, positions)
+    columns = {name: read_series(values, name, name in in_code) for name, values in zip(names, found)}
     return Table(columns, row_labels(frame))
+
+
+def read_series(values: Any, name: str, in_code: bool = False) -> pd.Series:
+    """One column of a user's data, read as `read_table` does."""
+    series = _blank_as_missing(as_series(values, name), name)
+    if in_code and _is_text(series):
+        return series.astype(str).where(series.notna())
+    return series
 
 
 def as_series(values: Any, name: str) -> pd.Series:
     """Any vector, or a table or matrix of one column."""
-    values = nw.from_native(values, pass_through=True, allow_series=True) if _is_foreign(values) else values
-    if isinstance(values, pd.DataFrame | nw.DataFrame) and values.shape[1] == 1:
-        values = values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
-    if isinstance(values, pd.Series):
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
+        values = pd.Series(values, copy=False)
+    if isinstance(values, pd.Series) and not _is_read_as_arrow(values.dtype):
         return values.reset_index(drop=True)
-    if isinstance(values, nw.Series):
-        return _from_narwhals(values)
+    if not isinstance(values, np.ndarray | Column):
+        values = _as_column(values, name)
+    if isinstance(values, Column):
+        return _as_categorical(values) if values.is_factor else _from_narwhals(values.series)
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.ravel(values)
     if np.ndim(values) != 1:
@@ -103,20 +126,64 @@ def as_series(values: Any, name: str) -> pd.Series:
     return pd.Series(values, copy=False)
 
 
-def _is_foreign(values: Any) -> bool:
-    return not isinstance(values, pd.Series | pd.DataFrame | np.ndarray | nw.Series)
+def _is_read_as_arrow(dtype: Any) -> bool:
+    """pandas lacks operations on some of its Arrow types, and does not take their NaN for a missing value."""
+    return isinstance(dtype, pd.ArrowDtype) and (
+        dtype.kind in "fU" or str(dtype.pyarrow_dtype).startswith(("dictionary", "string", "large_string"))
+    )
+
+
+def _as_column(values: Any, name: str) -> Any:
+    """The column in a series, or in a table that has only one. Other values pass through."""
+    if (column := as_column(values, name)) is not None:
+        return column
+    frame = as_frame(values)
+    return next(read_columns(frame)) if frame is not None and frame.shape[1] == 1 else values
+
+
+def _as_categorical(column: Column) -> pd.Series:
+    coded = encode(column, 1)
+    if column.kind is Kind.TEXT:  # it may hold a cluster's labels, which are many and need no sorting
+        levels = [value for value in coded.values if value is not None]
+        dtype = text_type(levels)
+    else:
+        levels = coded.levels(column.name)
+        dtype = pd.CategoricalDtype(levels, ordered=column.kind is Kind.RANKED)
+    return pd.Series(pd.Categorical.from_codes(coded.codes_among(levels, 1), dtype=dtype, validate=False), copy=False)
+
+
+def text_type(levels: list[Any]) -> pd.CategoricalDtype:
+    """The type of text that is held as a categorical, but is not a declared one."""
+    return pd.CategoricalDtype(pd.Index(levels, dtype=object, name=_TEXT))
+
+
+def is_declared(series: pd.Series) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype) and not _is_text(series)
+
+
+def _is_text(series: pd.Series) -> bool:
+    return isinstance(series.dtype, pd.CategoricalDtype) and series.dtype.categories.name == _TEXT
+
+
+def _blank_as_missing(series: pd.Series, name: str) -> pd.Series:
+    if series.dtype.kind != "O":
+        return series
+    if not isinstance(series.dtype, pd.CategoricalDtype):
+        content = pd.api.types.infer_dtype(series)
+        if content.startswith("mixed"):  # as a spreadsheet's numbers with a space in an empty cell
+            return series.mask(series.map(is_blank))
+        if content != "string":
+            return series
+        series = _as_categorical(Column(name, nw.from_native(series, series_only=True), Kind.TEXT))
+    levels = series.dtype.categories
+    # The blank level stays listed, in no row, since it may be the reason why numbers were read as text.
+    blanks = list(filter(is_blank, levels.tolist())) if levels.dtype.kind == "O" else []
+    return series.mask(series.isin(blanks)) if blanks else series
 
 
 def _from_narwhals(series: nw.Series) -> pd.Series:
-    missing = series.is_null().to_numpy() if series.null_count() else None
-    if series.dtype in (nw.String, nw.Categorical, nw.Enum):
-        known = series if missing is None else series.drop_nulls()
-        coded, codes = encode(known, 1), np.full(len(series), -1, np.int32)
-        assert coded is not None
-        codes[slice(None) if missing is None else ~missing] = codes_among(coded, coded.levels(), 1)
-        return pd.Series(pd.Categorical.from_codes(codes, coded.levels(), nw.is_ordered_categorical(series)))
-    if missing is not None and series.dtype.is_integer():  # stays whole, so that its levels keep their names
-        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), missing))
+    if series.null_count() and series.dtype.is_integer():  # stays whole, so that its levels keep their names
+        return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))
     values = pd.Series(series.to_numpy(), copy=False)
     if series.dtype == nw.Date:
         return _as_dates(values)
@@ -160,8 +227,6 @@ def plain(series: pd.Series) -> pd.Series:
         return series
     if pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_bool_dtype(dtype):
         return plain(pd.Series(series.to_numpy(), copy=False))
-    if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered"):
-        return as_series(series.array.__arrow_array__(), "A column")
     return series
 
 
@@ -180,21 +245,13 @@ def find_labels(series: pd.Series, n_threads: int) -> Coded:
     if not isinstance(series.dtype, pd.CategoricalDtype):  # every code occurs, so there is no need to look
         codes, values = factorize(series)
         return Coded(codes, np.arange(len(values)), values.tolist(), None)
-    coded = encode(nw.from_native(series, series_only=True), n_threads)
-    assert coded is not None
-    return coded
+    kind = Kind.TEXT if _is_text(series) else Kind.LISTED
+    return encode(Column(series.name, nw.from_native(series, series_only=True), kind), n_threads)
 
 
-def levels_present(coded: Coded, name: str) -> list[Any]:
-    """A declared order wins; otherwise they sort."""
-    try:
-        return coded.values if coded.declared is not None else sorted(coded.values)
-    except TypeError:
-        raise ValueError(f"{name!r} mixes text with other values. Make it all text or all numbers.") from None
-
-
-def codes_among(coded: Coded, levels: list[Any], n_threads: int) -> np.ndarray:
-    """Each row's place among `levels`, matched by value, or -1."""
-    places = {level: place for place, level in enumerate(levels)}
-    table = coded.table([places.get(value, -1) for value in coded.values], np.int32)
-    return recode(coded.codes, 0, table, n_threads)
+def text_levels(series: pd.Series) -> list[str]:
+    """The levels of undeclared text, also those of rows that were left out. Other types have none."""
+    if is_declared(series) or is_numeric(series):
+        return []
+    values = series.dtype.categories if _is_text(series) else series.unique()
+    return sorted(value for value in values.tolist() if isinstance(value, str))

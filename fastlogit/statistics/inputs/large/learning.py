@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.amounts import check_text
 from fastlogit.data.sources.source import Batch, Source
 from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS, Encoder, check_size, no_rows_error
 from fastlogit.statistics.inputs.expressions import Expression
@@ -25,7 +26,7 @@ from fastlogit.statistics.inputs.large.transforms import (
 )
 from fastlogit.statistics.inputs.outcome import Outcome
 from fastlogit.statistics.inputs.reading import Inputs
-from fastlogit.statistics.inputs.tables import is_numeric, plain, read_table, select
+from fastlogit.statistics.inputs.tables import is_numeric, plain, read_table, select, text_levels
 
 _PROBES_A_BATCH, _MOST_PROBES = 4, 24
 
@@ -132,6 +133,8 @@ class Learner(NamedTuple):
     def _bounded(self, seen: Seen) -> Seen:
         """Refuse a model that is already too large, before its levels fill the memory."""
         for name, levels in seen.labels.items():
+            if len(levels) > MAX_PARAMETERS and not self._expressions[name].is_code:
+                check_text(text_levels(levels), name)  # it may know why there are so many
             check_size(len(levels) - 1, f" or more with the term {name!r}")
         if len(seen.y) <= MAX_PARAMETERS + 1:
             return seen

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.frames import has_lost_its_order
 from fastlogit.data.sources.source import Batch, Detached, Source
+from fastlogit.exceptions import warn
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.response import check_classes
 from fastlogit.objective.sharded_rows import ShardedRows
@@ -83,7 +85,13 @@ def learn_sharded(
     response = y if isinstance(y, Expression) and y.is_code else None
     needs_one_order = reference is None and source.n_partitions is not None
     learner = Learner(encoder, response, read, learn_outcome, source.n_threads, needs_one_order)
+    order_is_lost = reference is None and isinstance(y, Expression) and has_lost_its_order(source.example().X, y.name)
     outcome, variables = learner.learn(source)
+    if order_is_lost:
+        warn(
+            f"{outcome.name!r} was a categorical, but the names of folders do not keep the order of its classes. The "
+            f"reference class is taken to be {outcome.classes[0]!r}. Pass reference= to choose."
+        )
     model = make_model(encoder, outcome, family, link, given, n_jobs)
     on_batch = functools.partial(_survey_batch, for_source(model, source), read, source.n_partitions)
     survey, counts = source.fold(on_batch, _merge)
