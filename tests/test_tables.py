@@ -94,6 +94,8 @@ def test_a_missing_value_names_its_column(convert, column, dtype):
 def test_an_unusable_column_is_named(convert, value):
     with pytest.raises(ValueError, match="'odd'"):
         fastlogit.solve(convert(FRAME.assign(odd=[value] * 400)), y)
+    with pytest.raises(ValueError, match="'odd'"):
+        fastlogit.regress(convert(FRAME.assign(odd=[value] * 400)), y)
 
 
 @every_library

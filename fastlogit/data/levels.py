@@ -21,7 +21,7 @@ def sort_levels(values: list[Any], name: Any) -> list[Any]:
         levels = sorted(values)
     except TypeError:
         raise mixed_types_error(values, name) from None
-    if levels and isinstance(levels[0], str) and _any_padded(levels):
+    if levels and isinstance(levels[0], str) and _any_padded(values):
         levels.sort(key=str.strip)
     return levels
 

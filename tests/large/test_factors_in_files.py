@@ -205,6 +205,13 @@ def test_files_that_each_declare_one_class(tmp_path):
     assert_expected(pq.read_table(tmp_path))
 
 
+def test_files_from_different_writers(tmp_path):
+    FRAME[:100].to_parquet(tmp_path / "0.parquet")
+    UNORDERED[100:200].write_parquet(tmp_path / "1.parquet")
+    FRAME[200:].astype({"g": "category"}).to_parquet(tmp_path / "2.parquet")
+    assert_expected(tmp_path)
+
+
 def test_files_that_rank_the_levels_differently(tmp_path):
     for number, levels in enumerate(["abc", "cba"]):
         FRAME.assign(g=pd.Categorical(FRAME.g, list(levels), ordered=True)).to_parquet(tmp_path / f"{number}.parquet")

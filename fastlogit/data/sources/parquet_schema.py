@@ -28,7 +28,9 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
     fields, conflicts = [], {}
     for name, own in versions.items():
         try:
-            fields.append(pa.unify_schemas([pa.schema([each]) for each in own], promote_options="permissive")[0])
+            fields.append(
+                pa.unify_schemas([pa.schema([each]) for each in _alike(own)], promote_options="permissive")[0]
+            )
         except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
             fields.append(own[0])
             conflicts[name] = f"The files in {paths!r} disagree about a column's type: {error}"
@@ -36,6 +38,15 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
     if len(keys) or schema != dataset.schema:
         dataset = ds.dataset(paths, schema, "parquet", partitioning=ds.partitioning(keys, flavor="hive"))
     return dataset, conflicts
+
+
+def _alike(versions: list[pa.Field]) -> list[pa.Field]:
+    """A column that is a dictionary in only some files is read as plain values from all."""
+    if all(pa.types.is_dictionary(field.type) for field in versions):
+        return versions
+    return [
+        field.with_type(field.type.value_type) if pa.types.is_dictionary(field.type) else field for field in versions
+    ]
 
 
 def data_columns(schema: pa.Schema) -> list[str]:

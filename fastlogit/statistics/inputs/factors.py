@@ -10,19 +10,18 @@ import pandas as pd
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.cast import as_columns
 
-from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded
 from fastlogit.data.vectors import readable
 from fastlogit.statistics.inputs.expressions import Categorized, Expression
 from fastlogit.statistics.inputs.tables import (
     as_series,
+    check_bare_factor,
     extreme_rows,
     find_labels,
     is_numeric,
     missing_rows,
     plain,
     select,
-    text_levels,
 )
 
 # A numeric factor's columns, or a categorical one's single column of codes.
@@ -205,17 +204,10 @@ def learn_factor(expression: Expression, raw: Raw, n_threads: int) -> tuple[Fact
     if raw.categorized is None and all(map(is_numeric, raw.columns.values())):
         numeric = Numeric(expression, raw)
         return numeric, numeric.values(raw, n_threads)
-    if raw.categorized is None and (raw.first.dtype.kind in "mMc" or _holds_dates(raw.first) or len(raw.columns) > 1):
-        raise ValueError(
-            f"{expression.name!r} has type {raw.first.dtype}, which cannot be used. Convert it to numbers in the "
-            "unit you mean, or wrap it in C() to treat its values as labels."
-        )
     if raw.categorized is None:
-        check_text(text_levels(raw.first), expression.name)
+        if len(raw.columns) > 1:
+            raise ValueError(f"{expression.name!r} gives several columns, so they must all hold numbers.")
+        check_bare_factor(raw.first, expression.name)
     coded = find_labels(raw.first, n_threads)
     factor = Categorical(expression, raw.categorized, coded)
     return factor, [coded.codes_among(factor.levels, n_threads)]
-
-
-def _holds_dates(series: pd.Series) -> bool:
-    return series.dtype == object and pd.api.types.infer_dtype(series) in ("date", "datetime", "time", "timedelta")

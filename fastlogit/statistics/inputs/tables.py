@@ -1,7 +1,9 @@
 """The columns that a model uses, from any kind of table, as pandas series: formulas are written for those."""
 
+import datetime
 import difflib
 import importlib.util
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -9,13 +11,16 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded, encode
 from fastlogit.data.frames import Column, Kind, as_column, as_frame, read_columns
 from fastlogit.data.levels import is_blank
 
 # Text is held as a categorical, which is faster. This name on its categories records that nobody declared it one.
 _TEXT = "undeclared text"
+_FEW_ROWS = 16  # as in a request for a prediction. Making so few a categorical would cost more than it saves
 
+_NOT_LABELS = datetime.date, datetime.time, datetime.timedelta, list, dict, set, np.ndarray
 _OBJECT_TYPES = {
     "boolean": bool,
     "integer": np.int64,
@@ -144,12 +149,14 @@ def _as_column(values: Any, name: str) -> Any:
 def _as_categorical(column: Column) -> pd.Series:
     coded = encode(column, 1)
     if column.kind is Kind.TEXT:  # it may hold a cluster's labels, which are many and need no sorting
-        levels = [value for value in coded.values if value is not None]
-        dtype = text_type(levels)
+        known = np.array([value is not None for value in coded.values], bool)
+        codes = coded.renumbered(np.where(known, known.cumsum() - 1, -1), np.int32, 1)
+        dtype = text_type(list(itertools.compress(coded.values, known)))
     else:
         levels = coded.levels(column.name)
+        codes = coded.codes_among(levels, 1)
         dtype = pd.CategoricalDtype(levels, ordered=column.kind is Kind.RANKED)
-    return pd.Series(pd.Categorical.from_codes(coded.codes_among(levels, 1), dtype=dtype, validate=False), copy=False)
+    return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False), copy=False)
 
 
 def text_type(levels: list[Any]) -> pd.CategoricalDtype:
@@ -169,6 +176,8 @@ def _blank_as_missing(series: pd.Series, name: str) -> pd.Series:
     if series.dtype.kind != "O":
         return series
     if not isinstance(series.dtype, pd.CategoricalDtype):
+        if len(series) <= _FEW_ROWS and not any(map(is_blank, series.tolist())):
+            return series
         content = pd.api.types.infer_dtype(series)
         if content.startswith("mixed"):  # as a spreadsheet's numbers with a space in an empty cell
             return series.mask(series.map(is_blank))
@@ -184,6 +193,8 @@ def _blank_as_missing(series: pd.Series, name: str) -> pd.Series:
 def _from_narwhals(series: nw.Series) -> pd.Series:
     if series.null_count() and series.dtype.is_integer():  # stays whole, so that its levels keep their names
         return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))
+    if series.dtype.is_nested():
+        return pd.Series(series.to_list(), dtype=object)
     values = pd.Series(series.to_numpy(), copy=False)
     if series.dtype == nw.Date:
         return _as_dates(values)
@@ -247,6 +258,18 @@ def find_labels(series: pd.Series, n_threads: int) -> Coded:
         return Coded(codes, np.arange(len(values)), values.tolist(), None)
     kind = Kind.TEXT if _is_text(series) else Kind.LISTED
     return encode(Column(series.name, nw.from_native(series, series_only=True), kind), n_threads)
+
+
+def check_bare_factor(series: pd.Series, name: str) -> None:
+    """For a column that does not hold numbers, and that a formula uses without `C()`."""
+    if is_declared(series):
+        return
+    if series.dtype.kind in "mMc" or isinstance(series.iloc[0], _NOT_LABELS):
+        raise ValueError(
+            f"{name!r} has type {series.dtype}, which cannot be used. Convert it to numbers in the unit you mean, or "
+            "wrap it in C() to treat its values as labels."
+        )
+    check_text(text_levels(series), name)
 
 
 def text_levels(series: pd.Series) -> list[str]:
