@@ -201,6 +201,14 @@ def test_a_class_typed_in_two_ways():
             fit(FRAME, labels)
 
 
+def test_a_class_that_marks_a_missing_value():
+    labels = np.where(np.arange(400) % 5, np.where(y, "1", "0"), "NA")
+    with pytest.warns(UserWarning, match="'NA', which is fitted as a class"):
+        LogisticRegression().fit(FRAME, labels)
+    with pytest.warns(UserWarning, match="'NA', which is fitted as a class"):
+        regress(FRAME, labels, family="multinomial")
+
+
 def test_spaces_change_neither_the_event_nor_the_reference():
     found = regress(FRAME.replace({"c": " c"}), np.where(y, " yes", "no"))
     np.testing.assert_allclose(found.params, regress(FRAME, y).params)

@@ -6,9 +6,11 @@ import numpy as np
 
 from fastlogit.data.levels import check_spellings
 from fastlogit.data.vectors import describe_finite, find_codes, readable, recode
+from fastlogit.exceptions import warn
 
 _WIDEST_INTEGER_SPAN = 2**20
 _FEW_CLASSES = 8
+_MARKS_OF_MISSING = {"NA", "N/A", "#N/A", "NAN"}  # pandas reads these as missing values, but Polars does not
 
 
 def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -25,10 +27,12 @@ def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     return _encode_objects(y) if y.dtype == object else _encode_by_search(y)
 
 
-def check_class_spellings(classes: np.ndarray) -> None:
-    labels = classes.tolist()
-    if labels and isinstance(labels[0], str):
-        check_spellings(labels, "y", advice="number the classes")
+def check_text_classes(classes: list[Any], name: str) -> None:
+    """Refuse or doubt classes that show a misread file."""
+    text = [label for label in classes if isinstance(label, str)]
+    check_spellings(text, name, advice="number the classes")
+    if marks := [label for label in text if label.strip().upper() in _MARKS_OF_MISSING]:
+        warn(f"{name!r} holds {marks[0]!r}, which is fitted as a class. If it marks a missing value, drop those rows.")
 
 
 def joint_classes(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from fastlogit.data.design import Design
 from fastlogit.data.frames import as_column
-from fastlogit.data.labels import check_class_spellings, encode_labels, missing_label_error
+from fastlogit.data.labels import check_text_classes, encode_labels, missing_label_error
 from fastlogit.data.vectors import check_length, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
@@ -58,7 +58,7 @@ def _label_array(y: Any) -> np.ndarray:
 def check_several_classes(classes: np.ndarray) -> None:
     if len(classes) < 2:
         raise ValueError(f"The fit needs at least 2 classes, but y has only one class: {classes.tolist()[0]!r}.")
-    check_class_spellings(classes)
+    check_text_classes(classes.tolist(), "y")
 
 
 def weighted_response(

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from fastlogit.data.levels import check_spellings
+from fastlogit.data.labels import check_text_classes
 from fastlogit.data.vectors import Summary, describe_finite, readable
 from fastlogit.statistics.inputs.encoder import check_size
-from fastlogit.statistics.inputs.tables import find_labels, is_numeric, text_levels
+from fastlogit.statistics.inputs.tables import find_labels, is_declared, is_numeric
 
 
 class Outcome(NamedTuple):
@@ -91,7 +91,8 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
         classes = np.array(sorted({in_unit.lowest, in_unit.highest}), y.dtype).tolist()
     else:
         classes = find_labels(y, n_threads).levels_present(name)
-        check_spellings(text_levels(y), name)
+        if not is_declared(y):
+            check_text_classes(classes, name)
     _check_count(name, classes, family)
     if reference is not None and reference not in classes:
         raise ValueError(f"reference={reference!r} is not among the classes of {name!r}: {classes[:20]}.")
