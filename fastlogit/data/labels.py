@@ -4,16 +4,22 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.data.levels import check_spellings
 from fastlogit.data.vectors import describe_finite, find_codes, readable, recode
+from fastlogit.exceptions import warn
 
 _WIDEST_INTEGER_SPAN = 2**20
 _FEW_CLASSES = 8
+_MARKS_OF_MISSING = {"NA", "N/A", "#N/A", "NAN"}  # pandas reads these as missing values, but Polars does not
 
 
 def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted classes, and each row's place among them. `y` is a one-dimensional array or series."""
+    """The sorted classes, and each row's place among them. `y` is a one-dimensional array or a `frames.Column`.
+
+    Unlike a factor's levels, classes always sort, as scikit-learn requires.
+    """
     if not isinstance(y, np.ndarray):
-        return _encode_series(y, n_threads)
+        return _encode_column(y, n_threads)
     if y.dtype.kind in "biuf":
         return _encode_numbers(y, n_threads)
     if y.dtype.kind == "c":
@@ -21,11 +27,29 @@ def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     return _encode_objects(y) if y.dtype == object else _encode_by_search(y)
 
 
+def check_text_classes(classes: list[Any], name: str) -> None:
+    """Refuse or doubt classes that show a misread file."""
+    text = [label for label in classes if isinstance(label, str)]
+    check_spellings(text, name, advice="number the classes")
+    if marks := [label for label in text if label.strip().upper() in _MARKS_OF_MISSING]:
+        warn(f"{name!r} holds {marks[0]!r}, which is fitted as a class. If it marks a missing value, drop those rows.")
+
+
+def joint_classes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The classes of two batches."""
+    if (first.dtype.kind in "biuf") != (second.dtype.kind in "biuf"):
+        raise ValueError(
+            f"y holds labels such as {first.tolist()[0]!r} in one batch and {second.tolist()[0]!r} in a later one. "
+            "Make it all text or all numbers."
+        )
+    return np.union1d(first, second)
+
+
 def _code_type(n_classes: int) -> type[np.generic]:
     return np.uint8 if n_classes <= 256 else np.int64
 
 
-def _missing() -> ValueError:
+def missing_label_error() -> ValueError:
     return ValueError("Input y contains NaN or another missing value. Drop those rows.")
 
 
@@ -59,13 +83,13 @@ def _encode_by_search(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return classes, codes - np.uint8(1)
     classes = np.union1d(classes, y[classes[np.searchsorted(classes[:-1], y)] != y])
     if (classes != classes).any():
-        raise _missing()
+        raise missing_label_error()
     return classes, np.searchsorted(classes, y)
 
 
 def _sorted_classes(labels: list[Any]) -> list[Any]:
     if any(label is None or (label != label) is not False for label in labels):
-        raise _missing()
+        raise missing_label_error()
     if not all(isinstance(label, str) for label in labels):
         kinds = ", ".join(sorted({type(label).__name__ for label in labels}))
         raise ValueError(f"Unknown label type: y is an array of objects ({kinds}). Make it all text or all numbers.")
@@ -79,12 +103,12 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), _code_type(len(classes)), len(y))
 
 
-def _encode_series(series: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
+def _encode_column(column: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     from fastlogit.data.categorical import encode  # loads narwhals
 
-    coded = encode(series, n_threads)
-    if coded is None:
-        raise _missing()
+    coded = encode(column, n_threads)
+    if coded.has_missing:
+        raise missing_label_error()
     text = any(isinstance(value, str) for value in coded.values)
     classes, numbers = encode_labels(np.array(coded.values, object if text else None), n_threads)
-    return classes, recode(coded.codes, 0, coded.table(numbers, _code_type(len(classes))), n_threads)
+    return classes, coded.renumbered(numbers, _code_type(len(classes)), n_threads)
