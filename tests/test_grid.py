@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastlogit
-from fastlogit.optimize import ladder
+from fastlogit.optimize.plan import COSTS
 from tests import oracle, storage
 
 MODELS = [
@@ -73,7 +73,7 @@ def test_derivatives_match_finite_differences(kind, family, link):
 @pytest.mark.parametrize("curvature", ["matrix", "diagonal"])
 def test_the_optimum_is_reached(kind, family, link, solver, curvature, monkeypatch):
     if curvature == "diagonal":
-        monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", 0)
+        monkeypatch.setattr(COSTS, "largest_matrix", 0)
     frame, X, y, options = case(family, link)
     theta, value = optimum(family, link)
 

@@ -8,7 +8,8 @@ from scipy.special import expit
 import fastlogit
 from fastlogit import Status
 from fastlogit.objective import leverage
-from fastlogit.optimize import ladder, minimize, resampling, warm_start
+from fastlogit.optimize import plan
+from fastlogit.optimize.plan import COSTS
 from tests import oracle
 
 N = 120_000
@@ -100,15 +101,9 @@ def test_a_sample_that_misleads_does_not_change_the_answer(change, solver, l2):
 @pytest.mark.parametrize("change", MISLEADING)
 @pytest.mark.parametrize("l2", [0.0, 1.0])
 def test_nor_does_a_sample_drawn_by_leverage(change, l2, monkeypatch):
-    for module, limit in (resampling, "_LEAST_COLUMNS"), (resampling, "_LEAST_PASS_COST"), (leverage, "_UNEVEN"):
-        monkeypatch.setattr(module, limit, 0)
+    monkeypatch.setattr(plan.Plan, "draws_by_leverage", True)
+    monkeypatch.setattr(leverage, "_UNEVEN", 0)
     test_a_sample_that_misleads_does_not_change_the_answer(change, "auto", l2)
-
-
-@pytest.mark.parametrize("change", MISLEADING)
-def test_nor_do_stripes_of_the_rows(change, monkeypatch):
-    monkeypatch.setattr(warm_start, "_SHARES", np.array([0.25]))
-    test_a_sample_that_misleads_does_not_change_the_answer(change, "auto", 1.0)
 
 
 def test_rare_events_and_rare_flags_take_few_passes():
@@ -215,7 +210,8 @@ def test_the_intercept_absorbs_a_huge_offset(shift, link):
 @pytest.mark.parametrize("change", MISLEADING)
 @pytest.mark.parametrize("order", "CF")
 def test_a_rounded_copy_does_not_change_the_answer(change, order, monkeypatch):
-    monkeypatch.setattr(minimize, "needs_many_passes", lambda problem, settings: not settings.rough)
+    monkeypatch.setattr(COSTS, "long_pass", 0)
+    monkeypatch.setattr(COSTS, "rounded_rows_per_parameter", N)
     X, y, weights = change(*oracle.draw(N, 20))
     X = np.asarray(X + np.where(np.arange(X.shape[1]) == 7, 1.8e9, 0), order=order)
     counted = slice(None) if weights is None else weights > 0
@@ -288,7 +284,7 @@ def test_a_constant_column_serves_as_the_intercept_along_a_path(l1_ratio):
 @pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize("largest_matrix", [4096, 0])
 def test_a_flag_separates_whatever_its_two_values(sign, largest_matrix, monkeypatch):
-    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", largest_matrix)
+    monkeypatch.setattr(COSTS, "largest_matrix", largest_matrix)
     for seed in range(60):
         X, y, rng = oracle.draw(1000, 4, seed)
         flag = np.arange(1000) < rng.integers(1, 8)

@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 import fastlogit
-from fastlogit.optimize import ladder, working_set
+from fastlogit.optimize.plan import COSTS
 from tests import oracle, storage
 
 
@@ -29,9 +29,9 @@ def assert_optimal(solution, X, y, l1=0.0, l2=0.0, lower=-np.inf, upper=np.inf, 
 @pytest.mark.parametrize("route", ["matrix", "diagonal", "working set"])
 def test_every_storage_kind_and_family(kind, family, route, monkeypatch):
     if route == "diagonal":
-        monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", 0)
+        monkeypatch.setattr(COSTS, "largest_matrix", 0)
     if route == "working set":
-        monkeypatch.setattr(working_set, "_FEW_COLUMNS", 4)
+        monkeypatch.setattr(COSTS, "working_set_columns", 4)
     rng = np.random.default_rng(1)
     frame, X = storage.mixed_table(500, rng)
     y = oracle.draw_classes(X, 2 if family == "binomial" else 3, rng, ordinal=family == "ordinal")
@@ -127,7 +127,7 @@ def test_the_plot_names_the_first_coefficients_to_enter(family):
 
 @pytest.mark.parametrize("n_classes", [5, 6])
 def test_a_weak_multinomial_lasso_without_a_matrix(n_classes, monkeypatch):
-    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", 0)
+    monkeypatch.setattr(COSTS, "largest_matrix", 0)
     X, _, rng = oracle.draw(3000, 30)
     y = oracle.draw_classes(X, n_classes, rng)
     assert_optimal(fastlogit.solve(X, y, "multinomial", l1=0.01, tol=1e-9), X, y, 0.01, family="multinomial")

@@ -9,7 +9,7 @@ import pytest
 
 import fastlogit
 from fastlogit import LogisticRegression
-from fastlogit.optimize import ladder
+from fastlogit.optimize.plan import COSTS
 from tests import oracle, storage
 
 rng = np.random.default_rng(5)
@@ -168,7 +168,7 @@ def test_a_small_table_of_floats(convert):
 
 @pytest.mark.parametrize("largest_matrix", [0, 4096])
 def test_a_weak_lasso_on_levels_nested_in_levels(largest_matrix, monkeypatch):
-    monkeypatch.setattr(ladder, "MAX_MATRIX_SIZE", largest_matrix)
+    monkeypatch.setattr(COSTS, "largest_matrix", largest_matrix)
     rng = np.random.default_rng(0)
     city = rng.zipf(1.3, 5000) % 700
     frame = pd.DataFrame({"city": pd.Categorical(city), "region": pd.Categorical(city % 30)})

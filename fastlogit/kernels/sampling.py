@@ -19,7 +19,9 @@ def _uniform(counter: int) -> float:
 
 
 @inline
-def _candidate(run_number: int, seed: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer) -> tuple:
+def _candidate(
+    run_number: int, seed: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer
+) -> tuple:
     """A random row of this run, its weight, its chance of being kept, and a random number to decide by."""
     position = _uniform(run_number + (seed << 36)) * run
     row = run_number * run + int(position)

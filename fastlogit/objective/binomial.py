@@ -12,7 +12,6 @@ from fastlogit.kernels.program import Program, Slot
 from fastlogit.objective.family import Block, Family, Terms
 
 
-
 def quantile(link: str, below: np.ndarray, above: np.ndarray) -> np.ndarray:
     """The link of `below / (below + above)`, accurate in both tails."""
     if link == "logit":

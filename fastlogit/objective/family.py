@@ -40,6 +40,11 @@ class Family(ABC):
     def has_thresholds(self) -> bool:
         return self.intercept_sign < 0
 
+    @property
+    def free_classes(self) -> slice:
+        """Which of a column's coefficients are estimated when a reference class stays at zero."""
+        return slice(1 if self.k > 1 else 0, None)
+
     def use_link(self, link: str) -> None:
         self.link = link
         self.steepest = STEEPEST[LINKS[link]]

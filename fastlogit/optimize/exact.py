@@ -42,8 +42,8 @@ class ExactFit(NamedTuple):
         return np.zeros(len(self.theta), int) if self.separation is None else self.separation.signs
 
 
-def minimize_exactly(problem: Problem) -> ExactFit:
-    """`problem` has no penalty."""
+def minimize_exactly(problem: Problem, follows_separation: bool = True) -> ExactFit:
+    """`problem` has no penalty. Unless it `follows_separation`, only `information.lost` shows that there is some."""
     if Shape.of(problem).is_small:
         fit = _polish(problem, problem.null_theta(), problem.first_basis, _EASY_ITERATIONS)
         if fit.converged and not len(fit.information.lost):
@@ -59,7 +59,7 @@ def minimize_exactly(problem: Problem) -> ExactFit:
         theta[aliased] = 0
         problem = problem.holding(aliased)
         fit = _polish(problem, theta, fit.information.basis)
-    if len(fit.information.lost):
+    if follows_separation and len(fit.information.lost):
         fit = _at_limit(problem, fit, design)
     return fit._replace(aliased=aliased, blind=design.flat)
 

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastlogit.objective.problem import Problem
+from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.reductions import reduced
 from fastlogit.optimize.plan import Shape, uses_working_sets
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import State
 from fastlogit.optimize.start import Beginning, continued, first_point, search
 from fastlogit.optimize.working_set import minimize_by_working_sets
-from fastlogit.objective.problem import Point
 
 FINEST_TOL = 1e-13
 
@@ -27,7 +26,11 @@ class Trail:
     def beginning_for(self, problem: Problem) -> Beginning | None:
         """None for the first fit, or if only one of the two penalties allowed a reduction."""
         last = self.problem
-        if last is None or self.point is None or (last.rows, last.fit_intercept) != (problem.rows, problem.fit_intercept):
+        if (
+            last is None
+            or self.point is None
+            or (last.rows, last.fit_intercept) != (problem.rows, problem.fit_intercept)
+        ):
             return None
         if self.state is None:
             return Beginning(problem.repenalised(self.point, last.penalty))
@@ -38,7 +41,9 @@ def minimize(
     problem: Problem, settings: Settings, start: np.ndarray | None = None, trail: Trail | None = None
 ) -> Outcome:
     if settings.max_iter == 0:
-        point = problem.evaluate(problem.penalty.clip(problem.family.neutral_theta(problem.size) if start is None else start))
+        point = problem.evaluate(
+            problem.penalty.clip(problem.family.neutral_theta(problem.size) if start is None else start)
+        )
         return Outcome(point.theta, point.value, Status.ITERATION_LIMIT, [])
     if (reduction := reduced(problem)) is not None:
         outcome = minimize(reduction.problem, settings, None if start is None else reduction.restrict(start), trail)

@@ -6,6 +6,7 @@ A wrong choice costs time and never accuracy: `stopping.py` alone decides when a
 
 import enum
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Progress, Settings
 
 
-class Costs(NamedTuple):
+@dataclass
+class Costs:
     """The cost model. Times are rough nanoseconds on one core, and a pass is one read of all the rows."""
 
     # One iteration, beyond its pass.
@@ -213,7 +215,9 @@ class Plan(NamedTuple):
         if is_damped and progress.decrement < COSTS.far / 4 and exact < COSTS.passes_without_matrix:
             return Kind.MATRIX  # it will be needed before the end anyway
         # If the point has moved far, the fault may be the point's and not the sample's; but not twice running.
-        moved = progress.distance > min(progress.rate, COSTS.far) and progress.decrement < 0.8 * progress.first_decrement
+        moved = (
+            progress.distance > min(progress.rate, COSTS.far) and progress.decrement < 0.8 * progress.first_decrement
+        )
         fresh = kind if moved else Kind.MATRIX
         # With a fresh matrix, a step shrinks the decrement by about the decrement itself, or by a sample's noise.
         noise = math.sqrt(2 * self.shape.size / self.sample_size) if fresh is Kind.SAMPLE_MATRIX else 0.0

@@ -59,7 +59,9 @@ class Search:
                 case Verdict.ROW_DRIFTS:
                     state = self._follow_drift(state)
                 case Verdict.STUCK:
-                    state = state._replace(status=separation.status_without_end(self.problem, self.settings, state.progress))
+                    state = state._replace(
+                        status=separation.status_without_end(self.problem, self.settings, state.progress)
+                    )
                 case Verdict.DONE:
                     state = self._finished(state)
         return state._replace(sample=self.sample and self.sample.rows)
@@ -75,7 +77,9 @@ class Search:
         if method is Method.TRUST_REGION:
             product = curvature.hessian_product(point, secants)
             accuracy = curvature.product_accuracy or self.plan.forcing(progress)
-            return self._after(state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius))
+            return self._after(
+                state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius)
+            )
         if method is Method.NEWTON_CG:
             step = conjugate_step(curvature, problem, point, self.plan.forcing(progress))
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
@@ -128,7 +132,9 @@ class Search:
         problem = self.problem
         point = state.point
         state = state._replace(progress=state.progress._replace(n_drifts=state.progress.n_drifts + 1))
-        drift = separation.examine_drift(problem, point, state.step.direction, state.curvature, state.progress, self.settings.exact)
+        drift = separation.examine_drift(
+            problem, point, state.step.direction, state.curvature, state.progress, self.settings.exact
+        )
         if drift.is_separation:
             return state._replace(status=Status.SEPARATED)
         if separation.is_endless(self.settings, state.progress):
@@ -166,11 +172,19 @@ class Search:
         return math.sqrt(step.squared_norm / self.problem.magnitude(point)), self.problem.rounding_level(point.theta)
 
     def _judged(self, state: State) -> State:
-        if not self.settings.exact and self.plan.renews is not False and separation.is_complete(self.problem, state.point):
+        if (
+            not self.settings.exact
+            and self.plan.renews is not False
+            and separation.is_complete(self.problem, state.point)
+        ):
             return state._replace(status=Status.SEPARATED)
-        evidence = self._evidence(state) if stopping.is_close(state.progress, self.settings, self._may_separate) else None
+        evidence = (
+            self._evidence(state) if stopping.is_close(state.progress, self.settings, self._may_separate) else None
+        )
         is_best = state.step.is_true or state.curvature.is_exact_at(state.point) or self.plan.renews is False
-        return state._replace(evidence=evidence, verdict=stopping.verdict(state.progress, self.settings, evidence, is_best))
+        return state._replace(
+            evidence=evidence, verdict=stopping.verdict(state.progress, self.settings, evidence, is_best)
+        )
 
     @property
     def _may_separate(self) -> bool:
@@ -188,7 +202,9 @@ class Search:
         else:
             trust = curvature.trust(point, step, progress, self.plan)
         if trust is not Trust.SOUND:
-            gap = curvature.duality_gap(point) / stopping.allowed_gap(self.settings.tol, point.value, problem.mean_weight)
+            gap = curvature.duality_gap(point) / stopping.allowed_gap(
+                self.settings.tol, point.value, problem.mean_weight
+            )
         evidence = Evidence(trust, gap, move=math.inf)
         if not stopping.is_believed(evidence):
             return evidence

@@ -55,7 +55,9 @@ def is_complete(problem: Problem, point: Point) -> bool:
     return moves.harmful <= _HARMLESS * moves.largest and moves.largest > 1e-3
 
 
-def examine_drift(problem: Problem, point: Point, step: np.ndarray, curvature: Curvature, progress: Progress, exact: bool) -> Drift:
+def examine_drift(
+    problem: Problem, point: Point, step: np.ndarray, curvature: Curvature, progress: Progress, exact: bool
+) -> Drift:
     """An `exact` search only lengthens its steps, since it must find every separated row before it ends."""
     if not exact:
         direction, moves = _main_part(problem, point, step, curvature.means.mean(axis=1))
@@ -123,7 +125,9 @@ def final_status(problem: Problem, point: Point, curvature: Curvature) -> Status
 
 def _moves_rows(problem: Problem, point: Point, direction: np.ndarray, least: float = DEFAULT_TOL) -> bool:
     direction = np.where(problem.penalty.resists(direction), 0, direction)
-    return direction.any() and any(problem.rows.moves(point.theta, sign * direction).harmful > least for sign in (1, -1))
+    return direction.any() and any(
+        problem.rows.moves(point.theta, sign * direction).harmful > least for sign in (1, -1)
+    )
 
 
 def _has_lost_rows(problem: Problem, point: Point, curvature: Curvature) -> bool:

@@ -51,7 +51,9 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
         start = Beginning(first_point(problem, start), rows)
     rows = start.sample or rows
     sample = None if rows is None else problem.on(rows)
-    curvature = start.curvature or form(_first_kind(plan, problem, sample), plan, problem, start.point, start.hint, sample)
+    curvature = start.curvature or form(
+        _first_kind(plan, problem, sample), plan, problem, start.point, start.hint, sample
+    )
     return Search(problem, plan, history, sample).run(start.point, curvature, start.secants, start.rate)
 
 
@@ -119,7 +121,9 @@ def _from_leverage_sample(problem: Problem, first: State) -> Beginning | None:
     probe[: len(extra)] += extra
     probe[len(extra) :] -= problem.family.intercept_sign * (extra @ lowest)
     size = min(COSTS.leverage_rows_per_parameter // 2 * problem.size, problem.rows.n_rows // COSTS.narrow)
-    if (drawn := leverage.draw_during(lambda: first_point(problem, theta), problem.rows, seen, theta, probe, size)) is None:
+    if (
+        drawn := leverage.draw_during(lambda: first_point(problem, theta), problem.rows, seen, theta, probe, size)
+    ) is None:
         return None
     point, rows = drawn
     # Newton's model is quadratic, which a rare flag's loss is far from. So the first step's model is the sample itself.
@@ -138,7 +142,9 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     point = first_point(problem, state.result.theta)
     if state.status is not Status.CONVERGED or not state.curvature.is_blind_to(rounding):
         return Beginning(point, hint=state.curvature)
-    return Beginning(point, None, state.curvature, state.curvature.reused_for(problem), state.secants, state.progress.rate)
+    return Beginning(
+        point, None, state.curvature, state.curvature.reused_for(problem), state.secants, state.progress.rate
+    )
 
 
 def _optimum_in_row_space(problem: Problem, settings: Settings) -> np.ndarray | None:

@@ -21,7 +21,9 @@ _INNER_ITERATIONS = 200  # a set that needs more is taken up again in the next i
 _ROUGH_TOL = 5e-2
 
 
-def minimize_by_working_sets(problem: Problem, settings: Settings, point: Point, history: History) -> tuple[Point, Status]:
+def minimize_by_working_sets(
+    problem: Problem, settings: Settings, point: Point, history: History
+) -> tuple[Point, Status]:
     """Each working set is one iteration. A set that leaves out columns that want to enter is solved only roughly."""
     kept = np.zeros(problem.rows.n_columns, bool)
     leeway = np.zeros(problem.size)

@@ -154,7 +154,7 @@ class Result:
         """What Firth's fit maximised."""
         if not self._fit.firth:
             raise AttributeError("Only a fit with firth=True has a penalised likelihood.")
-        return self.llf + self._fit.estimate.curvature.log_determinant / 2
+        return self.llf + self._fit.estimate.information.log_determinant / 2
 
     @property
     def deviance(self) -> float:

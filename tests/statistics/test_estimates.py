@@ -9,6 +9,7 @@ from scipy.special import expit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from fastlogit import regress
+from fastlogit.optimize.plan import COSTS
 from tests.statistics.support import FAMILIES, close, people, same_fit
 
 LINKS = {"logit": sm.families.links.Logit, "probit": sm.families.links.Probit, "cloglog": sm.families.links.CLogLog}
@@ -165,7 +166,7 @@ def test_intervals_cover_the_truth_95_percent_of_the_time():
 def test_the_routes_for_small_and_large_data_agree(family, response, link, monkeypatch):
     options = {"family": family, "link": "logit" if family == "multinomial" else link}
     small = regress(f"{response} ~ x * g + income", people(), **options)
-    monkeypatch.setattr("fastlogit.statistics.fitting.likelihood._SMALL_COST", 0)
+    monkeypatch.setattr(COSTS, "tiny_matrix", 0)
     large = regress(f"{response} ~ x * g + income", people(), **options)
     assert small.n_passes != large.n_passes
     close(small.params, large.params, 1e-10)

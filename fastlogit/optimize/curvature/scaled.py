@@ -44,7 +44,9 @@ class ScaledCurvature(Curvature):
         self.problem.family.split(noise)[0][...] *= np.maximum(highest, -lowest)[:, None]
         return noise
 
-    def _damping(self, scale: np.ndarray, own: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> np.ndarray | float:
+    def _damping(
+        self, scale: np.ndarray, own: np.ndarray, mean: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray | float:
         """Curvature to add to the diagonal where a Newton step would overshoot wildly. It sets `is_damped`.
 
         A few badly fitted rows have a loss near h exp(t) - (g + h) t in their move t, with slope -g and curvature h
@@ -71,7 +73,9 @@ class ScaledCurvature(Curvature):
         # small part of it for a bell curve.
         edge = np.minimum(mean - lowest[:, None], highest[:, None] - mean)
         width = (highest - lowest)[:, None]
-        problem.family.split(pull)[0][...] *= np.where((variance > 0) & (variance < edge * width), variance / edge, width)
+        problem.family.split(pull)[0][...] *= np.where(
+            (variance > 0) & (variance < edge * width), variance / edge, width
+        )
         wild = np.flatnonzero(is_real & (pull > _WILD_MOVE * own))
         self.is_damped = len(wild) > 0
         move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))

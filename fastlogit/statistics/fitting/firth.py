@@ -5,34 +5,49 @@ where it is extreme.
 """
 
 import functools
+import math
 
 import numpy as np
 
-from fastlogit.data.design import predictor_stride
+from fastlogit.data.design import Basis, predictor_stride
 from fastlogit.kernels import classes, inference, vectors
-from fastlogit.statistics.fitting.descent import Minimum, descend, hold
-from fastlogit.statistics.fitting.likelihood import Likelihood
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature.information import Information
+from fastlogit.optimize.exact import ExactFit, descend
 from fastlogit.statistics.fitting.local import add_leverage, local_model, predictor_variances
-from fastlogit.statistics.fitting.newton import Summit
 from fastlogit.statistics.inputs.shard import Shard
 
-# Each round starts again from the exact information, which changes a lot on the way to a separated optimum.
-_ROUGH_TOL, _FINAL_TOL = 1e-2, 1e-11
+ROUGH_TOL = 1e-2  # in standard errors
+_FINAL_TOL = 1e-11
 _LOOSE_VARIANCE = 1.0  # of a row's predictor. With less, its information cannot change much near the minimum
 _STRETCHES = (0.0, 0.5, 2.0, 4.0)  # of the way from the null model to a minimum
 _SWINGS = (-20.0, 0.0, 20.0)  # in log-odds, over a column's range
-_MOST_SWUNG, _LOOSE_COLUMN = 3, 1.5  # the second is the standard error of that
+_MOST_SWUNG = 3
+_LOOSE_COLUMN = 1.5  # the standard error of a swing
 _SAME_VALUE = 5e-4  # to a rough descent
 
 
-def penalised(likelihood: Likelihood, theta: np.ndarray) -> tuple[float, np.ndarray]:
-    """The penalised loss and its gradient."""
-    here = likelihood.measure(theta)
-    if len(here.lost) or not np.isfinite(here.loss):
-        return np.inf, here.gradient
-    slopes = _binomial_slopes if likelihood.family.k == 1 else _multinomial_slopes
-    (pull,) = likelihood.rows.total(functools.partial(slopes, theta, here.root))
-    return here.loss - here.log_determinant / 2, here.gradient - pull
+class FirthProblem(Problem):
+    """See Firth, "Bias reduction of maximum likelihood estimates", 1993."""
+
+    def __init__(self, likelihood: Problem, basis: Basis) -> None:
+        super().__init__(likelihood.rows, likelihood.penalty, likelihood.fit_intercept, likelihood.held)
+        self.basis = basis
+
+    def information(self, theta: np.ndarray) -> Information:
+        return Information.at(self, theta, self.basis)
+
+    def evaluate(self, theta: np.ndarray) -> Point:
+        _, loss, gradient = super().evaluate(theta)
+        if loss == math.inf or len((information := self.information(theta)).lost):
+            return Point(theta, math.inf, gradient)
+        slopes = _binomial_slopes if self.family.k == 1 else _multinomial_slopes
+        (pull,) = self.rows.total(functools.partial(slopes, theta, information.root))
+        return Point(theta, loss - information.log_determinant / 2, gradient - pull)
+
+    def magnitude(self, point: Point) -> float:
+        """The value may be of either sign, and is the difference of terms that grow with the parameters."""
+        return abs(point.value) + len(self.free)
 
 
 def _binomial_slopes(theta: np.ndarray, root: np.ndarray, shard: Shard) -> list[np.ndarray]:
@@ -55,21 +70,23 @@ def _multinomial_slopes(theta: np.ndarray, root: np.ndarray, shard: Shard) -> li
     return [np.append(columns(), program[intercepts])]
 
 
-def other_starts(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
+def other_starts(problem: Problem, theta: np.ndarray, information: Information) -> list[np.ndarray]:
     """Points from which a descent may end elsewhere than at `theta`. None if every row's predictor is well known."""
-    if not likelihood.rows.total(functools.partial(_count_loose, root))[0]:
+    if not problem.rows.total(functools.partial(_count_loose, information.root))[0]:
         return []
-    null = likelihood.null_theta()
-    return [null + stretch * (theta - null) for stretch in _STRETCHES] + _swings(likelihood, theta, root)
+    null = problem.null_theta()
+    return [null + stretch * (theta - null) for stretch in _STRETCHES] + _swings(problem, theta, information)
 
 
-def _swings(likelihood: Likelihood, theta: np.ndarray, root: np.ndarray) -> list[np.ndarray]:
+def _swings(problem: Problem, theta: np.ndarray, information: Information) -> list[np.ndarray]:
     """Move the loosest coefficients so that the far end of their columns is moderate, or extreme either way."""
-    rows, reach = likelihood.rows, np.zeros(len(theta))
-    likelihood.family.split(reach)[0][...] = ((rows.ranges.highest - rows.ranges.lowest) * rows.is_dense)[:, None]
-    looseness, starts = reach * np.linalg.norm(root, axis=1), []
+    rows = problem.rows
+    reach = np.zeros(len(theta))
+    problem.family.split(reach)[0][...] = ((rows.ranges.highest - rows.ranges.lowest) * rows.is_dense)[:, None]
+    looseness = reach * np.linalg.norm(information.root, axis=1)
+    starts = []
     for place in np.argsort(-looseness)[: min(_MOST_SWUNG, np.count_nonzero(looseness > _LOOSE_COLUMN))]:
-        path = hold(root, np.array([place]))[1][:, 0]
+        path = information.holding(np.array([place]))[1][:, 0]
         starts += [theta + (swing / reach[place] - theta[place]) * path for swing in _SWINGS]
     return starts
 
@@ -79,24 +96,22 @@ def _count_loose(root: np.ndarray, shard: Shard) -> list[int]:
     return [int((found > _LOOSE_VARIANCE).sum())]
 
 
-def _descend_from(likelihood: Likelihood, theta: np.ndarray, tol: float) -> Minimum:
-    return descend(functools.partial(penalised, likelihood), theta, likelihood.measure(theta).root, tol)
-
-
-def minima(likelihood: Likelihood, first: Minimum, starts: list[np.ndarray]) -> list[Minimum]:
+def minima(problem: FirthProblem, first: Point, starts: list[np.ndarray]) -> list[Point]:
     """`first`, and roughly those of other heights that the starts lead to. The least comes first."""
     found = [first]
     for start in starts:
-        other = _descend_from(likelihood, start, _ROUGH_TOL)
-        if other.converged and all(abs(other.value - each.value) > _SAME_VALUE for each in found):
+        other, converged = descend(problem, start, problem.information(start), ROUGH_TOL)
+        if converged and all(abs(other.value - each.value) > _SAME_VALUE for each in found):
             found.append(other)
     return sorted(found, key=lambda each: each.value)
 
 
-def climb_penalised(likelihood: Likelihood, theta: np.ndarray) -> Summit:
-    first = _descend_from(likelihood, theta, _ROUGH_TOL)
-    root, function = likelihood.measure(first.theta).root, functools.partial(penalised, likelihood)
-    best = minima(likelihood, first, other_starts(likelihood, first.theta, root))[0]
-    root = root if best is first else likelihood.measure(best.theta).root
-    theta, _, _, converged = descend(function, best.theta, root, _FINAL_TOL)
-    return Summit(theta, likelihood.measure(theta), converged)
+def firth_fit(likelihood: Problem, plain: ExactFit) -> ExactFit:
+    """From the plain fit, if that is finite. The information changes a lot on the way, so it goes in two rounds."""
+    problem = FirthProblem(likelihood, plain.information.basis)
+    start = likelihood.null_theta() if len(plain.information.lost) or not plain.converged else plain.theta
+    first = descend(problem, start, problem.information(start), ROUGH_TOL)[0]
+    best = minima(problem, first, other_starts(problem, first.theta, problem.information(first.theta)))[0]
+    (theta, _, _), converged = descend(problem, best.theta, problem.information(best.theta), _FINAL_TOL)
+    loss = likelihood.evaluate(theta).value
+    return plain._replace(theta=theta, loss=loss, information=problem.information(theta), converged=converged)

@@ -6,13 +6,13 @@ import numpy as np
 
 from fastlogit.data.design import Design, predictor_stride
 from fastlogit.kernels import classes, inference, vectors
+from fastlogit.kernels.binomial import LINKS
 from fastlogit.kernels.program import Program, Slot, by_row
 from fastlogit.kernels.simd import padded
-from fastlogit.objective.binomial import LINKS, BinomialTerms
+from fastlogit.objective.binomial import BinomialTerms
 from fastlogit.objective.family import Family, Terms
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Predictor
-from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.inputs.products import add_product, widened
 
 
@@ -26,9 +26,9 @@ def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
 
 def predictor_variances(design: Design, family: Family, root: np.ndarray, n_threads: int) -> np.ndarray:
     """Shape (predictors, rows), without a multinomial model's reference class."""
-    if family.name == "ordinal":  # its linear predictor has no intercept
+    if family.has_thresholds:  # its linear predictor has no intercept
         root = np.vstack([root[: -family.n_intercepts], np.zeros(root.shape[1])])
-    by_class = root.reshape(design.n_columns + 1, family.k, root.shape[1]).transpose(1, 0, 2)[free_classes(family)]
+    by_class = root.reshape(design.n_columns + 1, family.k, root.shape[1]).transpose(1, 0, 2)[family.free_classes]
     out = np.empty((len(by_class), design.n_rows))
     for own_root, own_out in zip(by_class, out):
         program = design.program(max(root.shape[1], 1), 1.0)
@@ -91,7 +91,7 @@ def local_model(
     eta, density, stride = predictor.eta(program, offset), None, predictor_stride(q)
     mean, jacobian = program.scratch(q + 1), program.scratch((q + 1) * q)
     family.probabilities(program, eta, predictor.intercept, False, mean)
-    if family.name == "ordinal":
+    if family.has_thresholds:
         density = add_distribution(program, family.link, add_shifted(program, eta, -1, family.split(theta)[1]), q)[1]
     program.add(classes.jacobians, q, mean, density, stride, jacobian)
     return Local(program, mean, jacobian, _add_covariances(program, design, family, widened(root, rank)))
@@ -99,7 +99,7 @@ def local_model(
 
 def _add_covariances(program: Program, design: Design, family: Family, root: np.ndarray) -> Slot:
     """An ordinal model's predictors differ only in their thresholds, so one product serves them all."""
-    q, rank, first = family.n_classes - 1, root.shape[1], free_classes(family).start
+    q, rank, first = family.n_classes - 1, root.shape[1], family.free_classes.start
     coef = root[: -family.n_intercepts].reshape(design.n_columns, family.k, rank)[:, first:]
     width, out = (family.k - first) * rank, program.scratch(q * q)
     whitened = add_product(program, design, family.intercept_sign * coef.reshape(-1, width), np.zeros(width))

@@ -9,8 +9,8 @@ import numpy as np
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
+from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.parser_lock import parser_lock
-from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.fit import Fit
 
 

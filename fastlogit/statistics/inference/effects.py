@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.inference.fit import Fit, lengths, two_sided
 from fastlogit.statistics.inference.frames import by_class, frame_of, index_of
 from fastlogit.statistics.inference.levels import means_by_level
@@ -69,7 +68,9 @@ def _blank_unknown(fit: Fit, effects: Effects, both: np.ndarray) -> None:
 
 def _rests_on_aliasing(fit: Fit, gradients: np.ndarray) -> np.ndarray:
     """The effects that differ between fits which agree on every training row, as when a cell is empty."""
-    seen = np.linalg.norm(gradients @ fit.estimate.curvature.root, axis=2) * fit.rows.weights.class_totals.sum() ** 0.5
+    seen = (
+        np.linalg.norm(gradients @ fit.estimate.information.root, axis=2) * fit.rows.weights.class_totals.sum() ** 0.5
+    )
     unseen = np.abs(gradients @ fit.estimate.blind).max(axis=(1, 2), initial=0)
     return unseen > _BLIND_SHARE * seen.max(axis=1)
 
@@ -131,7 +132,7 @@ def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
 def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
     """The effect is the coefficients times the slope in the predictors, whose own gradient is a difference."""
     k, coef = shard.family.k, shard.family.split(theta)[0][columns]
-    steps = STEP * np.eye(k)[free := free_classes(shard.family)]
+    steps = STEP * np.eye(k)[free := shard.family.free_classes]
     means = shifted_means(shard, theta, np.concatenate([steps, -steps]))
     slopes = (means.slopes[0] + means.slopes[len(steps)]) / 2
     bends = (means.gradients[: len(steps)] - means.gradients[len(steps) :]) / (2 * STEP)

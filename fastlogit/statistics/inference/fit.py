@@ -14,8 +14,8 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
-from fastlogit.statistics.fitting.estimate import Estimate, estimate
-from fastlogit.statistics.fitting.likelihood import free_classes
+from fastlogit.optimize.exact import ExactFit
+from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.frames import by_class, index_of
 from fastlogit.statistics.inference.sandwich import Covariance
 from fastlogit.statistics.inputs.large.reading import is_source
@@ -32,7 +32,7 @@ _FEW_VALUES = 1000
 @dataclass
 class Fit:
     training: Training | ShardedTraining
-    estimate: Estimate
+    estimate: ExactFit
     covariance: Covariance
     totals: Totals
     firth: bool
@@ -74,7 +74,7 @@ class Fit:
 
     @property
     def loss(self) -> float:
-        return self.estimate.curvature.loss
+        return self.estimate.loss
 
     @functools.cached_property
     def null_loss(self) -> float:
@@ -82,12 +82,12 @@ class Fit:
         rows, intercept = self.rows, self.model.encoder.intercept
         if intercept and not rows.has_offset:
             return Problem(rows, Penalty(np.zeros(len(self.estimate.theta))), fit_intercept=True).null_value()
-        return estimate(rows, np.empty(0, int), intercept).curvature.loss
+        return estimate(rows, np.empty(0, int), intercept).loss
 
     @functools.cached_property
     def _all_places(self) -> tuple[np.ndarray, np.ndarray]:
         coef, intercepts = self.family.split(np.arange(len(self.estimate.theta)))
-        free = free_classes(self.family)
+        free = self.family.free_classes
         return coef[: len(self.model.encoder.names), free], intercepts[free]
 
     @property

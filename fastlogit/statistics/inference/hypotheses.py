@@ -8,14 +8,13 @@ import pandas as pd
 import scipy.special
 
 from fastlogit.exceptions import ConvergenceWarning, warn
-from fastlogit.statistics.fitting.descent import descend_holding
+from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.fitting.firth import other_starts
-from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.constraints import read_constraints
 from fastlogit.statistics.inference.fit import Fit, lengths
 from fastlogit.statistics.inference.frames import index_of
-from fastlogit.statistics.inference.profile import objective
+from fastlogit.statistics.inference.profile import least_holding, objective
 
 
 class ChiSquared(NamedTuple):
@@ -85,7 +84,7 @@ def _likelihood_ratio(fit: Fit, dropped: list[int]) -> tuple[ChiSquared, float]:
     encoder = fit.model.encoder
     smaller = estimate(fit.rows, np.delete(np.arange(len(encoder.names)), dropped), encoder.intercept)
     _check_converged(smaller.converged)
-    loss = smaller.curvature.loss
+    loss = smaller.loss
     return ChiSquared.of(2 * (loss - fit.loss), len(fit.estimate.free) - len(smaller.free)), loss
 
 
@@ -93,12 +92,14 @@ def _penalised_ratio(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
     """The smaller model keeps the full model's penalty, as a profile interval does."""
     if not len(places):
         return ChiSquared.of(0, 0), fit.loss
-    function, theta, likelihood = objective(fit), fit.estimate.theta, fit.estimate.likelihood(fit.rows)
-    root = fit.estimate.curvature.root
-    starts = other_starts(likelihood, theta, root) or [likelihood.null_theta()]
-    found = descend_holding(function, [theta, *starts], root, places, np.zeros(len(places)), 1e-8)
-    _check_converged(found.converged)
-    return ChiSquared.of(2 * (found.value - function(theta)[0]), len(places)), likelihood.evaluate(found.theta)[0]
+    problem = objective(fit)
+    theta = fit.estimate.theta
+    information = fit.estimate.information
+    starts = (other_starts(problem, theta, information) or [problem.null_theta()]) if fit.firth else []
+    found, converged = least_holding(problem, [theta, *starts], information, places, np.zeros(len(places)), 1e-8)
+    _check_converged(converged)
+    statistic = 2 * (found.value - problem.evaluate(theta).value)
+    return ChiSquared.of(statistic, len(places)), fit.rows.evaluate(found.theta)[0]
 
 
 def _check_converged(converged: bool) -> None:

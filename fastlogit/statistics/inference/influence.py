@@ -26,7 +26,7 @@ def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame
     columns = index_of(_COLUMNS if is_binomial else _COLUMNS[:-1])
     if shard is None:
         return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
-    values, kept = find(shard, fit.estimate.theta, fit.estimate.curvature.root), shard.encoded.kept
+    values, kept = find(shard, fit.estimate.theta, fit.estimate.information.root), shard.encoded.kept
     if fit.weight_scale != 1:
         values[1] /= fit.weight_scale  # Cook's distance
         values[3:] /= np.sqrt(fit.weight_scale)  # the residuals that carry a weight

@@ -11,7 +11,6 @@ from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction, refuse_nonfinite
-from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
@@ -107,7 +106,7 @@ def _warn_if_blind(fit: Fit, design: Design) -> None:
 def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | None = None) -> np.ndarray:
     """Shape (rows, predictors), without a multinomial model's reference class."""
     eta = Prediction(design, fit.family, theta, fit.model.n_threads, offset).linear()
-    return eta.reshape(design.n_rows, -1)[:, free_classes(fit.family)]
+    return eta.reshape(design.n_rows, -1)[:, fit.family.free_classes]
 
 
 def _at_limits(fit: Fit, design: Design, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:

@@ -13,7 +13,7 @@ from fastlogit.kernels.program import Slot, by_row
 from fastlogit.objective.ordinal import OrdinalTerms
 from fastlogit.objective.rows import Rows
 from fastlogit.objective.sharded_rows import ShardedRows
-from fastlogit.statistics.fitting.estimate import Estimate
+from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.local import add_leverage
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inputs.products import add_scaled
@@ -35,9 +35,9 @@ class Covariance(NamedTuple):
 
 
 def covariance(
-    rows: Rows, estimate: Estimate, kind: str, clustered: bool, nobs: float, weight_scale: float
+    rows: Rows, estimate: ExactFit, kind: str, clustered: bool, nobs: float, weight_scale: float
 ) -> Covariance:
-    curvature = estimate.curvature
+    curvature = estimate.information
     if kind == "nonrobust":
         return Covariance(kind, None, curvature.root * np.sqrt(weight_scale))
     if nobs <= len(estimate.free):

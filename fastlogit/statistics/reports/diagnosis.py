@@ -112,7 +112,7 @@ def _variance_inflation(fit: Fit) -> dict[str, float]:
     """Fox and Monette's generalised factor, to the power of one over the term's number of parameters."""
     known = np.zeros(len(fit.finite), bool)
     known[fit.column_places] = fit.finite[fit.column_places]
-    root = fit.estimate.curvature.scaled_root[known]
+    root = fit.estimate.information.scaled_root[known]
     root = root / np.linalg.norm(root, axis=1, keepdims=True)
     inverse_root, position, found = np.linalg.pinv(root, 1e-15).T, known.cumsum() - 1, {}
     for name, term in fit.model.encoder.terms.items():

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastlogit.data.design import Basis, Design
 from fastlogit.kernels.simd import padded
-from fastlogit.statistics.fitting.likelihood import free_classes, shard_derivatives, to_raw
+from fastlogit.objective.derivatives import shard_derivatives
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
 from fastlogit.statistics.inference.sandwich import meat
@@ -58,7 +58,7 @@ def _score_tests(fit: Fit, splines: Splines) -> list[ChiSquared]:
     design, k, n_added = fit.shard.design, fit.family.k, splines.n_columns
     order = None if design.order is None else np.append(np.arange(n_added), n_added + design.order)
     wider = fit.shard.like(Design([splines, *design.parts], design.n_rows, order))
-    theta, (centre, scale) = np.append(np.zeros(n_added * k), fit.estimate.theta), fit.estimate.curvature.basis
+    theta, (centre, scale) = np.append(np.zeros(n_added * k), fit.estimate.theta), fit.estimate.information.basis
     basis = Basis(np.append(np.zeros(n_added), centre), np.append(np.ones(n_added), scale))
     _, gradient, information = shard_derivatives(theta, basis, True, wider)
     if fit.covariance.robust:
@@ -66,10 +66,10 @@ def _score_tests(fit: Fit, splines: Splines) -> list[ChiSquared]:
     else:
         spread = information * fit.weight_scale
     # Only the part of each curve that the model's own columns cannot imitate is tested.
-    root, added = fit.estimate.curvature.scaled_root, n_added * k
+    root, added = fit.estimate.information.scaled_root, n_added * k
     new = np.vstack([np.eye(added), -root @ (root.T @ information[added:, :added])])
-    scores, spreads = gradient @ to_raw(fit.family, basis, new), new.T @ spread @ new
-    places = np.arange(added).reshape(N_CURVES, -1, k)[:, :, free_classes(fit.family)]
+    scores, spreads = gradient @ fit.family.from_basis(basis, new), new.T @ spread @ new
+    places = np.arange(added).reshape(N_CURVES, -1, k)[:, :, fit.family.free_classes]
     by_term = (places[: count_curves(knots), term].ravel() for term, knots in enumerate(splines.knots))
     sizes, n_clusters = spread.diagonal(), fit.covariance.n_clusters
     return [score_test(scores[own], spreads[own[:, None], own], sizes[own], n_clusters) for own in by_term]

@@ -12,8 +12,8 @@ from fastlogit.data.groups import sum_by_group
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import Program, Slot, by_row
 from fastlogit.objective.predictor import Prediction
+from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.statistics.fitting.local import distribution
-from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
 from fastlogit.statistics.inputs.products import widened
@@ -70,7 +70,7 @@ def _information(fit: Fit, own: np.ndarray, shared: np.ndarray) -> np.ndarray:
 
 
 def _score_and_spread(fit: Fit, slopes: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shard, basis, n_clusters = fit.shard, fit.estimate.curvature.basis, fit.covariance.n_clusters
+    shard, basis, n_clusters = fit.shard, fit.estimate.information.basis, fit.covariance.n_clusters
     frequencies, _, clusters = shard.details
     groups = by_row(np.zeros(shard.n_rows, np.int64) if clusters is None else clusters), n_clusters or 1
     scores = _sum(fit, slopes, lambda program, slot, k: sum_by_group(shard.design, program, basis, slot, k, *groups))
@@ -83,7 +83,7 @@ def _score_and_spread(fit: Fit, slopes: np.ndarray, information: np.ndarray) -> 
 
 
 def _gram(fit: Fit, factors: np.ndarray) -> np.ndarray:
-    basis = fit.estimate.curvature.basis
+    basis = fit.estimate.information.basis
     return _sum(fit, factors, lambda program, *factor: fit.shard.design.gram(program, basis, *factor))
 
 
