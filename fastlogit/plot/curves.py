@@ -88,11 +88,12 @@ def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str, beside: f
 
 def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: str) -> object:
     shard, x = fit.shard, along.observed
-    shares, weights = share_of(shard.response.y, label, fit.family.n_classes), shard.row_weights
+    shares = share_of(shard.response.y[along.known], label, fit.family.n_classes)
+    weights = shard.row_weights[along.known]
     if along.levels is None and fit.family.name == "binomial" and len(x) <= _MOST_DOTS:
         sizes = 22 * np.sqrt(weights / weights.mean())
         return ax.scatter(x, shares, sizes, color, alpha=np.clip(60 / len(x), 0.2, 0.8), linewidths=0)
-    counts = shard.counts
+    counts = shard.counts[along.known]
     n_bins = int(np.clip(counts.sum() ** (1 / 3), 3, 30))
     groups = x if along.levels is not None else group_by_value(x, weights, n_bins)
     bins = summarise(groups, x, shares, weights, counts)

@@ -37,7 +37,7 @@ def odds_ratios(
     ax.axvline(1, **GUIDE)
     _log_axis(ax, ends)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=f"Odds ratio, with {100 * (1 - alpha):g}% interval")
+    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=f"Odds ratio of {literal(table.columns.name)}, with {100 * (1 - alpha):g}% interval")
     if terms is None and len(candidates) > len(names):
         ax.set_ylabel(f"The {len(names)} of {len(candidates):,} terms with the strongest evidence")
     if fit.family.k > 1:
@@ -46,7 +46,8 @@ def odds_ratios(
 
 
 def _strongest(result: Result, names: list[str]) -> list[str]:
-    strength = pd.DataFrame(result.tvalues).loc[names].abs().fillna(np.inf).max(axis=1)
+    strength = pd.DataFrame(result.tvalues).loc[names].abs().max(axis=1).fillna(0)
+    strength[strength.index.isin(result.separated)] = np.inf
     return strength.nlargest(_MOST_TERMS).index.tolist()
 
 

@@ -15,13 +15,16 @@ from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
-from fastlogit.statistics.inputs.formula import FormulaEncoder, parse
+from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.large.reading import is_source, open_data
 from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
+from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.options import check_options, check_order
+from fastlogit.statistics.inputs.parsing import parse
 from fastlogit.statistics.inputs.tables import as_table, column_names
+from fastlogit.statistics.inputs.totals import could_be_counts
 from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
 from fastlogit.statistics.result import Result
 
@@ -123,7 +126,8 @@ def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any)
         advice = " For chunks, pass Batches(a function that opens them afresh)." if isinstance(data, Iterator) else ""
         raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.{advice}")
     columns = column_names(frame)
-    response, encoder = parse(formula, columns, _spare_columns(columns, given), scope)
+    response, terms, intercept = parse(formula, columns, _spare_columns(columns, given), scope)
+    encoder = FormulaEncoder(terms, intercept)
     for expression in (response, *encoder.expressions.values()):
         expression.align(frame)
     return response, encoder
@@ -149,9 +153,17 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
+    has_weighted_shares = outcome.fractional and "freq_weights" in model.origins
+    if has_weighted_shares and cov_type is None and not clustered and could_be_counts(rows):
+        raise ValueError(
+            f"{outcome.name!r} is a share, and freq_weights may be its number of trials or a number of identical "
+            "rows. The standard errors differ. For trials, as with R's weights=, give the count of successes as the "
+            "response and pass trials=. For identical rows, say so with cov_type='HC0'."
+        )
     is_sampled, totals = "sampling_weights" in model.origins, training.totals
     kind = cov_type or ("HC0" if outcome.fractional or is_sampled or clustered else "nonrobust")
     weight_scale = float(rows.weights.class_totals.sum() / totals.n_trials) if is_sampled else 1.0
     found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
+    with naming_lost_rows(lambda: training.missing_by_column):
+        uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
     return Fit(training, found, uncertainty, totals, firth, weight_scale)

@@ -7,6 +7,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
+import scipy.special
 
 from fastlogit.exceptions import warn
 from fastlogit.solving.setup import engine_context
@@ -55,7 +56,7 @@ class Result:
 
     def _for_inference(self) -> Fit:
         """The fit, for a test or an interval. Few clusters spoil those, and not the estimates."""
-        if summary.too_few_clusters(self._fit):
+        if self._fit.covariance.has_too_few_clusters:
             warn(summary.clusters_message(self._fit))
         return self._fit
 
@@ -203,12 +204,21 @@ class Result:
     def _limits(self, places: np.ndarray, alpha: float, method: str) -> np.ndarray:
         fit, z = self._for_inference(), critical_value(alpha)
         if method == "wald":
-            return fit.values[places, None] + fit.errors[places, None] * (-z, z)
+            return fit.values[places, None] + fit.test_errors[places, None] * (-z, z)
         if method != "profile":
             raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
         fit.require_likelihood("A profile interval", "method='wald'")
         with fitting_context(fit.rows):
             return profile_intervals(fit, places, z)
+
+    def _inference(self, places: np.ndarray, alpha: float, method: str) -> summary.Inference:
+        limits = self._limits(places, alpha, method)
+        if method == "wald":
+            z_values = self._fit.z_values[places]
+            return summary.Inference(limits, z_values, two_sided(z_values))
+        with fitting_context(self._fit.rows):
+            ratios = hypotheses.likelihood_ratios(self._fit, places)
+        return summary.Inference(limits, ratios, scipy.special.chdtrc(1, ratios))
 
     def odds_ratios(
         self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None
@@ -218,11 +228,14 @@ class Result:
         if fit.family.link != "logit":
             raise ValueError(f"Odds ratios need the logit link, not {fit.family.link!r}. Use marginal_effects().")
         places = fit.places[chosen := fit.choose(terms)]
-        values, limits = fit.values[places], self._limits(places, alpha, method)
+        values = fit.values[places]
+        limits, _, p_values = self._inference(places, alpha, method)
         with np.errstate(all="ignore"):
             table = {"odds_ratio": np.exp(values), "low": np.exp(limits[:, 0]), "high": np.exp(limits[:, 1])}
-            table |= {"p_value": two_sided(fit.z_values[places]), "percent_change": 100 * np.expm1(values)}
-        return frame_of(table, fit.labels[chosen])
+            table |= {"p_value": p_values, "percent_change": 100 * np.expm1(values)}
+        frame = frame_of(table, fit.labels[chosen])
+        frame.columns.name = summary.odds_label(fit)
+        return frame
 
     def wald_test(self, constraints: Any) -> hypotheses.ChiSquared:
         """A joint test of linear constraints: text such as "gre = 0, gpa = 1", a matrix, or (matrix, values).
@@ -286,8 +299,8 @@ class Result:
     def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
         """Text, which a notebook shows as HTML. `method` is that of the intervals."""
         names = "llf", "deviance", "null_deviance", "df_resid", "prsquared", "aic", "bic"
-        limits = self._limits(self._fit.places, alpha, method)
-        return summary.summary(self._fit, limits, alpha, method, {name: getattr(self, name) for name in names})
+        inference = self._inference(self._fit.places, alpha, method)
+        return summary.summary(self._fit, inference, alpha, method, {name: getattr(self, name) for name in names})
 
 
 def fit_of(result: Any) -> Fit:

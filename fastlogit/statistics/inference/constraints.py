@@ -57,10 +57,16 @@ def _places_by_name(fit: Fit) -> dict[str, np.ndarray]:
     return known
 
 
+def _pattern_for(name: str) -> str:
+    """A name that reads as a number needs backticks, or `x = 1` would compare x with the column named 1."""
+    return f"(?<=`){re.escape(name)}" if re.fullmatch(r"-?[\d.]+", name) else re.escape(name)
+
+
 def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
     known = _places_by_name(fit)
     used: dict[str, str] = {}  # terms are spelled with brackets and operators, so each gets a plain alias
-    names = "|".join(re.escape(name) for name in sorted(known, key=len, reverse=True) if name in text) or "(?!)"
+    present = [name for name in sorted(known, key=len, reverse=True) if name in text]
+    names = "|".join(_pattern_for(name) for name in present) or "(?!)"
 
     def plain(match: re.Match[str]) -> str:
         if match[2]:

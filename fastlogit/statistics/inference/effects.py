@@ -1,11 +1,12 @@
 """Average marginal effects, with delta-method standard errors.
 
 A term that enters alone only shifts each row's predictors, so one read serves all such numeric terms, or all the
-levels of a factor. Any other number is changed in the data, and the design is built again.
+levels of a factor. Any other number is changed in the data, and the design is built again. A flag, which is a number
+that is always 0 or 1, has no derivative to speak of: its effect is the change from 0 to 1.
 """
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -14,9 +15,10 @@ import pandas as pd
 from fastlogit.data.design import Design
 from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.inference.fit import Fit, lengths, two_sided
+from fastlogit.statistics.inference.flags import flag_columns, flag_names
 from fastlogit.statistics.inference.frames import by_class, frame_of, index_of
 from fastlogit.statistics.inference.levels import means_by_level
-from fastlogit.statistics.inference.means import means_of_many_shifts, shifted_means
+from fastlogit.statistics.inference.means import means_of_many_models, means_of_many_shifts, shifted_means
 from fastlogit.statistics.inputs import scenarios
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric
 from fastlogit.statistics.inputs.formula import FormulaEncoder
@@ -24,6 +26,8 @@ from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.inputs.slopes import STEP, steps_for
 
 _FIRST_ROWS = 64  # enough to show that most smooth terms are not steps
+_FLAGS_A_READ = 64
+_ZERO_AND_ONE = np.array([[0.0], [1.0]])  # a flag's coding, as if it had two levels
 _BLIND_SHARE = 1e-8  # of an effect's change along a direction that the data do see
 
 
@@ -45,6 +49,7 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
         if not fit.finite.all():
             _blank_unknown(fit, effects, both)
             both[:, _rests_on_aliasing(fit, gradients)] = np.nan
+        both[1, fit.covariance.is_unknown(gradients)] = np.nan
         found.append(both[:, :, outputs] / rows.weights.class_totals.sum())
         names += effects.names
         positions += [min(columns, default=0) for columns in effects.columns]
@@ -78,44 +83,61 @@ def _plan(fit: Fit) -> Iterator[Effects]:
     encoder = fit.model.encoder
     if isinstance(encoder, FormulaEncoder):
         return _plan_formula(fit, encoder)
-    return _lone_columns(encoder.names, list(range(len(encoder.names))))
+    return _lone_columns(fit, list(range(len(encoder.names))))
 
 
-def _lone_columns(names: list[str], columns: list[int]) -> Iterator[Effects]:
-    if columns:
-        sums = functools.partial(_column_slopes, columns)
-        yield Effects([names[j] for j in columns], [[j] for j in columns], sums, is_derivative=True)
+def _lone_columns(fit: Fit, columns: list[int]) -> Iterator[Effects]:
+    names = fit.model.encoder.names
+    flags = flag_columns(fit.rows, columns)
+    if numbers := sorted(set(columns) - set(flags)):
+        sums = functools.partial(_column_slopes, numbers)
+        yield Effects([names[j] for j in numbers], [[j] for j in numbers], sums, is_derivative=True)
+    for first in range(0, len(flags), _FLAGS_A_READ):
+        some = flags[first : first + _FLAGS_A_READ]
+        sums = functools.partial(_column_changes, some)
+        yield Effects([names[j] for j in some], [[j] for j in some], sums, is_derivative=False)
 
 
 def _plan_formula(fit: Fit, encoder: FormulaEncoder) -> Iterator[Effects]:
-    shared, lone_columns = scenarios.shared_variables(encoder), []
-    curves: dict[str, list[Factor]] = {}  # the factors of each variable that enters through several columns
+    shared = scenarios.shared_variables(encoder)
+    flag_variables, flag_factors = flag_names(fit.rows, encoder)
+    lone_columns = []
+    curves: dict[str, list[Factor]] = {}  # the factors of each variable that is reported in its own units
     for factor in encoder.factors.values():
         terms = [term for term in encoder.terms.values() if factor.name in term.factors]
         columns = [column for term in terms for column in term.columns]
-        lone, own_variables = len(terms) == 1 and len(terms[0].factors) == 1, shared.isdisjoint(factor.variables)
+        lone = len(terms) == 1 and len(terms[0].factors) == 1
+        own_variables = shared.isdisjoint(factor.variables)
         if isinstance(factor, Categorical):
             yield _levels(encoder, factor, columns, lone, own_variables or not factor.expression.is_variable)
             continue
         measured = [name for name in factor.variables if scenarios.is_measured(encoder, fit.training.variables, name)]
-        if len(factor.names(False)) > 1 or not (own_variables or _is_step(fit, factor, measured)):
+        is_flag = factor.name in flag_factors
+        # `center(flag)` has two values as well, so a derivative would mislead there too.
+        recodes_flag = len(factor.variables) == 1 and factor.variables[0] in flag_variables and not is_flag
+        is_one_column = len(factor.names(False)) == 1 and not (recodes_flag and factor.row_wise)
+        if not (is_one_column and (own_variables or _is_step(fit, factor, measured, flag_variables))):
             for name in measured:
                 curves.setdefault(name, []).append(factor)
         elif lone:
             lone_columns += columns
         else:
-            sums = functools.partial(_factor_slope, encoder, factor)
-            yield Effects([factor.name], [columns], sums, is_derivative=True)
+            sums = functools.partial(_factor_change if is_flag else _factor_slope, encoder, factor)
+            yield Effects([factor.name], [columns], sums, is_derivative=not is_flag)
     for name, factors in curves.items():
-        sums = functools.partial(_variable_slope, encoder, factors, name)
-        yield Effects([name], [scenarios.columns_using(encoder, name)], sums, is_derivative=True)
-    yield from _lone_columns(encoder.names, lone_columns)
+        if name in flag_variables:
+            sums = functools.partial(_variable_change, encoder, name)
+        else:
+            sums = functools.partial(_variable_slope, encoder, factors, name)
+        yield Effects([name], [scenarios.columns_using(encoder, name)], sums, name not in flag_variables)
+    yield from _lone_columns(fit, lone_columns)
 
 
-def _is_step(fit: Fit, factor: Factor, variables: list[str]) -> bool:
+def _is_step(fit: Fit, factor: Factor, variables: list[str], flags: set[str]) -> bool:
     """Whether it changes only by jumps, as `x > 0` and `x // 10` do."""
     if isinstance(factor, Numeric) and factor.is_boolean:
         return True
+    variables = [name for name in variables if name not in flags]
     if factor.expression.is_variable or not variables:
         return False
     return not fit.rows.total(functools.partial(_has_slope, factor, variables))[0]
@@ -139,6 +161,22 @@ def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[
     for number, column in enumerate(columns):
         gradients[number, :, column * k : (column + 1) * k] += slopes
     return [coef @ slopes.T, gradients]
+
+
+def _column_changes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
+    """Each flag gives two models without its column: one as it is, and one shifted by the flag's coefficient."""
+    if shard.family.k > 1:
+        changes = [_shifted_levels([column], _ZERO_AND_ONE, 0, theta, shard) for column in columns]
+        return [np.concatenate(parts) for parts in zip(*changes)]
+    n_intercepts = shard.family.n_intercepts
+    models = np.arange(2 * len(columns))
+    own_column = np.repeat(columns, 2)
+    value = models % 2
+    coef = np.tile(theta[:-n_intercepts], (len(models), 1))
+    coef[models, own_column] = 0
+    means = means_of_many_models(shard, shard.design, coef, (value * theta[own_column])[:, None], theta[-n_intercepts:])
+    means.gradients[models, :, own_column] = value[:, None] * means.slopes[:, :, 0]
+    return [part[1::2] - part[::2] for part in (means.values, means.gradients)]
 
 
 def _levels(encoder: FormulaEncoder, factor: Categorical, columns: list[int], lone: bool, apart: bool) -> Effects:
@@ -186,9 +224,23 @@ def _interacting_levels(
     if apart and shard.family.k == 1:
         return _against(factor.reference, *means_by_level(encoder, factor, theta, shard))
     designs = (scenarios.with_level(encoder, shard, factor, code) for code in range(len(factor.levels)))
+    return _compare_designs(designs, factor.reference, theta, shard)
+
+
+def _compare_designs(designs: Iterable[Design], reference: int, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
     means = [shifted_means(shard, theta, np.zeros((1, shard.family.k)), design) for design in designs]
     values, gradients, _ = map(np.concatenate, zip(*means))
-    return _against(factor.reference, values, gradients)
+    return _against(reference, values, gradients)
+
+
+def _factor_change(encoder: FormulaEncoder, factor: Factor, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
+    changes = ({factor.name: [np.full(shard.n_rows, value)]} for value in (0.0, 1.0))
+    return _compare_designs((scenarios.with_values(encoder, shard, each) for each in changes), 0, theta, shard)
+
+
+def _variable_change(encoder: FormulaEncoder, variable: str, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
+    designs = (scenarios.with_flag(encoder, shard, variable, value) for value in (0, 1))
+    return _compare_designs(designs, 0, theta, shard)
 
 
 def _difference(
@@ -219,7 +271,7 @@ def _variable_slope(
         for factor in factors
     }
     exists = all(np.isfinite(own).all() for own in slopes.values())
-    steps = steps_for(shard.encoded.variables[variable].to_numpy(np.float64))
+    steps = steps_for(shard.encoded.variables[variable].to_numpy(np.float64, na_value=np.nan))
     for name, own in slopes.items():  # a steep tangent needs a shorter step
         spread = np.std(shard.encoded.values[name], axis=1, keepdims=True, dtype=np.float64)
         steps = np.fmin(steps, np.where(spread > 0, 10 * STEP * spread / np.abs(own), np.inf).min(axis=0))

@@ -149,10 +149,15 @@ class Fit:
     def errors(self) -> np.ndarray:
         return np.where(self.finite, lengths(self.covariance.root), np.nan)
 
+    @functools.cached_property
+    def test_errors(self) -> np.ndarray:
+        """`errors`, with NaN for those too small to bear a test or an interval, as a cluster's own dummy's is."""
+        return np.where(self.covariance.unknown_parameters, np.nan, self.errors)
+
     @property
     def z_values(self) -> np.ndarray:
         with np.errstate(all="ignore"):  # a robust error may be zero
-            return self.values / self.errors
+            return self.values / self.test_errors
 
     def estimated(self, places: np.ndarray) -> np.ndarray:
         """Those of these places in theta that are not aliased, as a vector."""

@@ -17,6 +17,8 @@ from fastlogit.statistics.inference.fit import Fit, lengths
 from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inference.profile import objective
 
+UNTESTABLE = "Clustered errors cannot measure the effect of a single cluster."
+
 
 class ChiSquared(NamedTuple):
     """A test's statistic, its degrees of freedom and its p-value."""
@@ -41,6 +43,8 @@ def wald_test(fit: Fit, constraints: Any) -> ChiSquared:
     if (unknown := matrix.any(axis=0) & ~fit.finite).any():
         bad = fit.names_where(unknown)
         raise ValueError(f"A Wald test needs finite estimates, but these are aliased or separated: {bad}. Use drop1().")
+    if fit.covariance.is_unknown(matrix).any():
+        raise ValueError(f"These constraints compare whole clusters. {UNTESTABLE}")
     found = _wald(matrix @ fit.estimate.theta - values, matrix @ fit.covariance.root)
     if np.isnan(found.statistic):
         raise ValueError("The contrasts' covariance is singular: there are too few clusters or rows for this test.")
@@ -58,7 +62,7 @@ def _wald(distances: np.ndarray, root: np.ndarray) -> ChiSquared:
 
 def wald_of_zeros(fit: Fit, places: np.ndarray) -> ChiSquared:
     places = fit.estimated(places)
-    if not (len(places) and fit.finite[places].all()):
+    if not (len(places) and fit.finite[places].all()) or fit.covariance.unknown_parameters[places].any():
         return ChiSquared(np.nan, len(places), np.nan)
     return _wald(fit.estimate.theta[places], fit.covariance.root[places])
 
@@ -78,27 +82,41 @@ def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clust
     return test._replace(p_value=float(scipy.special.betainc((n_clusters - test.df) / 2, test.df / 2, unexplained)))
 
 
-def _likelihood_ratio(fit: Fit, dropped: list[int]) -> tuple[ChiSquared, float]:
+def _likelihood_ratio(fit: Fit, dropped: list[int], intercept: bool) -> tuple[ChiSquared, float]:
     """The test that some columns' coefficients are zero, and the loss without them."""
     if fit.firth:
-        return _penalised_ratio(fit, fit.estimated(fit.column_places[dropped]))
+        return _ratio_holding(fit, fit.estimated(fit.column_places[dropped]))
     encoder = fit.model.encoder
-    smaller = estimate(fit.rows, np.delete(np.arange(len(encoder.names)), dropped), encoder.intercept)
+    smaller = estimate(fit.rows, np.delete(np.arange(len(encoder.names)), dropped), intercept)
     _check_converged(smaller.converged)
     loss = smaller.curvature.loss
     return ChiSquared.of(2 * (loss - fit.loss), len(fit.estimate.free) - len(smaller.free)), loss
 
 
-def _penalised_ratio(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
-    """The smaller model keeps the full model's penalty, as a profile interval does."""
+def _ratio_holding(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
+    """The same for single parameters. The smaller model keeps any penalty of the full one, as a profile does."""
     if not len(places):
         return ChiSquared.of(0, 0), fit.loss
     function, theta, likelihood = objective(fit), fit.estimate.theta, fit.estimate.likelihood(fit.rows)
     root = fit.estimate.curvature.root
-    starts = other_starts(likelihood, theta, root) or [likelihood.null_theta()]
+    starts = (other_starts(likelihood, theta, root) or [likelihood.null_theta()]) if fit.firth else []
     found = descend_holding(function, [theta, *starts], root, places, np.zeros(len(places)), 1e-8)
     _check_converged(found.converged)
     return ChiSquared.of(2 * (found.value - function(theta)[0]), len(places)), likelihood.evaluate(found.theta)[0]
+
+
+def likelihood_ratios(fit: Fit, places: np.ndarray) -> np.ndarray:
+    """For each place, the statistic that its parameter is zero: the test that a profile interval inverts."""
+    statistics = np.full(len(places), np.nan)
+    for row, place in enumerate(places):
+        if fit.finite[place]:
+            statistics[row] = _ratio_holding(fit, np.array([place]))[0].statistic
+        elif np.isinf(fit.values[place]) and fit.family.k == 1:  # there is no optimum to start from
+            columns = fit.column_places[:, 0]
+            dropped = np.flatnonzero((columns == place) | np.isnan(fit.values[columns]))  # no alias may stand in
+            intercept = fit.model.encoder.intercept and place in columns
+            statistics[row] = _likelihood_ratio(fit, dropped.tolist(), intercept)[0].statistic
+    return statistics
 
 
 def _check_converged(converged: bool) -> None:
@@ -118,7 +136,7 @@ def drop1(fit: Fit, test: str) -> pd.DataFrame:
         tests = [wald_of_zeros(fit, fit.column_places[columns]) for columns in outer.values()]
         return _by_term(outer, tests, {"wald": [found.statistic for found in tests]})
     fit.require_likelihood("drop1()", "drop1(test='wald')")
-    ratios = [_likelihood_ratio(fit, columns) for columns in outer.values()]
+    ratios = [_likelihood_ratio(fit, columns, fit.model.encoder.intercept) for columns in outer.values()]
     tests, deviances = [found for found, _ in ratios], [2 * (loss - fit.totals.saturated_loss) for _, loss in ratios]
     return _by_term(outer, tests, {"deviance": deviances, "lr": [found.statistic for found in tests]})
 
@@ -134,5 +152,5 @@ def model_test(fit: Fit) -> tuple[str, ChiSquared]:
     if not fit.trusts_likelihood:
         return "Wald test", wald_of_zeros(fit, places)
     if fit.firth:
-        return "Penalised likelihood-ratio test", _penalised_ratio(fit, places)[0]
+        return "Penalised likelihood-ratio test", _ratio_holding(fit, places)[0]
     return "Likelihood-ratio test", ChiSquared.of(2 * (fit.null_loss - fit.loss), len(places))

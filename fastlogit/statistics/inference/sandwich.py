@@ -21,6 +21,9 @@ from fastlogit.statistics.inputs.shard import Shard
 
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
 _MOST_SCORES, _WINDOW_SCORES = 2**21, 2**18
+_NO_VARIANCE = 1e-10  # beside the largest, in units of the model's own variance
+_UNSEEN_SHARE = 0.1  # of a model-based standard error
+_LEAST_CLUSTERS = 10
 _COPIED_VALUES = 2**21  # of a window's rows, at a time
 
 
@@ -28,10 +31,35 @@ class Covariance(NamedTuple):
     kind: str  # "nonrobust", "HC0", "HC1" or "HC3"
     n_clusters: int | None
     root: np.ndarray  # the covariance of the engine's parameters is root @ root.T
+    # With a dummy for each cluster, their scores are zero in every cluster, so clustered errors cannot see them vary.
+    # If there are such directions: the root of the model-based covariance, with those directions' columns first.
+    model_root: np.ndarray | None = None
+    n_unseen: int = 0
 
     @property
     def robust(self) -> bool:
         return self.kind != "nonrobust"
+
+    @property
+    def has_too_few_clusters(self) -> bool:
+        """G clusters can vary in at most G - 1 directions. Dummies for the clusters use up none of those."""
+        if self.n_clusters is None:
+            return False
+        return self.n_clusters < _LEAST_CLUSTERS or self.n_clusters <= self.root.shape[1] - self.n_unseen
+
+    def is_unknown(self, gradients: np.ndarray) -> np.ndarray:
+        """Whether the clusters miss some of the variance of each figure. The last axis has its gradient in theta."""
+        if self.model_root is None:
+            return np.zeros(gradients.shape[:-1], bool)
+        return self._is_partly_unseen(gradients @ self.model_root)
+
+    @property
+    def unknown_parameters(self) -> np.ndarray:
+        """As `is_unknown`, for each parameter."""
+        return np.zeros(len(self.root), bool) if self.model_root is None else self._is_partly_unseen(self.model_root)
+
+    def _is_partly_unseen(self, roots: np.ndarray) -> np.ndarray:
+        return np.linalg.norm(roots[..., : self.n_unseen], axis=-1) > _UNSEEN_SHARE * np.linalg.norm(roots, axis=-1)
 
 
 def covariance(
@@ -53,7 +81,12 @@ def covariance(
     if kind == "HC1":
         factor *= (nobs - (n_clusters is not None)) / (nobs - len(estimate.free))
     values, vectors = np.linalg.eigh(curvature.scaled_root.T @ inner @ curvature.scaled_root)
-    return Covariance(kind, n_clusters, curvature.root @ vectors * np.sqrt(factor * np.maximum(values, 0)))
+    model_root = curvature.root @ vectors
+    found = Covariance(kind, n_clusters, model_root * np.sqrt(factor * np.maximum(values, 0)))
+    n_seen = int(np.count_nonzero(values > _NO_VARIANCE * values.max(initial=0)))
+    if n_clusters is not None and n_seen < min(len(values), n_clusters - 1):  # not merely for lack of clusters
+        return found._replace(model_root=model_root, n_unseen=len(values) - n_seen)
+    return found
 
 
 def _clustered_meat(rows: Rows, theta: np.ndarray, basis: Basis) -> tuple[np.ndarray, int]:

@@ -12,11 +12,12 @@ from formulaic.utils.cast import as_columns
 
 from fastlogit.data.categorical import Coded
 from fastlogit.data.vectors import readable
-from fastlogit.statistics.inputs.expressions import Categorized, Expression
+from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.functions import Categorized
+from fastlogit.statistics.inputs.gaps import gaps_in
 from fastlogit.statistics.inputs.tables import (
     as_series,
     codes_among,
-    extreme_rows,
     find_labels,
     is_numeric,
     levels_present,
@@ -35,20 +36,26 @@ class Raw(NamedTuple):
 
     columns: dict[str, pd.Series]
     categorized: Categorized | None
+    unlearnt: np.ndarray | None = None  # these two are as in `Evaluated`, and `take` leaves them behind
+    extrapolated: np.ndarray | None = None
 
     def missing(self) -> np.ndarray:
         return missing_rows(self.columns.values(), len(next(iter(self.columns.values()))))
 
     def take(self, keep: np.ndarray) -> "Raw":
-        return self._replace(columns={name: plain(select(series, keep)) for name, series in self.columns.items()})
+        return Raw({name: plain(select(series, keep)) for name, series in self.columns.items()}, self.categorized)
 
     @property
     def first(self) -> pd.Series:
         return next(iter(self.columns.values()))
 
 
-def evaluate(expression: Expression, columns: Mapping[str, pd.Series], n_rows: int) -> Raw:
-    value, name = expression.evaluate(columns), expression.name
+def evaluate(
+    expression: Expression, columns: Mapping[str, pd.Series], n_rows: int, used: np.ndarray | None = None
+) -> Raw:
+    """A transform that has yet to learn does so from the rows in `used`, or from all."""
+    name = expression.name
+    value, unlearnt, extrapolated = expression.evaluate(columns, np.ones(n_rows, bool) if used is None else used)
     categorized = value if isinstance(value, Categorized) else None
     if categorized is not None:
         value = categorized.data
@@ -59,10 +66,32 @@ def evaluate(expression: Expression, columns: Mapping[str, pd.Series], n_rows: i
         named = {f"{name}[{key}]": column for key, column in split.items() if not str(key).startswith("__")}
     else:
         named = {name: split}
-    series = {key: as_series(getattr(column, "__wrapped__", column), repr(name)) for key, column in named.items()}
+    series = {key: _in_row_order(getattr(column, "__wrapped__", column), expression) for key, column in named.items()}
     if not series or any(len(column) != n_rows for column in series.values()):
-        raise ValueError(f"{name!r} must give one value for each row that is used. Make it a column of the data.")
-    return Raw(series, categorized)
+        raise ValueError(f"{name!r} must give one value for each row. Make it a column of the data.")
+    return Raw(series, categorized, unlearnt, extrapolated)
+
+
+def _in_row_order(column: Any, expression: Expression) -> pd.Series:
+    """`x.groupby(g).rolling(3).mean()` comes sorted by group, with the rows' numbers last in its index."""
+    if isinstance(column, pd.Series) and ".groupby(" in expression.name:
+        rows = column.index.get_level_values(-1)
+        if rows.sort_values().equals(pd.RangeIndex(len(rows))):
+            column = column.iloc[rows.argsort()]
+    return as_series(column, repr(expression.name))
+
+
+def telling_rows(expression: Expression, columns: Mapping[str, pd.Series], raw: Raw) -> list[list[int]]:
+    """The rows likeliest to show that a term looks at others. Caps change only extremes, and fills only gaps."""
+    groups = []
+    for series in [raw.first, *(columns[name] for name in expression.variables)]:
+        gaps = gaps_in(series)
+        if gaps.any():
+            groups.append([int(gaps.argmax())])
+        if series.dtype.kind in "biuf" and not gaps.all():
+            values = series.to_numpy(np.float64, na_value=np.nan) if gaps.any() else series.to_numpy()
+            groups.append([int(np.nanargmin(values)), int(np.nanargmax(values))])
+    return groups
 
 
 class _Probes(NamedTuple):
@@ -74,18 +103,21 @@ class _Probes(NamedTuple):
 
 
 class Factor(ABC):
+    spans_intercept = False  # whether its columns add up to one, so that a term may have to leave one out
+
     def __init__(self, expression: Expression) -> None:
         self.expression, self.name, self.variables = expression, expression.name, expression.variables
         self._probes = _Probes({}, {}, [])
 
-    def keep_probes(self, columns: Mapping[str, pd.Series], raw: Raw, values: Values, defined: np.ndarray) -> None:
-        """Caps and flags for outliers change only extreme rows. `values` are those of the `defined` rows."""
+    def keep_probes(self, columns: Mapping[str, pd.Series], raw: Raw) -> None:
+        """Both are of the rows used."""
         if self.expression.is_variable:
             return
-        own, pairs = {name: columns[name] for name in self.variables}, extreme_rows(values[:1])
-        pairs = (pairs if defined.all() else np.flatnonzero(defined)[pairs].tolist()) + extreme_rows(own.values())
-        rows = np.union1d(np.linspace(0, len(defined) - 1, _PROBE_ROWS).astype(int), pairs)
-        groups = [[place] for place in range(len(rows))] + np.searchsorted(rows, pairs).tolist()
+        telling = telling_rows(self.expression, columns, raw)
+        evenly_spaced = np.linspace(0, len(raw.first) - 1, _PROBE_ROWS).astype(int)
+        rows = np.unique(np.concatenate([evenly_spaced, *telling]))
+        groups = [[place] for place in range(len(rows))] + [np.searchsorted(rows, each).tolist() for each in telling]
+        own = {name: columns[name] for name in self.variables}
         self._probes = _Probes(_some_rows(own, rows), _some_rows(raw.columns, rows), groups)
 
     @functools.cached_property
@@ -152,7 +184,7 @@ class Numeric(Factor):
 class Categorical(Factor):
     def __init__(self, expression: Expression, options: Categorized | None, coded: Coded) -> None:
         super().__init__(expression)
-        _, contrasts, declared = options or Categorized(None)
+        _, contrasts, declared, self.spans_intercept = options or Categorized(None)
         self.contrasts = _read_contrasts(contrasts)
         if declared is None:
             self.levels = levels_present(coded, self.name)

@@ -1,66 +1,25 @@
-"""Formulas. `formulaic` parses them and decides which factors leave out a reference; the columns are built here."""
+"""A formula's terms as a design. `formulaic` decides which factors leave out a reference."""
 
-import re
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import formulaic
 import numpy as np
 import pandas as pd
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
 
 from fastlogit.data.design import Design
-from fastlogit.exceptions import warn
 from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inputs.blocks import Block, assemble
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
-from fastlogit.statistics.inputs.expressions import POWER_ADVICE, Expression
+from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Raw, Values, evaluate, learn_factor
+from fastlogit.statistics.inputs.gaps import with_gaps
+from fastlogit.statistics.inputs.selection import blame_gaps, select_rows, warn_undefined
 from fastlogit.statistics.inputs.tables import Table, read_table, select
 
 # One product of factors: each one's name, and whether it leaves out a reference.
 _Product = list[tuple[str, bool]]
-
-
-def parse(formula: str, columns: list[str], spare: list[str], scope: Any) -> tuple[Expression, "FormulaEncoder"]:
-    """The response and the predictors. `.` stands for the `spare` columns, less the response's."""
-    _refuse_bare_powers(formula)
-    try:
-        with parser_lock():
-            sides = DefaultFormulaParser().get_terms(formula, context={"__formulaic_variables_available__": spare})
-            parsed = formulaic.Formula(sides)
-    except (FormulaicError, SyntaxError) as error:
-        advice = " Inside a call, quote an awkward name as in C(Q('class'))." if isinstance(error, SyntaxError) else ""
-        advice = " For a factor, write C(x)." if "as.factor(" in formula else advice
-        raise ValueError(f"Cannot read the formula {formula!r}: {error}.{advice}") from None
-    left, right = getattr(parsed, "lhs", None), getattr(parsed, "rhs", None)
-    if not isinstance(left, formulaic.SimpleFormula) or not isinstance(right, formulaic.SimpleFormula):
-        raise ValueError(f"The formula must look like 'response ~ terms', with no '|'; got {formula!r}.")
-    if len(left) != 1 or len(left[0].factors) != 1 or str(left[0]).startswith("cbind("):
-        raise ValueError("The formula needs one response. For grouped data, give the successes and pass trials=.")
-    known = set(columns)
-
-    def expression(factor: Any) -> Expression:
-        if factor.eval_method.value == "literal":
-            raise ValueError(f"The formula has the constant {factor.expr} in a term. Put arithmetic inside I().")
-        return Expression(factor.expr, factor.eval_method.value == "python", known, scope)
-
-    terms = [[expression(factor) for factor in term.factors] for term in right if str(term) != "1"]
-    return expression(left[0].factors[0]), FormulaEncoder(terms, intercept=len(terms) < len(right))
-
-
-def _refuse_bare_powers(formula: str) -> None:
-    """`(a + b)^2` asks for interactions, and by that rule `age^2` would silently be `age`."""
-    outline, changes = re.sub(r"""`[^`]*`|"[^"]*"|'[^']*'|\{[^}]*\}""", "_", formula), 1
-    while changes:  # from the inside out, a call becomes a name and other brackets are set aside
-        outline, changes = re.subn(r"(\w?)\(([^()]*)\)", lambda found: found[1] or f"[{found[2]}]", outline)
-    if re.search(r"\w\s*(\^|\*\*)", outline):
-        raise ValueError(f"In {formula!r}: {POWER_ADVICE}")
-
-
-def warn_undefined(name: str, n_rows: int) -> None:
-    warn(f"{name!r} is NaN in {n_rows:,} of the rows, which are left out.")
 
 
 class FormulaEncoder(Encoder):
@@ -82,18 +41,35 @@ class FormulaEncoder(Encoder):
         return table, table.index
 
     def missing(self, source: Table, n_threads: int) -> np.ndarray:
-        return source.missing(self.variables)
+        missing = np.zeros(len(source.index), bool)
+        for rows in self.missing_by_column(source).values():
+            missing |= rows
+        return missing
+
+    def missing_by_column(self, source: Table) -> dict[str, np.ndarray]:
+        """The rows that each variable leaves without a term. Those that a term loses by itself go under its name."""
+        missing: dict[str, np.ndarray] = {}
+        for expression in self.expressions.values():
+            unchanged = copy.copy(expression)
+            unchanged.state = copy.deepcopy(expression.state)
+            raw = evaluate(unchanged, source.columns, len(source.index))
+            for name, rows in blame_gaps(expression, source.columns, raw).items():
+                missing[name] = missing.get(name, False) | rows
+        return missing
 
     def learn(self, source: Table, keep: np.ndarray, n_threads: int) -> Encoded:
-        keep = keep & ~source.missing(self.variables)
         check_rows_left(keep)
-        columns, raws = self._evaluate(source, keep)
-        defined = self._defined(raws, int(keep.sum()), warning=True)
-        check_rows_left(defined)
-        values = self.learn_factors({name: raw.take(defined) for name, raw in raws.items()}, n_threads)
+        selection = select_rows(self.expressions, source.columns, keep)
+        for name, count in selection.n_undefined.items():
+            warn_undefined(name, count)
+        check_rows_left(selection.kept)
+        selection.warn_if_extrapolated()
+        raws = selection.taken()
+        values = self.learn_factors(raws, n_threads)
+        encoded = self._encoded(source, selection.kept, raws, values, n_threads)
         for name, factor in self.factors.items():
-            factor.keep_probes(columns, raws[name], values[name], defined)
-        return self._encoded(columns, values, keep, defined, n_threads)
+            factor.keep_probes(encoded.variables, raws[name])
+        return encoded
 
     def learn_factors(self, raws: Mapping[str, Raw], n_threads: int) -> dict[str, Values]:
         """Fix the levels and the design's columns, from values that show every level."""
@@ -104,53 +80,44 @@ class FormulaEncoder(Encoder):
         return values
 
     def encode(self, source: Table, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
-        keep = keep & ~source.missing(self.variables)
         if not keep.any():
             return Encoded(Design([], 0), keep)
         if not training:
             for factor in self.factors.values():
                 factor.check_row_wise()
-        columns, raws = self._evaluate(source, keep)
-        defined = self._defined(raws, int(keep.sum()), warning=False)
-        values = {name: factor.values(raws[name].take(defined), n_threads) for name, factor in self.factors.items()}
-        seen = np.ones(int(defined.sum()), bool)
+        selection = select_rows(self.expressions, source.columns, keep)
+        if not selection.kept.any():
+            return Encoded(Design([], 0), selection.kept)
+        if not training:
+            selection.warn_if_extrapolated()
+        raws = selection.taken()
+        values = {name: factor.values(raws[name], n_threads) for name, factor in self.factors.items()}
+        seen = np.ones(np.count_nonzero(selection.kept), bool)
         for name, factor in self.factors.items():
             if isinstance(factor, Categorical) and (unseen := values[name][0] < 0).any():
                 if not training:
-                    level = raws[name].take(defined).first[unseen].tolist()[0]
+                    level = raws[name].first[unseen].tolist()[0]
                     raise ValueError(f"{name!r} has the level {level!r}, which the fit did not see.")
                 seen &= ~unseen
+        kept = selection.kept
         if not seen.all():
             values = {name: [column[seen] for column in own] for name, own in values.items()}
-            defined[np.flatnonzero(defined)[~seen]] = False
-        return self._encoded(columns, values, keep, defined, n_threads)
+            raws = {name: raw.take(seen) for name, raw in raws.items()}
+            kept[np.flatnonzero(kept)[~seen]] = False
+        return self._encoded(source, kept, raws, values, n_threads)
 
     def assemble(self, values: Mapping[str, Values], n_rows: int, n_threads: int) -> Design:
         return assemble(self.blocks, values, self.names, n_rows, n_threads)
 
-    def _evaluate(self, table: Table, keep: np.ndarray) -> tuple[dict[str, pd.Series], dict[str, Raw]]:
-        columns, n_rows = table.complete(self.variables, keep), int(keep.sum())
-        return columns, {name: evaluate(each, columns, n_rows) for name, each in self.expressions.items()}
-
-    def _defined(self, raws: Mapping[str, Raw], n_rows: int, warning: bool) -> np.ndarray:
-        """The rows to which every transform gives a value."""
-        defined = np.ones(n_rows, bool)
-        for name, raw in raws.items():
-            if not self.expressions[name].is_variable and (missing := raw.missing()).any():
-                defined &= ~missing
-                if warning:
-                    warn_undefined(name, int(missing.sum()))
-        return defined
-
     def _encoded(
-        self, columns: dict[str, pd.Series], values: dict[str, Values], keep: np.ndarray, usable: np.ndarray,
-        n_threads: int,
-    ) -> Encoded:  # fmt: skip
-        """`usable` picks among the rows in `keep`."""
-        if not usable.all():
-            keep[np.flatnonzero(keep)[~usable]] = False
-            columns = {name: select(series, usable) for name, series in columns.items()}
-        return Encoded(self.assemble(values, int(usable.sum()), n_threads), keep, columns, values)
+        self, source: Table, kept: np.ndarray, raws: Mapping[str, Raw], values: dict[str, Values], n_threads: int
+    ) -> Encoded:
+        """`raws` and `values` are those of the `kept` rows."""
+        variables = {each.variables[0]: raws[name].first for name, each in self.expressions.items() if each.is_variable}
+        for name in self.variables:
+            if name not in variables:
+                variables[name] = with_gaps(select(source.columns[name], kept))
+        return Encoded(self.assemble(values, np.count_nonzero(kept), n_threads), kept, variables, values)
 
     def _lay_out(self) -> None:
         self.names, self.terms = [], {}
@@ -174,9 +141,9 @@ class FormulaEncoder(Encoder):
 
     def _products(self) -> list[list[_Product]]:
         """The products that make up each term, such that no column repeats what earlier ones span."""
-        labelled = [name for name, factor in self.factors.items() if isinstance(factor, Categorical)]
+        labelled = [name for name, factor in self.factors.items() if factor.spans_intercept]
         if self._has_all_margins(labelled):
-            return [[[(name, True) for name in term]] for term in self._terms]
+            return [[[(name, name in labelled) for name in term]] for term in self._terms]
         # The answer depends only on which factors are categorical, so two made-up rows are enough to ask.
         real = {f"f{number}": name for number, name in enumerate(self.factors)}
         alias = {name: short for short, name in real.items()}

@@ -3,6 +3,7 @@
 import functools
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.response import Response, check_classes, make_family
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, check_rows_left, check_size
 from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.lost_rows import count_missing, naming_lost_rows
 from fastlogit.statistics.inputs.outcome import Outcome, learn_outcome
 from fastlogit.statistics.inputs.reading import WEIGHTS, Inputs, read_inputs
 from fastlogit.statistics.inputs.shard import Details, Shard
@@ -108,6 +110,10 @@ class Training:
         return count_dropped(self.model, self.inputs, self._offered, self.rows.encoded.kept)
 
     @functools.cached_property
+    def missing_by_column(self) -> Counter[str]:
+        return count_missing(self.model.encoder, self.inputs, self.model.origins) if self.n_dropped else Counter()
+
+    @functools.cached_property
     def totals(self) -> Totals:
         return find_totals(self.rows, not self.model.outcome.classes)
 
@@ -145,9 +151,10 @@ def learn(
 ) -> Training:
     n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
     offered = inputs.usable()
-    encoded = encoder.learn(inputs.source, offered, n_threads)
-    outcome = outcome_learner(given, family, reference, n_threads)(inputs.values("y", encoded.kept))
-    model = make_model(encoder, outcome, family, link, given, n_jobs)
-    shard = model.shard(inputs, encoded, learnt=True)
-    check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
+    with naming_lost_rows(lambda: count_missing(encoder, inputs, given)):
+        encoded = encoder.learn(inputs.source, offered, n_threads)
+        outcome = outcome_learner(given, family, reference, n_threads)(inputs.values("y", encoded.kept))
+        model = make_model(encoder, outcome, family, link, given, n_jobs)
+        shard = model.shard(inputs, encoded, learnt=True)
+        check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
     return Training(model, inputs, offered, shard)

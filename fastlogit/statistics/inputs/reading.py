@@ -92,14 +92,10 @@ def _read_response(expression: Expression, data: Any) -> pd.Series:
     table = read_table(data, expression.variables, expression.in_code)
     if not expression.is_code:
         return table.columns[expression.name]
-    known = ~table.missing(expression.variables)
-    raw = factors.evaluate(expression, table.complete(expression.variables, known), int(known.sum()))
+    raw = factors.evaluate(expression, table.columns, len(table.index))
     if len(raw.columns) > 1:
         raise ValueError(f"The response {expression.name!r} must be one column.")
     series = raw.first
     if raw.categorized is not None and raw.categorized.levels is not None:
         series = series.astype(pd.CategoricalDtype(raw.categorized.levels, ordered=True))
-    if known.all():
-        return series
-    spread = series.astype(object) if series.dtype.kind in "biu" else series  # a gap would make them floats
-    return spread.set_axis(np.flatnonzero(known)).reindex(range(len(known)))
+    return series

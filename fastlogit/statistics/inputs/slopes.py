@@ -15,7 +15,9 @@ _BOTH_SIDES = np.outer([0.25, 0.5, 1], [-1, 1])  # in steps
 
 def steps_for(x: np.ndarray) -> np.ndarray:
     """They shrink near zero, where logarithms and roots bend sharply."""
-    spread = x.std() or 1
+    known = ~np.isnan(x)
+    spread = (x.std(where=known) if known.any() else 0) or 1
+    x = np.where(known, x, 0)
     return STEP * np.where(x == 0, spread, np.clip(10 * np.abs(x), 1e-4 * spread, spread))
 
 
@@ -61,7 +63,7 @@ class Slopes:
         others = set(self.factor.variables) - {self.variable}
         columns = {name: self.columns[name].iloc[rows].reset_index(drop=True) for name in others}
         raw = evaluate(self.factor.expression, columns | {self.variable: pd.Series(x, copy=False)}, len(x))
-        return np.where(x == wanted, x, np.nan), np.array(self.factor.values(raw, 1), np.float64)
+        return np.where(x == wanted, x, np.nan), np.array([each.to_numpy(np.float64) for each in raw.columns.values()])
 
     def _agree(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         tolerance = _AGREEMENT * (np.minimum(np.abs(first), np.abs(second)) + 0.1 * self.typical)

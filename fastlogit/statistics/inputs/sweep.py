@@ -10,10 +10,11 @@ from fastlogit.data.dense import dense_part
 from fastlogit.data.design import Design
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.formula import FormulaEncoder
+from fastlogit.statistics.inputs.gaps import gaps_in
 from fastlogit.statistics.inputs.products import columns_of
 from fastlogit.statistics.inputs.scenarios import columns_using, is_measured
 from fastlogit.statistics.inputs.shard import Shard
-from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present
+from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present, plain, select
 
 _POINTS = 200
 _SQUEEZED = 0.15  # of the axis, if half the rows lie within it
@@ -23,9 +24,10 @@ class Sweep(NamedTuple):
     variable: str
     design: Design
     grid: np.ndarray  # the variable in each of the design's rows
-    observed: np.ndarray  # and in each of the shard's
+    observed: np.ndarray  # and in each of the shard's that is `known`
     levels: list[Any] | None  # for labels, of which `grid` and `observed` hold the numbers
     logarithmic: bool  # whether `grid` is evenly spaced on that scale
+    known: np.ndarray  # the shard's rows that have the variable; a term may have filled in the others
 
 
 def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str, Any], finite: np.ndarray) -> Sweep:
@@ -36,11 +38,13 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
         raise ValueError(f"at names {unknown[0]!r}, which is not among the model's variables: {names[:30]}.")
     if isinstance(encoder, FormulaEncoder):
         typical = {name: _typical(encoder, shard, name) for name in names if name not in {*at, variable}}
+        series, known = _known_values(shard, variable)
         if _varies(encoder, shard, variable):
-            observed, levels = shard.encoded.variables[variable].to_numpy(np.float64), None
+            observed, levels = series.to_numpy(np.float64), None
         else:
             observed, levels = _coded(shard, variable)
     else:
+        known = np.ones(shard.n_rows, bool)
         typical = dict(zip(names, _column_means(shard)))
         observed, levels = columns_of(shard.design, [names.index(variable)], shard.n_threads)[:, 0], None
     if levels is None and ((observed == 0) | (observed == 1)).all():
@@ -57,7 +61,7 @@ def sweep(encoder: Encoder, shard: Shard, variable: str | None, at: Mapping[str,
         finite = finite.copy()
         finite[[column for name in (*at, variable) for column in columns_using(encoder, name)]] = False
         design = _averaged(design, shard, np.flatnonzero(finite))
-    return Sweep(variable, design, grid, observed, levels, logarithmic)
+    return Sweep(variable, design, grid, observed, levels, logarithmic, known)
 
 
 def _is_squeezed(x: np.ndarray) -> bool:
@@ -87,19 +91,26 @@ def _variable_meant(encoder: Encoder, names: list[str], variable: str | None) ->
 
 def _varies(encoder: FormulaEncoder, shard: Shard, name: str) -> bool:
     """Whether values between the observed ones make sense."""
-    return is_measured(encoder, shard.encoded.variables, name) and shard.encoded.variables[name].dtype != bool
+    return is_measured(encoder, shard.encoded.variables, name) and shard.encoded.variables[name].dtype.kind != "b"
+
+
+def _known_values(shard: Shard, name: str) -> tuple[pd.Series, np.ndarray]:
+    """Also the rows that have them."""
+    known = ~gaps_in(shard.encoded.variables[name])
+    return plain(select(shard.encoded.variables[name], known)), known
 
 
 def _coded(shard: Shard, name: str) -> tuple[np.ndarray, list[Any]]:
-    coded = find_labels(shard.encoded.variables[name], shard.n_threads)
+    coded = find_labels(_known_values(shard, name)[0], shard.n_threads)
     levels = levels_present(coded, name)
     return codes_among(coded, levels, shard.n_threads), levels
 
 
 def _typical(encoder: FormulaEncoder, shard: Shard, name: str) -> Any:
-    weights = shard.response.weights
+    series, known = _known_values(shard, name)
+    weights = shard.row_weights[known]
     if _varies(encoder, shard, name):
-        return np.average(shard.encoded.variables[name].to_numpy(np.float64), weights=weights)
+        return np.average(series.to_numpy(np.float64), weights=weights)
     codes, levels = _coded(shard, name)
     return levels[np.bincount(codes, weights).argmax()]
 

@@ -9,6 +9,8 @@ from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.rows import Rows
 from fastlogit.statistics.inputs.shard import Shard
 
+_ROUNDING_OF_SHARES = 0.00501
+
 
 class Totals(NamedTuple):
     nobs: int  # rows, each counted as often as its frequency
@@ -20,6 +22,18 @@ class Totals(NamedTuple):
 def find_totals(rows: Rows, has_shares: bool) -> Totals:
     nobs, n_trials = rows.total(_count)
     return Totals(round(nobs), n_trials, *(rows.total(_share_constants) if has_shares else (0.0, 0.0)))
+
+
+def could_be_counts(rows: Rows) -> bool:
+    """Whether every share, to two decimals, is a whole number of successes in as many trials as its frequency."""
+    return not rows.total(_count_uneven_shares)[0]
+
+
+def _count_uneven_shares(shard: MemoryRows) -> list[int]:
+    assert isinstance(shard, Shard)
+    trials = shard.counts
+    shares = shard.response.y
+    return [int(np.count_nonzero(np.abs(shares - np.rint(shares * trials) / trials) > _ROUNDING_OF_SHARES))]
 
 
 def _count(shard: MemoryRows) -> list[float]:

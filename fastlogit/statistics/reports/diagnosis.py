@@ -9,16 +9,17 @@ import pandas as pd
 
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared
-from fastlogit.statistics.inference.influence import influence
-from fastlogit.statistics.reports.binning import group_by_value, summarise
+from fastlogit.statistics.reports.calibration import calibration_test
+from fastlogit.statistics.reports.dispersion import dispersion_test
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.linearity import linearity_tests
 from fastlogit.statistics.reports.proportionality import is_affordable, proportionality_tests
 from fastlogit.statistics.reports.text import listing, p_equals
 
 _LEVEL = 0.01  # of each check as a whole, however many terms or classes it covers
-_MOST_INFLATION, _LEAST_EVENTS, _CALIBRATION_BINS = 10, 10, 10
-_VISIBLE_GAP, _VISIBLE_DISPERSION = 0.05, 1.2  # with many rows, a departure can be certain and yet not matter
+_MOST_INFLATION = 10
+_LEAST_EVENTS = 10
+_VISIBLE_DISPERSION = 1.2  # with many rows, a departure can be certain and yet not matter
 
 
 class Finding(NamedTuple):
@@ -159,21 +160,16 @@ def _events(fit: Fit) -> Finding:
 
 
 def _calibration(fit: Fit) -> Finding:
-    """Hosmer and Lemeshow's test, for each class against the rest."""
-    found, counts, failures = predicted(fit, fit.shard), fit.shard.counts, []
+    found = predicted(fit, fit.shard)
     labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
-    for label in labels:
-        chance = found.probabilities[:, label]
-        groups = group_by_value(chance, found.weights, _CALIBRATION_BINS)
-        bins = summarise(groups, chance, found.share_of(label), found.weights, counts)
-        variance, gaps = np.maximum(bins.position * (1 - bins.position), 1e-12), bins.rate - bins.position
-        squares = bins.size * gaps * gaps / variance
-        test, at = ChiSquared.of(squares.sum(), max(len(gaps) - 2, 1)), squares.argmax()
-        if test.p_value * len(labels) < _LEVEL and abs(gaps[at]) > _VISIBLE_GAP * variance[at]:
-            failures.append((test.p_value, label, bins.position[at], bins.rate[at]))
-    if not failures:
+    tests = {label: calibration_test(fit, found, label) for label in labels}
+    if all(np.isnan(test.p_value) for test in tests.values()):
+        return Finding("calibration", False, [], "There are too few cases to compare rates in groups.", False)
+    failing = [label for label, test in tests.items() if test.p_value * len(tests) < _LEVEL and test.is_visible]
+    if not failing:
         return Finding("calibration", False, [], "Observed rates are close to the predicted probabilities.")
-    p_value, label, expected, observed = min(failures)
+    label = min(failing, key=lambda label: tests[label].p_value)
+    p_value, _, expected, observed = tests[label]
     of_class = f" of {fit.model.outcome.classes[label]!r}" if len(labels) > 1 else ""
     message = (
         f"Where the model predicts {expected:.1%}{of_class}, the rate is {observed:.1%} (Hosmer-Lemeshow "
@@ -183,11 +179,10 @@ def _calibration(fit: Fit) -> Finding:
 
 
 def _dispersion(fit: Fit) -> Finding:
-    squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.shard.details.frequencies
-    pearson = squares.sum() if frequencies is None else squares @ frequencies
-    test = ChiSquared.of(pearson, fit.totals.nobs - len(fit.estimate.free))
-    ratio = test.statistic / test.df
+    ratio, p_value = dispersion_test(fit)
+    if np.isnan(p_value):
+        return Finding("dispersion", False, [], "The groups are too small to show how much they vary.", False)
     message = f"The groups vary {ratio:.2f} times as much as binomial counts would."
-    if doubtful := test.p_value < _LEVEL and ratio > _VISIBLE_DISPERSION:
+    if doubtful := bool(p_value < _LEVEL and ratio > _VISIBLE_DISPERSION):
         message += " The standard errors are too small: pass cov_type='HC1'."
     return Finding("dispersion", doubtful, [], message)

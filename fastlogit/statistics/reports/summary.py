@@ -1,21 +1,34 @@
 """What the summary says, and the warnings that it repeats."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.statistics.inference.fit import Fit, two_sided
-from fastlogit.statistics.inference.hypotheses import model_test
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.hypotheses import UNTESTABLE, model_test
+from fastlogit.statistics.inputs.factors import Categorical
+from fastlogit.statistics.inputs.formula import FormulaEncoder
+from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.reports import text
 from fastlogit.statistics.reports.layout import Facts, Summary, Table, page
 
 _LINK_NAMES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
-_LEAST_CLUSTERS = 10
 
 
-def summary(fit: Fit, limits: np.ndarray, alpha: float, method: str, scores: dict[str, float]) -> Summary:
-    """`limits` are those of `fit.places`, and `scores` the result's measures of fit."""
-    tables = _coefficient_tables(fit, limits, f"{100 * (1 - alpha):g}% {'profile ' * (method == 'profile')}interval")
+class Inference(NamedTuple):
+    """Intervals for some parameters, and the tests that agree with them."""
+
+    limits: np.ndarray  # shape (parameters, 2)
+    statistics: np.ndarray  # Wald's z or, with profile intervals, the likelihood-ratio chi-squared
+    p_values: np.ndarray
+
+
+def summary(fit: Fit, inference: Inference, alpha: float, method: str, scores: dict[str, float]) -> Summary:
+    """`inference` is for `fit.places`, and `scores` are the result's measures of fit."""
+    is_profile = method == "profile"
+    interval = f"{100 * (1 - alpha):g}% {'profile ' * is_profile}interval"
+    tables = _coefficient_tables(fit, inference, "LR chi-sq." if is_profile else "z", interval)
     return page(_title(fit), [_about_data(fit), *tables, _about_fit(fit, scores)], _notes(fit))
 
 
@@ -23,6 +36,16 @@ def _title(fit: Fit) -> str:
     family = "" if fit.family.name == "binomial" else f"{fit.family.name} "
     kind = f"{family}{_LINK_NAMES[fit.family.link]} regression"
     return f"{kind.capitalize()} of {fit.model.outcome.name}" + ", with Firth's penalty" * fit.firth
+
+
+def odds_label(fit: Fit) -> str:
+    """Whose odds the odds ratios multiply."""
+    outcome = fit.model.outcome
+    if fit.family.name == "multinomial":
+        return f"each class against {outcome.name} = {outcome.classes[0]}"
+    if fit.family.name == "ordinal":
+        return f"a higher {outcome.name}, towards {outcome.classes[-1]}"
+    return f"{outcome.name} = {outcome.classes[1]}" if outcome.classes else f"a success in {outcome.name}"
 
 
 def _about_outcome(fit: Fit) -> tuple[str, str]:
@@ -49,6 +72,10 @@ def _about_data(fit: Fit) -> Facts:
     if weightless := fit.training.n_given - rows.n_rows - n_dropped:
         used += f", {weightless:,} for having no weight"
     facts = [_about_outcome(fit), ("Rows", used)]
+    if missing := fit.training.missing_by_column:
+        facts.append(("Missing", describe_missing(missing)))
+    if references := _reference_levels(fit):
+        facts.append(("Reference levels", text.listing(references)))
     if "freq_weights" in origins:
         facts.append(("Observations", f"{fit.totals.nobs:,}, by frequency"))
     for option in ("trials", "offset", "sampling_weights"):
@@ -61,23 +88,42 @@ def _about_data(fit: Fit) -> Facts:
     return Facts([*facts, ("Standard errors", errors)])
 
 
-def _coefficient_tables(fit: Fit, limits: np.ndarray, interval: str) -> list[Table]:
+def _reference_levels(fit: Fit) -> list[str]:
+    """Of the factors that have one: under treatment coding, with a column left out of some term."""
+    encoder = fit.model.encoder
+    if not isinstance(encoder, FormulaEncoder):
+        return []
+    reduced = {factor.name for block in encoder.blocks for factor, is_reduced in block.factors if is_reduced}
+    return [
+        f"{factor.variables[0] if factor.expression.is_variable else name} = {factor.levels[factor.reference]}"
+        for name, factor in encoder.factors.items()
+        if name in reduced and isinstance(factor, Categorical) and factor.is_indicator
+    ]
+
+
+def _coefficient_tables(fit: Fit, inference: Inference, statistic: str, interval: str) -> list[Table]:
     has_odds = fit.family.link == "logit"
-    header = ["", "Estimate", "Std. error", "z", "p", *["Odds ratio"] * has_odds, interval]
-    (name, classes, _, _), tables = fit.model.outcome, []
-    for number, (places, own_limits) in enumerate(zip(fit.places_by_class, np.split(limits, len(fit.places_by_class)))):
-        caption = f"{name} = {classes[number + 1]}, against {classes[0]}" if fit.family.k > 1 else ""
-        figures = zip(fit.names, fit.values[places], fit.errors[places], own_limits)
-        tables.append(Table(caption, header, [_row(*each, has_odds) for each in figures]))
+    header = ["", "Estimate", "Std. error", statistic, "p", *["Odds ratio"] * has_odds, interval]
+    outcome = fit.model.outcome
+    tables = []
+    for number, places in enumerate(fit.places_by_class):
+        caption = ""
+        if fit.family.k > 1:
+            caption = f"{outcome.name} = {outcome.classes[number + 1]}, against {outcome.classes[0]}"
+        own = (part[number * len(places) : (number + 1) * len(places)] for part in inference)
+        figures = zip(fit.names, fit.values[places], fit.test_errors[places], *own)
+        tables.append(Table(caption, header, [_row(has_odds, *each) for each in figures]))
     if fit.threshold_names:
         cuts = zip(fit.threshold_names, fit.values[fit.threshold_places], fit.errors[fit.threshold_places])
         tables.append(Table("Thresholds", header[:3], [[label, *map(text.number, both)] for label, *both in cuts]))
     return tables
 
 
-def _row(term: str, value: np.float64, error: np.float64, limits: np.ndarray, has_odds: bool) -> list[str]:
-    z, (low, high) = value / error, map(text.number, np.exp(limits) if has_odds else limits)
-    test = ["" if math.isnan(z) else f"{z:.2f}", text.p_value(float(two_sided(z)))]
+def _row(
+    has_odds: bool, term: str, value: float, error: float, limits: np.ndarray, statistic: float, p_value: float
+) -> list[str]:
+    low, high = map(text.number, np.exp(limits) if has_odds else limits)
+    test = ["" if math.isnan(statistic) else f"{statistic:.2f}", text.p_value(p_value)]
     ratio, interval = [text.number(np.exp(value))] * has_odds, f"{low} to {high}" if low and high else ""
     return [term, text.number(value) or "aliased", text.number(error), *test, *ratio, interval]
 
@@ -99,6 +145,8 @@ def _about_fit(fit: Fit, scores: dict[str, float]) -> Facts:
 def _why_no_test(fit: Fit, df: int) -> str:
     if fit.estimate.signs[fit.column_places].any():
         return "separated terms have no standard error"
+    if fit.covariance.unknown_parameters[fit.column_places].any():
+        return "some terms stand for single clusters"
     if (n_clusters := fit.covariance.n_clusters) and n_clusters <= df:
         return f"{n_clusters:,} clusters are too few to test {df:,} coefficients"
     return "the robust covariance is singular"
@@ -112,14 +160,11 @@ def _notes(fit: Fit) -> list[str]:
         notes.append(separation_message(fit))
     if not fit.estimate.converged:
         notes.append(NOT_CONVERGED)
-    if too_few_clusters(fit):
+    if fit.covariance.has_too_few_clusters:
         notes.append(clusters_message(fit))
+    if untestable := fit.names_where(fit.covariance.unknown_parameters & fit.finite):
+        notes.append(f"{UNTESTABLE} So there is no test or interval for {text.listing(untestable)}.")
     return notes
-
-
-def too_few_clusters(fit: Fit) -> bool:
-    n_clusters = fit.covariance.n_clusters
-    return n_clusters is not None and (n_clusters < _LEAST_CLUSTERS or n_clusters <= len(fit.estimate.free))
 
 
 def clusters_message(fit: Fit) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import operator
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.large.learning import Learner
 from fastlogit.statistics.inputs.large.reading import Reader, vectors_of
+from fastlogit.statistics.inputs.lost_rows import count_missing, naming_lost_rows
 from fastlogit.statistics.inputs.model import Model, count_dropped, make_model, outcome_learner
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.inputs.totals import Totals, find_totals
@@ -29,6 +31,7 @@ class Counts(NamedTuple):
 
     n_given: int
     n_dropped: int
+    missing_by_column: Counter[str]
     nobs: int = 0
     n_trials: float = 0.0
     saturated_loss: float = 0.0
@@ -49,7 +52,10 @@ class ShardedTraining:
     ) -> None:
         self.model, self.source, self.read, self.variables = model, source, read, variables
         self._survey, self._counts, self._of_thread = survey, counts, threading.local()
-        self.n_given, self.n_dropped, self.totals = counts.n_given, counts.n_dropped, Totals(*counts[2:])
+        self.n_given = counts.n_given
+        self.n_dropped = counts.n_dropped
+        self.missing_by_column = counts.missing_by_column
+        self.totals = Totals(*(getattr(counts, name) for name in Totals._fields))
 
     def __reduce__(self) -> tuple[Any, ...]:
         survey, source = self._survey.without_sample(), Detached()
@@ -82,13 +88,14 @@ def learn_sharded(
     learn_outcome, y = outcome_learner(given, family, reference, source.n_threads), given["y"]
     response = y if isinstance(y, Expression) and y.is_code else None
     needs_one_order = reference is None and source.n_partitions is not None
-    learner = Learner(encoder, response, read, learn_outcome, source.n_threads, needs_one_order)
+    learner = Learner(encoder, response, read, read.constant, learn_outcome, source.n_threads, needs_one_order)
     outcome, variables = learner.learn(source)
     model = make_model(encoder, outcome, family, link, given, n_jobs)
     on_batch = functools.partial(_survey_batch, for_source(model, source), read, source.n_partitions)
     survey, counts = source.fold(on_batch, _merge)
     assert survey is not None
-    check_classes(model.family, survey.weights.class_totals, encoder.intercept or family == "ordinal")
+    with naming_lost_rows(lambda: counts.missing_by_column):
+        check_classes(model.family, survey.weights.class_totals, encoder.intercept or family == "ordinal")
     return ShardedTraining(model, source, read, survey, counts, variables)
 
 
@@ -99,7 +106,9 @@ def _read_shard(model: Model, read: Reader, batch: Batch) -> Shard | None:
 def _survey_batch(model: Model, read: Reader, n_partitions: int | None, batch: Batch) -> tuple[Survey | None, Counts]:
     inputs = read(batch)
     encoded = model.encoder.encode(inputs.source, offered := inputs.usable(), model.n_threads)
-    counts = Counts(len(offered), count_dropped(model, inputs, offered, encoded.kept))
+    n_dropped = count_dropped(model, inputs, offered, encoded.kept)
+    missing = count_missing(model.encoder, inputs, model.origins) if n_dropped else Counter()
+    counts = Counts(len(offered), n_dropped, missing)
     if not encoded.kept.any():
         return None, counts
     shard = model.shard(inputs, encoded)

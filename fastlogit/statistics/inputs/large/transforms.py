@@ -9,8 +9,10 @@ import pandas as pd
 from formulaic.transforms import stateful_transform
 
 from fastlogit.statistics.inputs.expressions import Expression
-from fastlogit.statistics.inputs.factors import Raw, evaluate, same_values
-from fastlogit.statistics.inputs.tables import extreme_rows, is_numeric
+from fastlogit.statistics.inputs.factors import Raw, evaluate, same_values, telling_rows
+from fastlogit.statistics.inputs.gaps import with_gaps
+from fastlogit.statistics.inputs.selection import Selection, select_rows
+from fastlogit.statistics.inputs.tables import is_numeric, select
 
 
 class Moments(NamedTuple):
@@ -65,7 +67,7 @@ def moments_of(expression: Expression, raw: Raw) -> dict[str, Moments]:
     """What each call of a mergeable transform saw when the expression gave `raw`."""
     found = {call: state["moments"] for call, state in expression.state.items() if "moments" in state}
     nested = any(inner != outer and inner in outer for inner in found for outer in found)
-    if nested or (found and gives_labels(raw)):  # a batch's own moments would decide what is gathered from it
+    if nested or (found and len(raw.first) and gives_labels(raw)):  # a batch's own moments would decide what is gathered from it
         raise _needs_whole_column(expression)
     return found
 
@@ -81,6 +83,7 @@ def check_alone(
     some = {name: columns[name].iloc[rows].reset_index(drop=True) for name in expression.variables}
     try:
         alone = evaluate(knowing(expression, moments), some, len(raw.first.iloc[rows])).columns
+        alone = {name: with_gaps(series) for name, series in alone.items()}
     except ValueError:
         raise _needs_whole_column(expression) from None
     if not same_values(alone, raw.columns, rows):
@@ -114,19 +117,34 @@ def _needs_whole_column(expression: Expression) -> ValueError:
 
 
 def evaluate_batch(
-    expression: Expression, known: Mapping[str, Moments], columns: Mapping[str, pd.Series], n_rows: int
-) -> tuple[Raw, dict[str, Moments]]:
-    """The expression on one batch, which supplies the moments that are not `known`."""
-    fresh = knowing(expression, known)
+    expressions: Mapping[str, Expression],
+    known: Mapping[str, Mapping[str, Moments]],
+    columns: Mapping[str, pd.Series],
+    keep: np.ndarray,
+) -> tuple[Selection, dict[str, Raw], dict[str, dict[str, Moments]]]:
+    """The factors on one batch, and on its rows in use. The batch supplies the moments that are not `known`."""
+    fresh = {name: knowing(each, known.get(name, {})) for name, each in expressions.items()}
     try:
-        raw = evaluate(fresh, columns, n_rows)
+        selection = select_rows(fresh, columns, keep)
     except ValueError as error:
-        if not fresh.state:
-            raise
-        raise ValueError(f"{error} Is it for lack of the other batches? {_needs_whole_column(expression)}") from None
-    moments = moments_of(fresh, raw)
-    if not expression.is_variable and n_rows > 1:
-        check_alone(expression, moments, columns, raw, slice(n_rows // 2, None))
-        for row in set().union(*extreme_rows([raw.first, *(columns[name] for name in expression.variables)])):
-            check_alone(expression, moments, columns, raw, slice(row, row + 1))
-    return raw, moments
+        for name, expression in fresh.items():
+            if expression.state and repr(name) in str(error):
+                advice = _needs_whole_column(expression)
+                raise ValueError(f"{error} Is it for lack of the other batches? {advice}") from None
+        raise
+    raws = selection.taken()
+    moments = {name: moments_of(fresh[name], raw) for name, raw in raws.items()}
+    for name, raw in raws.items():
+        if not expressions[name].is_variable and len(raw.first) and len(keep) > 1:
+            _check_parts(expressions[name], moments[name], columns, raw, selection.kept)
+    return selection, raws, moments
+
+
+def _check_parts(
+    expression: Expression, moments: Mapping[str, Moments], columns: Mapping[str, pd.Series], raw: Raw, kept: np.ndarray
+) -> None:
+    """`raw` is of the `kept` rows."""
+    own = {name: select(columns[name], kept) for name in expression.variables}
+    check_alone(expression, moments, own, raw, slice(len(raw.first) // 2, None))
+    for row in set().union(*telling_rows(expression, own, raw)):
+        check_alone(expression, moments, own, raw, slice(row, row + 1))
