@@ -28,16 +28,43 @@ def effect(
     result: Result, variable: str | None = None, *, at: Mapping[str, Any] | None = None, alpha: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """The probability as `variable` varies, which is the first one by default.
+    """The probability as one variable varies, with its band and the data.
 
-    `at` fixes other variables, and a list of values gives a curve for each. The remaining terms are held at their
-    averages, and a variable that interacts with these at its mean or its commonest level. The data are not adjusted
-    for any of that: they are drawn row by row up to 500 rows, and beyond that as rates in groups.
+    The other terms are held at their averages, and a variable that interacts with this one at its mean or its
+    commonest level. The data are not adjusted for any of that: they are drawn row by row up to 500 rows, and beyond
+    that as rates in groups.
+
+    Parameters
+    ----------
+    result : Result
+        What `regress` returned.
+    variable : str, optional
+        By default, the model's first.
+    at : dict, optional
+        Values for other variables. A list gives a curve for each of its values.
+    alpha : float, default 0.05
+        One less the level of the intervals: 0.05 gives 95%.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from fastlogit import plot, regress
+    >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
+    >>> result = regress("cured ~ dose", doses, trials="patients")
+    >>> plot.effect(result, "dose").get_xlabel()
+    'dose'
     """
     fit, z = fit_of(result), critical_value(alpha)
     settings, labels = _settings(at or {}), shown_classes(fit)
     if len(settings) > 1 and len(labels) > 1:
         raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
+    fit.check_rows_unchanged()
     finite = fit.finite[fit.column_places].all(axis=1)
     sweeps = [sweep(fit.model.encoder, fit.shard, variable, setting, finite) for setting in settings.values()]
     along, ax, handles = sweeps[0], axes_or_new(ax), list[object]()

@@ -20,7 +20,31 @@ def odds_ratios(
 ) -> Axes:  # fmt: skip
     """Each term's odds ratio and interval, on a log scale. An arrow marks an estimate that is off the axis.
 
-    Left to itself it shows every term but the intercept and aliased ones, or the 40 with the strongest evidence.
+    Parameters
+    ----------
+    result : Result
+        What `regress` returned.
+    terms : list of str, optional
+        By default, every term but the intercept and aliased ones, or the 40 with the strongest evidence.
+    alpha : float, default 0.05
+        One less the level of the intervals: 0.05 gives 95%.
+    method : {"wald", "profile"}, default "wald"
+        Profile intervals are safer in small samples, and take some refits for each term.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from fastlogit import plot, regress
+    >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
+    >>> result = regress("cured ~ dose", doses, trials="patients")
+    >>> plot.odds_ratios(result).get_xlabel()
+    'Odds ratio of a success in cured, with 95% interval'
     """
     fit, aliased = fit_of(result), set(result.aliased)
     candidates = [name for name in fit.model.encoder.names if name not in aliased]
@@ -37,7 +61,10 @@ def odds_ratios(
     ax.axvline(1, **GUIDE)
     _log_axis(ax, ends)
     ax.set_yticks(range(len(names)), [literal(name) for name in names])
-    ax.set(ylim=(len(names) - 0.5, -0.5), xlabel=f"Odds ratio of {literal(table.columns.name)}, with {100 * (1 - alpha):g}% interval")
+    ax.set(
+        ylim=(len(names) - 0.5, -0.5),
+        xlabel=f"Odds ratio of {literal(table.columns.name)}, with {100 * (1 - alpha):g}% interval",
+    )
     if terms is None and len(candidates) > len(names):
         ax.set_ylabel(f"The {len(names)} of {len(candidates):,} terms with the strongest evidence")
     if fit.family.k > 1:

@@ -11,7 +11,29 @@ _MOST_LINES = 2000
 
 
 def path(result: Path, top: int = 8, ax: Axes | None = None) -> Axes:
-    """Each coefficient against C. The first `top` to leave zero are coloured and named, and the rest are grey."""
+    """Each coefficient against C, along a path of penalties.
+
+    Parameters
+    ----------
+    result : Path
+        What `fastlogit.path` returned.
+    top : int, default 8
+        So many coefficients, the first to leave zero, are coloured and named. The rest are grey.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> import fastlogit
+    >>> X = [[0, 1], [1, 0], [2, 2], [3, 1], [4, 0], [5, 2]]
+    >>> fastlogit.plot.path(fastlogit.path(X, [0, 1, 0, 1, 0, 1])).get_ylabel()
+    'coefficient'
+    """
     if not isinstance(result, Path):
         raise TypeError(f"plot.path takes the result of fastlogit.path; got {type(result).__name__}.")
     order = [place for place in np.argsort(result.Cs) if np.isfinite(result.Cs[place])]

@@ -23,7 +23,33 @@ def calibration(
 ) -> Axes:  # fmt: skip
     """The observed rate in groups of rows with similar predictions. A calibrated model's lie on the diagonal.
 
-    `data` and `vectors` are as in `evaluate`. The number of groups grows with the rows, from 3 to 20.
+    Parameters
+    ----------
+    result : Result
+        What `regress` returned.
+    data : table, dict or array, optional
+        Rows with their response. By default, the training rows.
+    bins : int, optional
+        The number of groups. By default it grows with the rows, from 3 to 20.
+    alpha : float, default 0.05
+        One less the level of the intervals: 0.05 gives 95%.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+    **vectors : array-like
+        What the fit took as an array, for the new rows: `y=`, `trials=`, `offset=` or the weights.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from fastlogit import plot, regress
+    >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
+    >>> result = regress("cured ~ dose", doses, trials="patients")
+    >>> plot.calibration(result).get_xlabel()
+    'Predicted probability of cured'
     """
     fit, z = fit_of(result), critical_value(alpha)
     if bins is not None and not (isinstance(bins, numbers.Integral) and bins >= 1):

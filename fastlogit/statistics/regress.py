@@ -51,27 +51,51 @@ def regress(
 
     Parameters
     ----------
-    formula : str, or X as an array, a sparse matrix or a table
-    data : the formula's pandas, Polars or Arrow table, or y
-        Rows with a missing value in a used column are left out. Data larger than memory may be `Batches`, a Dask
-        collection or, with a formula, a Parquet file, folder or dataset.
-    family : "binomial", "multinomial" or "ordinal"
-    link : "logit", "probit" or "cloglog"
+    formula : str, array, sparse matrix or table
+        A formula, or X.
+    data : table, dict, source of batches or array-like
+        The formula's pandas, Polars or Arrow table, or y. Rows where a term is missing are left out. Data larger than
+        memory may be `Batches`, a Dask collection or, with a formula, a Parquet file, folder or dataset.
+    family : {"binomial", "multinomial", "ordinal"}, default "binomial"
+        Two classes, counts or shares; several classes; or several in order.
+    link : {"logit", "probit", "cloglog"}, default "logit"
+        A multinomial model has only the logit.
     reference : optional
         The class that is not the event, or against which a multinomial model's others are compared.
-    trials, offset, freq_weights, sampling_weights, cluster : a column's name or an array, optional
-        With `trials`, the response counts successes. A frequency is a number of identical rows. True stands for
-        the third item of each of `Batches`, which is otherwise taken as frequencies.
-    cov_type : "nonrobust", "HC0", "HC1" or "HC3", optional
+    trials : str or array-like, optional
+        The number of trials, of which the response counts the successes. This and the other per-row options take a
+        column's name or an array. True stands for the third item of each of `Batches`, which is otherwise frequencies.
+    offset : str or array-like, optional
+        Added to the linear predictor.
+    freq_weights : str or array-like, optional
+        The number of identical rows that each stands for.
+    sampling_weights : str or array-like, optional
+        The inverse of each row's chance of being sampled.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC3"}, optional
         The default is "HC0" with `cluster`, `sampling_weights` or a fractional response, and else "nonrobust".
-    firth : bool
+    cluster : str or array-like, optional
+        The group within which rows may be correlated.
+    firth : bool, default False
         Firth's penalty, which removes most small-sample bias and keeps every estimate finite.
-    fit_intercept : bool
+    fit_intercept : bool, default True
         For X. A formula leaves out its intercept with `0 +`.
     n_jobs : int, optional
         The number of threads. It changes no bit of the result.
-    verbose : int
+    verbose : int, default 0
         1 shows a progress bar for each read of data that are not in memory.
+
+    Returns
+    -------
+    Result
+        The estimates, with methods for tests, intervals, predictions and checks.
+
+    Examples
+    --------
+    >>> from fastlogit import regress
+    >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+    >>> result = regress("cured ~ treated", trial, trials="patients")
+    >>> result.params.round(3).to_dict()
+    {'Intercept': -0.847, 'treated': 1.695}
     """
     if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")

@@ -37,10 +37,19 @@ def _reads_rows(method: Callable[Concatenate["Result", _P], _T]) -> Callable[Con
 
 
 class Result:
-    """A fitted model. It keeps the columns that it used, so every method still works after pickling.
+    """A fitted model, as `regress` returns it.
 
-    Estimates are a Series by term; for a multinomial model, a frame of terms by non-reference classes. Tables
-    with several columns have a row for each term, or for each class and term.
+    It refers to the columns that it used, and pickles with them, so every method still works after loading.
+    Estimates are a Series by term; for a multinomial model, a frame of terms by non-reference classes. Tables with
+    several columns have a row for each term, or for each class and term.
+
+    Examples
+    --------
+    >>> from fastlogit import regress
+    >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+    >>> result = regress("cured ~ treated", trial, trials="patients")
+    >>> result.nobs, result.converged
+    (2, True)
     """
 
     def __init__(self, fit: Fit) -> None:
@@ -74,100 +83,233 @@ class Result:
 
     @property
     def params(self) -> pd.Series | pd.DataFrame:
+        """The estimates: NaN for an aliased term, and infinite for a separated one.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            By term; for a multinomial model, terms by non-reference classes.
+        """
         return self._by_term(self._fit.values)
 
     @property
     def bse(self) -> pd.Series | pd.DataFrame:
+        """The standard errors, of the kind that `cov_type` names.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            By term; for a multinomial model, terms by non-reference classes.
+        """
         return self._by_term(self._fit.errors)
 
     @property
     def tvalues(self) -> pd.Series | pd.DataFrame:
+        """Wald's z statistics: the estimates over their standard errors.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            By term; for a multinomial model, terms by non-reference classes.
+        """
         return self._by_term(self._for_inference().z_values)
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
+        """The two-sided p-values of `tvalues`, from the normal distribution.
+
+        Returns
+        -------
+        pandas.Series or pandas.DataFrame
+            By term; for a multinomial model, terms by non-reference classes.
+        """
         return self._by_term(two_sided(self._for_inference().z_values))
 
     @property
     def thresholds(self) -> pd.Series:
+        """An ordinal model's thresholds, where P(y <= j) = F(threshold_j - x'b).
+
+        Returns
+        -------
+        pandas.Series
+            By pair of neighbouring classes, such as "low|middle".
+        """
         return self._by_threshold(self._fit.values)
 
     @property
     def thresholds_se(self) -> pd.Series:
+        """The standard errors of an ordinal model's thresholds.
+
+        Returns
+        -------
+        pandas.Series
+            Indexed as `thresholds` is.
+        """
         return self._by_threshold(self._fit.errors)
 
     @property
     def aliased(self) -> list[str]:
-        """The terms that depend on earlier ones. Their estimates are NaN."""
+        """The terms that follow exactly from earlier ones. Their estimates are NaN.
+
+        Returns
+        -------
+        list of str
+        """
         return self._fit.aliased_names
 
     @property
     def separated(self) -> list[str]:
-        """The terms, and any thresholds, that have no finite estimate."""
+        """The terms, and any thresholds, that have no finite estimate.
+
+        Returns
+        -------
+        list of str
+        """
         return self._fit.separated_names
 
     @property
     def classes(self) -> list[Any]:
-        """In the order of `predict`'s columns. For a binomial model: the non-event, then the event."""
+        """The classes, in the order of `predict`'s columns.
+
+        Returns
+        -------
+        list
+            For a binomial model: the non-event, then the event. It is empty for counts and shares.
+        """
         outcome = self._fit.model.outcome
         return list(outcome.classes) if self._fit.family.name == "binomial" else outcome.listed
 
     @property
     def converged(self) -> bool:
+        """Whether the fit reached the maximum or, under separation, its limit.
+
+        Returns
+        -------
+        bool
+        """
         return self._fit.estimate.converged
 
     @property
     def cov_type(self) -> str:
+        """The kind of standard errors.
+
+        Returns
+        -------
+        {"nonrobust", "HC0", "HC1", "HC3"}
+        """
         return self._fit.covariance.kind
 
     @property
     def nobs(self) -> int:
+        """The number of rows used, each counted as often as its frequency.
+
+        Returns
+        -------
+        int
+        """
         return self._fit.totals.nobs
 
     @property
     def n_dropped(self) -> int:
+        """The number of rows left out for a missing value. `summary` counts them by column.
+
+        Returns
+        -------
+        int
+        """
         return self._fit.training.n_dropped
 
     @property
     def n_passes(self) -> float:
-        """The rows read by the fit and by later calls from this thread, over the number of rows."""
+        """The rows read by the fit and by later calls from this thread, over the number of rows.
+
+        Returns
+        -------
+        float
+        """
         return self._fit.rows.meter.rows_read / self._fit.rows.n_rows
 
     @property
     def df_model(self) -> int:
+        """The number of coefficients estimated, without intercepts and thresholds.
+
+        Returns
+        -------
+        int
+        """
         return len(self._fit.estimated(self._fit.column_places))
 
     @property
     def df_resid(self) -> int:
+        """`nobs` less the number of parameters estimated.
+
+        Returns
+        -------
+        int
+        """
         return self.nobs - len(self._fit.estimate.free)
 
     @property
     def llf(self) -> float:
+        """The log-likelihood, without any penalty. With `trials` it includes the binomial coefficients.
+
+        Returns
+        -------
+        float
+        """
         return self._fit.totals.log_combinations - self._fit.loss
 
     @property
     @_reads_rows
     def llnull(self) -> float:
+        """The log-likelihood of the model with only the intercepts and the offset.
+
+        Returns
+        -------
+        float
+        """
         return self._fit.totals.log_combinations - self._fit.null_loss
 
     @property
     def penalized_llf(self) -> float:
-        """What Firth's fit maximised."""
+        """What Firth's fit maximised: `llf` plus half the log-determinant of the information.
+
+        Returns
+        -------
+        float
+        """
         if not self._fit.firth:
             raise AttributeError("Only a fit with firth=True has a penalised likelihood.")
         return self.llf + self._fit.estimate.curvature.log_determinant / 2
 
     @property
     def deviance(self) -> float:
+        """Twice the log-likelihood's shortfall from that of a model that fits every row exactly.
+
+        Returns
+        -------
+        float
+        """
         return max(2 * (self._fit.loss - self._fit.totals.saturated_loss), 0.0)
 
     @property
     def null_deviance(self) -> float:
+        """The deviance of the model with only the intercepts and the offset.
+
+        Returns
+        -------
+        float
+        """
         return max(self.deviance + 2 * (self.llf - self.llnull), 0.0)
 
     @property
     def prsquared(self) -> float:
-        """McFadden's. Grouped data give the same value as their single trials."""
+        """McFadden's pseudo R-squared. Grouped data give the same value as their single trials.
+
+        Returns
+        -------
+        float
+        """
         return (self.llf - self.llnull) / self._fit.null_loss
 
     def _criterion(self, cost: float) -> float:
@@ -175,15 +317,39 @@ class Result:
 
     @property
     def aic(self) -> float:
-        """NaN with sampling weights or a fractional response, which have no likelihood."""
+        """Akaike's information criterion.
+
+        Returns
+        -------
+        float
+            NaN with sampling weights or a fractional response, which have no likelihood.
+        """
         return self._criterion(2)
 
     @property
     def bic(self) -> float:
+        """The Bayesian information criterion, for `nobs` observations.
+
+        Returns
+        -------
+        float
+            NaN where `aic` is.
+        """
         return self._criterion(math.log(self.nobs))
 
     def cov_params(self, thresholds: bool = False) -> pd.DataFrame:
-        """The estimates' covariance, followed if asked by an ordinal model's thresholds'."""
+        """The covariance of the estimates.
+
+        Parameters
+        ----------
+        thresholds : bool, default False
+            Whether an ordinal model's thresholds follow the terms.
+
+        Returns
+        -------
+        pandas.DataFrame
+            NaN in the row and column of an aliased or separated term.
+        """
         fit = self._fit
         places, labels = fit.places, fit.labels
         if thresholds:
@@ -196,7 +362,31 @@ class Result:
         return pd.DataFrame(matrix, labels, labels.view(), copy=False)
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
-        """`method` is "wald" or "profile". A profile takes some refits for each term, so `terms` can pick a few."""
+        """Confidence intervals for the estimates.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+        method : {"wald", "profile"}, default "wald"
+            Profile intervals are safer in small samples, and take some refits for each term.
+        terms : list of str, optional
+            The terms to include; all by default. A factor's name stands for all its levels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `low` and `high`, by term.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.conf_int(terms=["treated"]).round(2)
+                  low  high
+        treated -0.22  3.61
+        """
         chosen = self._fit.choose(terms)
         low, high = self._limits(self._fit.places[chosen], alpha, method).T
         return frame_of({"low": low, "high": high}, self._fit.labels[chosen])
@@ -209,6 +399,7 @@ class Result:
             raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
         fit.require_likelihood("A profile interval", "method='wald'")
         with fitting_context(fit.rows):
+            fit.check_rows_unchanged()
             return profile_intervals(fit, places, z)
 
     def _inference(self, places: np.ndarray, alpha: float, method: str) -> summary.Inference:
@@ -223,7 +414,32 @@ class Result:
     def odds_ratios(
         self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None
     ) -> pd.DataFrame:
-        """What one more unit of each term multiplies the odds by. `p_value` is the Wald test's."""
+        """What one more unit of each term multiplies the odds by.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+        method : {"wald", "profile"}, default "wald"
+            Profile intervals are safer in small samples, and take some refits for each term.
+        terms : list of str, optional
+            The terms to include; all by default. A factor's name stands for all its levels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `odds_ratio`, `low`, `high`, `p_value` and `percent_change`, by term. The test is the one that agrees with
+            the interval: Wald's, or the likelihood ratio. The event is in the corner, as `columns.name`.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.odds_ratios(terms=["treated"]).round(2)
+        a success in cured  odds_ratio  low   high  p_value  percent_change
+        treated                   5.44  0.8  36.87     0.08          444.44
+        """
         fit = self._fit
         if fit.family.link != "logit":
             raise ValueError(f"Odds ratios need the logit link, not {fit.family.link!r}. Use marginal_effects().")
@@ -238,26 +454,87 @@ class Result:
         return frame
 
     def wald_test(self, constraints: Any) -> hypotheses.ChiSquared:
-        """A joint test of linear constraints: text such as "gre = 0, gpa = 1", a matrix, or (matrix, values).
+        """A joint Wald test of linear constraints.
 
-        In a multinomial model a constraint applies to every class, and `term@class` names one class's coefficient.
+        Parameters
+        ----------
+        constraints : str, list of str, dict, array or (array, array)
+            Text such as "gre = 0, gpa = 1", a matrix with a column for each estimate, or a matrix and its values.
+            In a multinomial model a constraint applies to every class, and `term@class` names one coefficient.
+
+        Returns
+        -------
+        ChiSquared
+            `statistic`, `df` and `p_value`.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> round(result.wald_test("treated = 0").p_value, 3)
+        0.082
         """
         with engine_context(len(self._fit.estimate.theta), needs_scipy=False):
             return hypotheses.wald_test(self._for_inference(), constraints)
 
     @_reads_rows
     def drop1(self, test: str = "lr") -> pd.DataFrame:
-        """Test each formula term that no interaction contains. `test="wald"` also serves robust errors."""
+        """Test each formula term that no interaction contains.
+
+        Parameters
+        ----------
+        test : {"lr", "wald"}, default "lr"
+            The likelihood ratio refits the model without each term. Wald's test also serves robust errors.
+
+        Returns
+        -------
+        pandas.DataFrame
+            By term: `df`, `deviance`, `lr` and `p_value`; or `df`, `wald` and `p_value`.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.drop1().round(3).to_dict("index")
+        {'treated': {'df': 1, 'deviance': 3.291, 'lr': 3.291, 'p_value': 0.07}}
+        """
+        self._fit.check_rows_unchanged()
         return hypotheses.drop1(self._for_inference(), test)
 
     def predict(
         self, data: Any = None, scale: str = "probability", interval: bool = False, alpha: float = 0.05,
         offset: Any = None,
     ) -> np.ndarray | pd.DataFrame:  # fmt: skip
-        """One value for each row of `data` or of the training data, or one for each class; NaN if an input is missing.
+        """Predictions for new rows, or for the training rows.
 
-        `scale` is "probability", "odds" or "linear". `offset` is needed only if the fit took its own as an array.
-        For a Dask collection the result is lazy.
+        Parameters
+        ----------
+        data : table, dict, array or a source of batches, optional
+            Rows of the kind that the fit took. By default, all those that it was given.
+        scale : {"probability", "odds", "linear"}, default "probability"
+            The linear predictor is the log-odds under the logit link.
+        interval : bool, default False
+            Whether to add standard errors and confidence intervals.
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+        offset : array-like, optional
+            For new rows, if the fit took its own offset as an array.
+
+        Returns
+        -------
+        numpy.ndarray or pandas.DataFrame
+            A value for each row, or one for each of `classes`; NaN where a term is missing. With `interval`, a frame
+            of `estimate`, `se`, `low` and `high`. For a Dask collection the result is lazy.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.predict({"treated": [0, 1]}).round(3)
+        array([0.3, 0.7])
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
@@ -269,35 +546,124 @@ class Result:
             if batchwise.in_batches(fit, data):
                 return batchwise.predict(fit, data, offset, scale, z)
             if data is None:
+                fit.check_rows_unchanged()
                 return prediction.predict_training(fit, scale, z)
             return prediction.predict_inputs(fit, fit.model.read(data, ("offset",), offset=offset), scale, z, False)
 
     @_reads_rows
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The average derivative of the probability; for a level, the average change from the reference.
+        """Each variable's effect on the probability, averaged over the rows.
 
-        A variable's effect includes its interactions, powers and splines, which have no rows of their own.
+        That of a number is the derivative, that of a 0/1 or Boolean flag the change from 0 to 1, and that of a level
+        the change from the reference. It includes the variable's interactions, powers and splines.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `se`, `low`, `high` and `p_value`, by variable or level; with more classes, by class too.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.marginal_effects()[["estimate", "se"]].round(3)
+                 estimate     se
+        treated       0.4  0.205
         """
+        self._fit.check_rows_unchanged()
         return effects.marginal_effects(self._for_inference(), critical_value(alpha))
 
     @_reads_rows
     def influence(self) -> pd.DataFrame:
-        """Leverage, Cook's distance and residuals for each row used, under its label in the data."""
+        """Leverage, Cook's distance and residuals.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each row used, under its label in the data: `hat`, `cooks`, `resid_response`, `resid_pearson`,
+            `resid_deviance` and, for a binomial model, `resid_standardized`.
+        """
+        self._fit.check_rows_unchanged()
         return (batchwise.influence if batchwise.in_batches(self._fit, None) else influence.influence)(self._fit)
 
     def evaluate(self, data: Any = None, threshold: float = 0.5, **vectors: Any) -> evaluation.Evaluation:
-        """Scores on `data`, or on the training rows. What the fit took as an array, pass again: `y=`, `trials=`, ..."""
+        """How well the model predicts some rows.
+
+        Parameters
+        ----------
+        data : table, dict, array or a source of batches, optional
+            Rows with their response. By default, the training rows.
+        threshold : float, default 0.5
+            With two classes, the probability from which the event is predicted.
+        **vectors : array-like
+            What the fit took as an array, for the new rows: `y=`, `trials=`, `offset=` or the weights.
+
+        Returns
+        -------
+        Evaluation
+            The confusion matrix and the scores.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> round(result.evaluate().accuracy, 3)
+        0.7
+        """
         with np.errstate(all="ignore"):  # a score with no cases is NaN
             return evaluation.evaluate(self._fit, data, vectors, threshold)
 
     @_reads_rows
     def diagnose(self) -> diagnosis.Diagnosis:
-        """Check linearity, collinearity, events per term, calibration and, if ordinal, proportional odds."""
+        """Check linearity, collinearity, events per term, calibration and what else applies to the model.
+
+        Returns
+        -------
+        Diagnosis
+            A finding for each check. Print it.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.diagnose()["collinearity"].verdict
+        'ok'
+        """
+        self._fit.check_rows_unchanged()
         return diagnosis.diagnose(self._fit)
 
     @_reads_rows
     def summary(self, alpha: float = 0.05, method: str = "wald") -> Summary:
-        """Text, which a notebook shows as HTML. `method` is that of the intervals."""
+        """A page with the rows used, the estimates, their tests and intervals, and the measures of fit.
+
+        Parameters
+        ----------
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+        method : {"wald", "profile"}, default "wald"
+            Of the intervals. Profile intervals come with likelihood-ratio tests.
+
+        Returns
+        -------
+        Summary
+            Text, which a notebook shows as HTML.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> print(result.summary().splitlines()[2])
+        Event:           a success in cured (10 of 20, 50%)
+        """
         names = "llf", "deviance", "null_deviance", "df_resid", "prsquared", "aic", "bic"
         inference = self._inference(self._fit.places, alpha, method)
         return summary.summary(self._fit, inference, alpha, method, {name: getattr(self, name) for name in names})

@@ -29,7 +29,12 @@ def test_a_chain_of_equalities_is_every_link(births):
 def test_a_step_has_its_own_marginal_effect(births, step):
     result = regress(f"low ~ age + {step}", births)
     p = result.predict()
-    close(result.marginal_effects()["estimate"], np.mean(p * (1 - p)) * result.params[1:])
+    expected = np.mean(p * (1 - p)) * result.params[1:].to_numpy()
+    if step not in ("I(age // 10)", "np.sign(age - 25)"):  # the others go from 0 to 1
+        intercept, slope, jump = result.params
+        without = intercept + slope * births["age"]
+        expected[1] = np.mean(expit(without + jump) - expit(without))
+    close(result.marginal_effects()["estimate"], expected)
 
 
 @pytest.mark.parametrize(

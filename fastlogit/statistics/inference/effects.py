@@ -49,7 +49,9 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
         if not fit.finite.all():
             _blank_unknown(fit, effects, both)
             both[:, _rests_on_aliasing(fit, gradients)] = np.nan
-        both[1, fit.covariance.is_unknown(gradients)] = np.nan
+        if fit.covariance.n_unseen:
+            unknown = fit.covariance.unknown_parameters[fit.column_places].any(axis=1)
+            both[1, [unknown[columns].any() for columns in effects.columns]] = np.nan
         found.append(both[:, :, outputs] / rows.weights.class_totals.sum())
         names += effects.names
         positions += [min(columns, default=0) for columns in effects.columns]

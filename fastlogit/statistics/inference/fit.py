@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -195,10 +196,19 @@ class Fit:
         if data is None and vectors:
             raise ValueError(f"{', '.join(vectors)} can only be given with new data.")
         if data is None:
+            self.check_rows_unchanged()
             return self.shard
         if is_source(data):
             raise ValueError("This needs the rows in memory. Pass a random sample of them.")
         return self.model.shard(self.model.read(data, *SCORED_VECTORS, **vectors))
+
+    def check_rows_unchanged(self) -> None:
+        """Rows in memory are the user's own arrays and not a copy. Other sources check themselves as they are read."""
+        if not isinstance(self.training, Training):
+            return
+        loss = self.rows.evaluate(self.estimate.theta)[0]
+        if not math.isclose(loss, self.loss, rel_tol=1e-8, abs_tol=1e-8):
+            raise ValueError("The data have been changed in place since the fit. Fit again, or give regress a copy.")
 
     def require_likelihood(self, what: str, instead: str) -> None:
         if not self.trusts_likelihood:

@@ -21,7 +21,17 @@ UNTESTABLE = "Clustered errors cannot measure the effect of a single cluster."
 
 
 class ChiSquared(NamedTuple):
-    """A test's statistic, its degrees of freedom and its p-value."""
+    """The result of a chi-squared test.
+
+    Attributes
+    ----------
+    statistic : float
+        NaN if the test is not possible.
+    df : int
+        The degrees of freedom.
+    p_value : float
+        The chance of so large a statistic if the hypothesis holds.
+    """
 
     statistic: float
     df: int
@@ -34,7 +44,12 @@ class ChiSquared(NamedTuple):
 
     @property
     def pvalue(self) -> float:
-        """statsmodels' spelling."""
+        """`p_value`, in statsmodels' spelling.
+
+        Returns
+        -------
+        float
+        """
         return self.p_value
 
 

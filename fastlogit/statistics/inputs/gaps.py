@@ -13,11 +13,12 @@ from fastlogit.statistics.inputs.tables import missing_rows, plain, select
 
 # Functions, methods and keywords that must see every row. So must NumPy's whose names start with "nan".
 _FIND_GAPS = {"isna", "isnull", "notna", "notnull", "isnan", "isfinite"}
-_FILL_GAPS = {"fillna", "ffill", "bfill", "interpolate", "combine_first", "replace", "fmax", "fmin"}
+_FILL_GAPS = {"fillna", "ffill", "bfill", "interpolate", "combine_first", "nan_to_num", "fmax", "fmin"}
 _KEYWORDS = {"fill_value", "na", "na_value", "dummy_na"}
-_LOOK_ALONG_ROWS = {"lag", "shift", "diff", "pct_change", "roll", "rolling", "expanding", "ewm", "groupby"}
-_PASS_GAPS_ON = {"concat", "column_stack"}
-_GAP_AWARE = _FIND_GAPS | _FILL_GAPS | _KEYWORDS | _LOOK_ALONG_ROWS | _PASS_GAPS_ON
+_LOOK_ALONG_ROWS = {"lag", "shift", "diff", "pct_change", "roll", "rolling", "expanding", "ewm"}
+_PASS_GAPS_ON = {"concat", "column_stack", "groupby", "replace"}
+_SHOW_INTENT = _FIND_GAPS | _FILL_GAPS | _LOOK_ALONG_ROWS
+_GAP_AWARE = _SHOW_INTENT | _KEYWORDS | _PASS_GAPS_ON
 
 
 def is_gap_aware(names: Iterable[str]) -> bool:
@@ -26,7 +27,7 @@ def is_gap_aware(names: Iterable[str]) -> bool:
 
 
 def names_in(function: Any) -> list[str]:
-    """A function's own name and, if it is the user's, the names in its body."""
+    """A function's own name and, if it is the user's, those in its body that show it to be meant for every row."""
     names = [getattr(function, "__name__", "")]
     package = (getattr(function, "__module__", None) or "").partition(".")[0]
     if package in ("numpy", "pandas", "scipy", "formulaic", "fastlogit"):  # these check their input for NaN
@@ -34,7 +35,7 @@ def names_in(function: Any) -> list[str]:
     waiting = [getattr(function, "__code__", None)]
     while waiting:
         if isinstance(code := waiting.pop(), CodeType):
-            names += code.co_names
+            names += _SHOW_INTENT.intersection(code.co_names)
             waiting += code.co_consts
     return names
 

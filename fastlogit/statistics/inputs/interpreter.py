@@ -153,6 +153,7 @@ class Interpreter:
 
     def _and_or(self, function: Callable[..., Any], inputs: list[Any]) -> Any:
         """One side can settle the answer where the other is missing, and pandas' nullable Booleans know when."""
+        inputs = _each_column(inputs, lambda column: _Column(_blank_as_boolean(column)))
         if all(column.dtype.kind == "b" for column in _columns_in(inputs)):
             return self._on_all_rows(function, inputs)
         return self._on_known_rows(function, inputs)
@@ -260,6 +261,11 @@ def _is_nullable(column: Any, kinds: str) -> bool:
 
 def _integers_as_floats(column: Any) -> Any:
     return column.astype(np.float64) if _is_nullable(column, "iu") else column
+
+
+def _blank_as_boolean(column: Any) -> Any:
+    """A column that is all gaps comes as floats, whatever it would otherwise have held."""
+    return pd.Series(column).astype("boolean") if column.dtype.kind == "f" and gaps_in(column).all() else column
 
 
 def _holds(condition: Any) -> np.ndarray:

@@ -140,12 +140,6 @@ def missing_rows(columns: Iterable[pd.Series], n_rows: int) -> np.ndarray:
     return missing
 
 
-def extreme_rows(columns: Iterable[pd.Series | np.ndarray]) -> list[list[int]]:
-    """For each column of numbers, the rows of its least and its greatest."""
-    arrays = (np.asarray(each) for each in columns if isinstance(each, np.ndarray) or is_numeric(each))
-    return [[int(values.argmin()), int(values.argmax())] for values in arrays]
-
-
 def select(series: pd.Series, keep: np.ndarray) -> pd.Series:
     return series if keep.all() else pd.Series(series.array[keep], copy=False)
 

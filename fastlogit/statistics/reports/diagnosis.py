@@ -23,26 +23,61 @@ _VISIBLE_DISPERSION = 1.2  # with many rows, a departure can be certain and yet 
 
 
 class Finding(NamedTuple):
+    """What one check found.
+
+    Attributes
+    ----------
+    check : str
+        Its name, such as "linearity".
+    doubtful : bool
+        Whether the model fails it.
+    terms : list of str
+        The terms in doubt.
+    message : str
+        The finding in words, with advice.
+    checked : bool
+        False if the data could not settle some or all of it.
+    """
+
     check: str
     doubtful: bool
-    terms: list[str]  # those in doubt
+    terms: list[str]
     message: str
-    checked: bool = True  # False if the data could not settle some or all of it
+    checked: bool = True
 
     @property
     def verdict(self) -> str:
+        """The finding in one word.
+
+        Returns
+        -------
+        {"ok", "DOUBTFUL", "unchecked"}
+        """
         return "DOUBTFUL" if self.doubtful else "ok" if self.checked else "unchecked"
 
 
 class Diagnosis:
-    """Print it. `findings` has one entry for each check, and `terms` the figures behind them."""
+    """The checks of a model. Print it, loop over it, or pick one, as in `diagnosis["linearity"]`.
+
+    Attributes
+    ----------
+    findings : list of Finding
+        One for each check.
+    terms : pandas.DataFrame
+        By term: `vif`, `linearity_p_value` and, for an ordinal model, `proportionality_p_value`.
+    """
 
     def __init__(self, findings: list[Finding], terms: pd.DataFrame) -> None:
         self.findings, self.terms = findings, terms
 
     @property
     def doubtful(self) -> list[str]:
-        """The checks that the model does not pass."""
+        """The checks that the model does not pass.
+
+        Returns
+        -------
+        list of str
+        """
         return [finding.check for finding in self.findings if finding.doubtful]
 
     def __iter__(self) -> Iterator[Finding]:
@@ -57,7 +92,8 @@ class Diagnosis:
 
 
 def diagnose(fit: Fit) -> Diagnosis:
-    tests, inflation = linearity_tests(fit), _variance_inflation(fit)
+    tests = linearity_tests(fit)
+    inflation = _variance_inflation(fit)
     findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
     figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
     if fit.family.name == "ordinal" and fit.family.n_classes > 2:
@@ -94,8 +130,8 @@ def _judged(fit: Fit, check: str, tests: dict[str, ChiSquared], failed: str, pas
 def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
     scale = "log-odds are" if fit.family.link == "logit" else f"{fit.family.link} is"
     failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a spline, such as bs({{}}, df=4)."
-    passed = "No numeric term fits clearly better as a curve."
-    return _judged(fit, "linearity", tests, failed, passed if tests else "No term is a line that could be a curve.")
+    passed = "No numeric term fits clearly better as a curve." if tests else "No term is a line that could be a curve."
+    return _judged(fit, "linearity", tests, failed, passed)
 
 
 def _proportional_odds(fit: Fit) -> tuple[Finding, dict[str, float]]:
@@ -105,7 +141,8 @@ def _proportional_odds(fit: Fit) -> tuple[Finding, dict[str, float]]:
         return Finding(check, False, [], "The model is too large for this check.", False), {}
     tests = proportionality_tests(fit)
     failed = "The effect of {} differs between thresholds. Try family='multinomial'."
-    finding = _judged(fit, check, tests, failed, "No term's effect clearly differs between thresholds.")
+    passed = "No term's effect clearly differs between thresholds."
+    finding = _judged(fit, check, tests, failed, passed)
     return finding, {name: test.p_value for name, test in tests.items()}
 
 

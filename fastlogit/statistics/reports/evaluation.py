@@ -19,16 +19,38 @@ from fastlogit.statistics.reports.binning import share_of
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
-    """With more than two classes, precision, recall and AUC are plain averages of each class against the rest."""
+    """How well a model predicts some rows. Each figure can also be had by name, as `scores["auc"]`.
 
-    confusion_matrix: pd.DataFrame  # the actual class by the predicted one
+    With more than two classes, precision, recall and AUC are plain averages of each class against the rest.
+
+    Attributes
+    ----------
+    confusion_matrix : pandas.DataFrame
+        The actual class by the predicted one.
+    accuracy : float
+        The share of rows whose class is predicted.
+    precision : float
+        The share of predicted events that happened.
+    recall : float
+        The share of events that were predicted.
+    auc : float
+        The area under the ROC curve.
+    brier : float
+        The mean squared error of the probabilities.
+    log_loss : float
+        The mean negative log-likelihood.
+    n_dropped : int
+        The rows left out for a missing value or for having no weight.
+    """
+
+    confusion_matrix: pd.DataFrame
     accuracy: float
     precision: float
     recall: float
     auc: float
     brier: float
     log_loss: float
-    n_dropped: int  # rows left out for a missing value or for having no weight
+    n_dropped: int
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]

@@ -55,9 +55,21 @@ class Summary(str):
     _html: str
 
     def as_text(self) -> str:
+        """The summary as plain text.
+
+        Returns
+        -------
+        str
+        """
         return str.__str__(self)
 
     def as_html(self) -> str:
+        """The summary as HTML, with names and levels escaped.
+
+        Returns
+        -------
+        str
+        """
         return self._html
 
     __repr__, _repr_html_ = as_text, as_html

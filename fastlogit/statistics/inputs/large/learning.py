@@ -125,9 +125,7 @@ class Learner(NamedTuple):
         return self._bounded(Seen(y, probes, by_type, labels, moments, n_undefined))
 
     def _merge(self, first: Seen, second: Seen) -> Seen:
-        moments = {
-            name: _merge_moments(calls, second.moments[name]) for name, calls in first.moments.items()
-        }
+        moments = {name: _merge_moments(calls, second.moments[name]) for name, calls in first.moments.items()}
         n_undefined = first.n_undefined + second.n_undefined
         if not len(first.y) or not len(second.y):  # a transform is NaN in all the rows of one
             return (first if len(first.y) else second)._replace(moments=moments, n_undefined=n_undefined)

@@ -67,7 +67,9 @@ def moments_of(expression: Expression, raw: Raw) -> dict[str, Moments]:
     """What each call of a mergeable transform saw when the expression gave `raw`."""
     found = {call: state["moments"] for call, state in expression.state.items() if "moments" in state}
     nested = any(inner != outer and inner in outer for inner in found for outer in found)
-    if nested or (found and len(raw.first) and gives_labels(raw)):  # a batch's own moments would decide what is gathered from it
+    if nested or (
+        found and len(raw.first) and gives_labels(raw)
+    ):  # a batch's own moments would decide what is gathered from it
         raise _needs_whole_column(expression)
     return found
 
