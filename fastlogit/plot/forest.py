@@ -44,7 +44,7 @@ def odds_ratios(
     >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
     >>> result = regress("cured ~ dose", doses, trials="patients")
     >>> plot.odds_ratios(result).get_xlabel()
-    'Odds ratio of a success in cured, with 95% interval'
+    'Odds ratio of cured, with 95% interval'
     """
     fit, aliased = fit_of(result), set(result.aliased)
     candidates = [name for name in fit.model.encoder.names if name not in aliased]

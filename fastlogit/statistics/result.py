@@ -437,8 +437,8 @@ class Result:
         >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
         >>> result = regress("cured ~ treated", trial, trials="patients")
         >>> result.odds_ratios(terms=["treated"]).round(2)
-        a success in cured  odds_ratio  low   high  p_value  percent_change
-        treated                   5.44  0.8  36.87     0.08          444.44
+        cured    odds_ratio  low   high  p_value  percent_change
+        treated        5.44  0.8  36.87     0.08          444.44
         """
         fit = self._fit
         if fit.family.link != "logit":

@@ -176,9 +176,9 @@ def test_an_error_from_lost_rows_names_the_column(known, options):
     [
         ("h ~ x", {}, "h = yes"),
         ("h ~ x", {"reference": "yes"}, "h = no"),
-        ("y ~ x", {"trials": "count"}, "a success in y"),
-        ("g ~ x", {"family": "multinomial", "reference": "b"}, "against g = b"),
-        ("grade ~ x", {"family": "ordinal"}, "a higher grade"),
+        ("grade ~ x", {"trials": 2}, "grade"),
+        ("g ~ x", {"family": "multinomial", "reference": "b"}, "g, against b"),
+        ("grade ~ x", {"family": "ordinal"}, "higher grade"),
     ],
 )
 def test_odds_ratios_name_their_event(formula, options, event):

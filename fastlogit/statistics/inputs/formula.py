@@ -117,7 +117,7 @@ class FormulaEncoder(Encoder):
         for name in self.variables:
             if name not in variables:
                 variables[name] = with_gaps(select(source.columns[name], kept))
-        return Encoded(self.assemble(values, np.count_nonzero(kept), n_threads), kept, variables, values)
+        return Encoded(self.assemble(values, int(np.count_nonzero(kept)), n_threads), kept, variables, values)
 
     def _lay_out(self) -> None:
         self.names, self.terms = [], {}

@@ -65,10 +65,10 @@ def spread(value: Any, known: np.ndarray) -> Any:
         return value
     if isinstance(value, pd.DataFrame):
         return pd.DataFrame(spread(dict(value.items()), known))
-    if np.ndim(value) > 1:
-        matrix = np.full((len(known), *np.shape(value)[1:]), np.nan)
-        matrix[known] = value
-        return matrix
+    if np.ndim(value) > 1 or getattr(value, "dtype", None) == np.float64:
+        floats = np.full((len(known), *np.shape(value)[1:]), np.nan)
+        floats[known] = np.asarray(value)
+        return floats if floats.ndim > 1 else pd.Series(floats, copy=False)
     column = pd.Series(value, copy=False)
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biu":  # NaN would make them floats or objects
         column = column.convert_dtypes()

@@ -39,23 +39,36 @@ def select_rows(expressions: Mapping[str, Expression], columns: Mapping[str, pd.
     keep = keep & ~missing_rows([raw.first for raw in raws.values()], n_rows)
     if not keep.any():
         return Selection({}, keep, Counter())
-    new = [name for name, each in computed.items() if not each.state]
-    raws |= {name: evaluate(each, columns, n_rows, keep) for name, each in computed.items()}
-    if learners := [name for name in new if computed[name].state]:
-        used = keep.copy()
-        for name, expression in computed.items():
-            used &= ~_missing_whatever_is_learnt(expression, columns, raws[name])
-        for name in learners if (used != keep).any() else []:
-            computed[name].state = {}
-            raws[name] = evaluate(computed[name], columns, n_rows, used)
+    raws |= _evaluate_and_learn(computed, columns, keep)
     kept = keep.copy()
     n_undefined: Counter[str] = Counter()
     for name, expression in computed.items():
         if (missing := keep & raws[name].missing()).any():
             kept &= ~missing
             if not expression.is_gap_aware:
-                n_undefined[name] = np.count_nonzero(missing & ~_lacks_input(expression, columns, n_rows))
+                n_undefined[name] = int(np.count_nonzero(missing & ~_lacks_input(expression, columns, n_rows)))
     return Selection({name: raws[name] for name in expressions}, kept, +n_undefined)
+
+
+def _evaluate_and_learn(
+    expressions: Mapping[str, Expression], columns: Mapping[str, pd.Series], keep: np.ndarray
+) -> dict[str, Raw]:
+    """Which rows are used is known only afterwards. So transforms learn from a guess, and again if it was wrong."""
+    new = [name for name, each in expressions.items() if not each.state]
+    needed = {name for each in expressions.values() if not each.is_gap_aware for name in each.variables}
+    guess = keep & ~missing_rows([columns[name] for name in needed], len(keep))
+    if not guess.any():
+        guess = keep
+    raws = {name: evaluate(each, columns, len(keep), guess) for name, each in expressions.items()}
+    if learners := [name for name in new if expressions[name].state]:
+        used = keep.copy()
+        for name, expression in expressions.items():
+            used &= ~_missing_whatever_is_learnt(expression, columns, raws[name])
+        if not np.array_equal(used, guess):
+            for name in learners:
+                expressions[name].state = {}
+                raws[name] = evaluate(expressions[name], columns, len(keep), used)
+    return raws
 
 
 def _lacks_input(expression: Expression, columns: Mapping[str, pd.Series], n_rows: int) -> np.ndarray:

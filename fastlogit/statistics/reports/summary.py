@@ -39,13 +39,13 @@ def _title(fit: Fit) -> str:
 
 
 def odds_label(fit: Fit) -> str:
-    """Whose odds the odds ratios multiply."""
+    """Whose odds the odds ratios multiply. It is short, or pandas would hide columns to make room for it."""
     outcome = fit.model.outcome
     if fit.family.name == "multinomial":
-        return f"each class against {outcome.name} = {outcome.classes[0]}"
+        return f"{outcome.name}, against {outcome.classes[0]}"
     if fit.family.name == "ordinal":
-        return f"a higher {outcome.name}, towards {outcome.classes[-1]}"
-    return f"{outcome.name} = {outcome.classes[1]}" if outcome.classes else f"a success in {outcome.name}"
+        return f"higher {outcome.name}"
+    return f"{outcome.name} = {outcome.classes[1]}" if outcome.classes else outcome.name
 
 
 def _about_outcome(fit: Fit) -> tuple[str, str]:
