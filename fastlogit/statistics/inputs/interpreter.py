@@ -153,7 +153,7 @@ class Interpreter:
 
     def _and_or(self, function: Callable[..., Any], inputs: list[Any]) -> Any:
         """One side can settle the answer where the other is missing, and pandas' nullable Booleans know when."""
-        inputs = _each_column(inputs, lambda column: _Column(_blank_as_boolean(column)))
+        inputs = _typed_if_blank(inputs, "boolean")
         if all(column.dtype.kind == "b" for column in _columns_in(inputs)):
             return self._on_all_rows(function, inputs)
         return self._on_known_rows(function, inputs)
@@ -183,6 +183,9 @@ class Interpreter:
             return self._transform(with_names(ast.unparse(node)), call, _counts(inputs), warns)
         if names[0] in _ARITHMETIC_CALLS or names[0].startswith("nan") or _is_arithmetic_ufunc(function):
             inputs = _counts(inputs)
+        if names[0] == "fillna" and isinstance(inputs[-1], bool | str):
+            filled_type = "boolean" if isinstance(inputs[-1], bool) else object
+            inputs = _typed_if_blank(inputs, filled_type)
         if names[0] in _CHOICES or function is np.select:
             return self._choose(call, inputs, condition_place=int(is_method))
         names += keywords + [name for value in inputs if callable(value) for name in names_in(value)]
@@ -263,9 +266,14 @@ def _integers_as_floats(column: Any) -> Any:
     return column.astype(np.float64) if _is_nullable(column, "iu") else column
 
 
-def _blank_as_boolean(column: Any) -> Any:
+def _typed_if_blank(inputs: list[Any], dtype: Any) -> list[Any]:
     """A column that is all gaps comes as floats, whatever it would otherwise have held."""
-    return pd.Series(column).astype("boolean") if column.dtype.kind == "f" and gaps_in(column).all() else column
+
+    def typed(column: Any) -> _Column:
+        is_blank = column.dtype.kind == "f" and gaps_in(column).all()
+        return _Column(pd.Series(column).astype(dtype) if is_blank else column)
+
+    return _each_column(inputs, typed)
 
 
 def _holds(condition: Any) -> np.ndarray:
