@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
+from fastlogit.data.levels import Spellings
 from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inputs.blocks import Block, assemble
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, Term, check_rows_left, check_size
@@ -97,7 +98,7 @@ class FormulaEncoder(Encoder):
             if isinstance(factor, Categorical) and (unseen := values[name][0] < 0).any():
                 if not training:
                     level = raws[name].first[unseen].tolist()[0]
-                    raise ValueError(f"{name!r} has the level {level!r}, which the fit did not see.")
+                    Spellings(name, factor.levels).refuse([level])
                 seen &= ~unseen
         kept = selection.kept
         if not seen.all():

@@ -14,7 +14,7 @@ from fastlogit.statistics.inputs.gaps import gaps_in
 from fastlogit.statistics.inputs.products import columns_of
 from fastlogit.statistics.inputs.scenarios import columns_using, is_measured
 from fastlogit.statistics.inputs.shard import Shard
-from fastlogit.statistics.inputs.tables import codes_among, find_labels, levels_present, plain, select
+from fastlogit.statistics.inputs.tables import find_labels, plain, select
 
 _POINTS = 200
 _SQUEEZED = 0.15  # of the axis, if half the rows lie within it
@@ -102,8 +102,8 @@ def _known_values(shard: Shard, name: str) -> tuple[pd.Series, np.ndarray]:
 
 def _coded(shard: Shard, name: str) -> tuple[np.ndarray, list[Any]]:
     coded = find_labels(_known_values(shard, name)[0], shard.n_threads)
-    levels = levels_present(coded, name)
-    return codes_among(coded, levels, shard.n_threads), levels
+    levels = coded.levels_present(name)
+    return coded.codes_among(levels, shard.n_threads), levels
 
 
 def _typical(encoder: FormulaEncoder, shard: Shard, name: str) -> Any:
