@@ -336,6 +336,13 @@ def test_formulaic_arguments(terms):
     close(result.params, regress(np.asarray(matrix, float), data["y"], fit_intercept=False).params)
 
 
+def test_a_transform_with_unpacked_arguments_remembers_the_training_rows():
+    data = with_gaps()
+    options = {"degree": 2}  # noqa: F841
+    expected = regress("y ~ bs(x, 4, degree=2)", data).predict(data[:9])
+    close(regress("y ~ bs(*[x, 4], **options)", data).predict(data[:9]), expected)
+
+
 def test_a_spline_is_extended_with_a_warning():
     data = people()
     result = regress("y ~ bs(x, df=5)", data)

@@ -96,7 +96,7 @@ class Interpreter:
                 return [self.run(item) for item in items]
             case ast.Tuple(items):
                 return tuple(self.run(item) for item in items)
-            case ast.Call() if not _has_stars(node):
+            case ast.Call():
                 return self._call(node)
         return self._on_its_columns(node)
 
@@ -158,9 +158,22 @@ class Interpreter:
             return self._on_all_rows(function, inputs)
         return self._on_known_rows(function, inputs)
 
+    def _arguments(self, call: ast.Call) -> tuple[list[Any], list[str]]:
+        """Their values, and the keywords of the last ones."""
+        values = []
+        for argument in call.args:
+            if isinstance(argument, ast.Starred):
+                values += self._inputs([argument.value])[0]
+            else:
+                values += self._inputs([argument])
+        options = {}
+        for keyword in call.keywords:
+            (value,) = self._inputs([keyword.value])
+            options.update(value if keyword.arg is None else {keyword.arg: value})
+        return [*values, *options.values()], list(options)
+
     def _call(self, node: ast.Call) -> Any:
-        keywords = [str(each.arg) for each in node.keywords]
-        inputs = self._inputs([*node.args, *(each.value for each in node.keywords)])
+        inputs, keywords = self._arguments(node)
         owner, path = _split_attributes(node.func)
         is_method = bool(path) and self._reads_rows(owner)
         if is_method:
@@ -285,10 +298,6 @@ def _holds(condition: Any) -> np.ndarray:
 
 def _is_arithmetic_ufunc(function: Any) -> bool:
     return isinstance(function, np.ufunc) and not function.__name__.startswith(_LOGICAL_UFUNCS)
-
-
-def _has_stars(call: ast.Call) -> bool:
-    return any(isinstance(each, ast.Starred) for each in call.args) or any(each.arg is None for each in call.keywords)
 
 
 def _split_attributes(node: ast.expr) -> tuple[ast.expr, list[str]]:

@@ -26,13 +26,6 @@ class Table(NamedTuple):
     columns: dict[str, pd.Series]
     index: pd.Index
 
-    def missing(self, names: Iterable[str]) -> np.ndarray:
-        return missing_rows([self.columns[name] for name in names], len(self.index))
-
-    def complete(self, names: Iterable[str], keep: np.ndarray) -> dict[str, pd.Series]:
-        """Some rows of some columns, which must have no missing value there."""
-        return {name: plain(select(self.columns[name], keep)) for name in names}
-
 
 def as_table(data: Any) -> nw.DataFrame | pd.DataFrame | None:
     """None if `data` is not a table. A mapping of names to columns, or to one row's values, is one."""
