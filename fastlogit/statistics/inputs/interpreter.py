@@ -166,7 +166,7 @@ class Interpreter:
                 values += self._inputs([argument.value])[0]
             else:
                 values += self._inputs([argument])
-        options = {}
+        options: dict[str, Any] = {}
         for keyword in call.keywords:
             (value,) = self._inputs([keyword.value])
             options.update(value if keyword.arg is None else {keyword.arg: value})
