@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -149,10 +150,15 @@ class Fit:
     def errors(self) -> np.ndarray:
         return np.where(self.finite, lengths(self.covariance.root), np.nan)
 
+    @functools.cached_property
+    def test_errors(self) -> np.ndarray:
+        """`errors`, with NaN for those too small to bear a test or an interval, as a cluster's own dummy's is."""
+        return np.where(self.covariance.unknown_parameters, np.nan, self.errors)
+
     @property
     def z_values(self) -> np.ndarray:
         with np.errstate(all="ignore"):  # a robust error may be zero
-            return self.values / self.errors
+            return self.values / self.test_errors
 
     def estimated(self, places: np.ndarray) -> np.ndarray:
         """Those of these places in theta that are not aliased, as a vector."""
@@ -190,10 +196,19 @@ class Fit:
         if data is None and vectors:
             raise ValueError(f"{', '.join(vectors)} can only be given with new data.")
         if data is None:
+            self.check_rows_unchanged()
             return self.shard
         if is_source(data):
             raise ValueError("This needs the rows in memory. Pass a random sample of them.")
         return self.model.shard(self.model.read(data, *SCORED_VECTORS, **vectors))
+
+    def check_rows_unchanged(self) -> None:
+        """Rows in memory are the user's own arrays and not a copy. Other sources check themselves as they are read."""
+        if not isinstance(self.training, Training):
+            return
+        loss = self.rows.evaluate(self.estimate.theta)[0]
+        if not math.isclose(loss, self.loss, rel_tol=1e-8, abs_tol=1e-8):
+            raise ValueError("The data have been changed in place since the fit. Fit again, or give regress a copy.")
 
     def require_likelihood(self, what: str, instead: str) -> None:
         if not self.trusts_likelihood:
