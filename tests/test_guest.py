@@ -100,11 +100,108 @@ def test_fits_in_forked_children(parent):
     """)
 
 
+FORK_AND_RUN = """
+import os, signal, threading
+def fork_and_run(work):
+    if not (child := os.fork()):
+        signal.alarm(120)
+        work()
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0, "the child hung or failed"
+"""
+
+
+@can_fork
+def test_a_fork_while_other_threads_fit():
+    code = """
+        import fastlogit, numba
+        small, labels = X[:2000, :3], y[:2000]
+        objective = fastlogit.Objective(X[:20_000], y[:20_000])
+        works = [
+            lambda: fastlogit.solve(small, labels, l1=1.0),
+            lambda: fastlogit.solve(small, labels, solver="lbfgs"),
+            lambda: objective.value_and_gradient(objective.start),
+        ]
+        def repeat(work):
+            while True:
+                work()
+        def do_everything():
+            numba.set_num_threads(2)
+            for work in works:
+                work()
+        do_everything()
+        for work in works:
+            threading.Thread(target=repeat, args=[work], daemon=True).start()
+        for _ in range(40):
+            fork_and_run(do_everything)
+        os._exit(0)
+    """
+    run(FORK_AND_RUN + textwrap.dedent(code))
+
+
+@can_fork
+def test_a_fork_while_another_thread_loads_a_part_of_the_package():
+    code = """
+        import fastlogit, sys, time
+        threading.Thread(target=lambda: fastlogit.LogisticRegression).start()
+        while "fastlogit.estimators.logistic" not in sys.modules:
+            time.sleep(0.001)
+        fork_and_run(lambda: fastlogit.LogisticRegression())
+    """
+    run(FORK_AND_RUN + textwrap.dedent(code))
+
+
+def test_a_threading_layer_that_is_not_installed():
+    code = """
+        import multiprocessing, sys
+        sys.modules["numba.np.ufunc.tbbpool"] = None
+        assert fit(n_jobs=2) == fit(n_jobs=1)
+        assert multiprocessing.get_start_method(allow_none=True) is None
+    """
+    run(code, NUMBA_THREADING_LAYER="tbb")
+
+
+def test_the_jit_may_be_disabled_and_stays_so_for_the_host(tmp_path):
+    code = """
+        import fastlogit, numba
+        solution = fastlogit.solve(X[:20_000], y[:20_000], l1=1.0, n_jobs=2)
+        assert solution.converged and abs(solution.coef[0] - 1) < 0.1
+        assert numba.njit(fit) is fit
+    """
+    run(code, NUMBA_DISABLE_JIT="1", NUMBA_CACHE_DIR=str(tmp_path))
+
+
+def test_limits_that_the_host_sets_while_it_runs():
+    run("""
+        import numba, threadpoolctl
+        from fastlogit.kernels.threads import count_threads, single_threaded_blas
+        usual = count_threads(None)
+        with single_threaded_blas():  # a fit's own limit is not the host's
+            assert count_threads(None) == usual
+        with threadpoolctl.threadpool_limits(1):
+            assert (count_threads(None), count_threads(2)) == (1, 2)
+            with single_threaded_blas():
+                assert count_threads(None) == 1
+            fit(n_jobs=2)
+            assert count_threads(None) == 1
+        assert count_threads(None) == usual
+        numba.set_num_threads(1)
+        fit(n_jobs=2)
+        assert count_threads(None) == numba.get_num_threads() == 1
+    """)
+
+
+def test_a_variable_that_is_meant_for_blas_alone_limits_nothing_else():
+    code = "from fastlogit.kernels.threads import count_threads; print(count_threads(None))"
+    assert finish(start(code, OPENBLAS_NUM_THREADS="1")) == finish(start(code))
+
+
 def test_ctrl_c_ends_a_fit_and_the_next_one_works():
     run("""
         import signal, threading, threadpoolctl
         first = fit()
         before = threadpoolctl.threadpool_info()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
         threading.Timer(0.05, signal.raise_signal, [signal.SIGINT]).start()
         try:
             for _ in range(10_000):
@@ -138,9 +235,23 @@ def test_an_edit_to_a_helper_is_never_hidden_by_the_cache(copy):
     helper = copy / "fastlogit" / "kernels" / "elementary.py"
     helper.write_text(helper.read_text().replace("large = 1.0 / (1.0 + tail)", "large = 0.5 / (1.0 + tail)"))
     assert finish(start(TINY_FIT, copy)).startswith("0.25")
-    for damaged in copy.rglob("*.nb[ci]"):
-        damaged.write_bytes(b"half written")
-    assert finish(start(TINY_FIT, copy)).startswith("0.25")
+
+
+def test_a_damaged_cache_is_rebuilt(tmp_path):
+    def log_of_a_fit():
+        output = finish(start(TINY_FIT, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1"))
+        assert output.splitlines()[-1].startswith("0.5 ")
+        return output
+
+    log_of_a_fit()
+    for pattern, damage in [
+        ("*.nbc", lambda content: content[:512] + bytes(512) + content[1024:]),
+        ("*.nbi", lambda content: content[:20]),
+    ]:
+        for path in tmp_path.rglob(pattern):
+            path.write_bytes(damage(path.read_bytes()))
+        assert "data saved" in log_of_a_fit()
+    assert "data saved" not in log_of_a_fit()
 
 
 def test_with_nowhere_to_write_a_cache(copy):

@@ -1,16 +1,16 @@
-"""Compile flags and the disk cache, in one place."""
+"""How kernels are compiled: the flags, and the two kinds of compiled function."""
 
+import contextlib
 import functools
-import hashlib
 import os
-import threading
-from collections.abc import Callable
-from pathlib import Path
-from types import FunctionType
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, TypeAlias
 
 import numba
 import numpy as np
+
+from fastlogit.forking import lock_that_delays_forks
+from fastlogit.kernels.cache import CacheEntry, uniquely_named
 
 # Inside a kernel an array is a bare pointer: no shape, no bounds check and no reference count.
 Pointer: TypeAlias = Any
@@ -25,35 +25,46 @@ _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 
 # Fused multiply-add only. `reassoc` would break range reduction, and `nnan` the checks for bad values.
 _FLAGS: dict[str, Any] = {"fastmath": {"contract"}, "error_model": "numpy"}
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
 
-_compiling = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    # A child forked in mid-compilation would inherit Numba's own lock, held for ever.
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+# A child forked in mid-compilation would inherit Numba's own lock, held for ever.
+_compiling = lock_that_delays_forks()
+
+
+@contextlib.contextmanager
+def _compiler() -> Iterator[None]:
+    """Sole use of Numba's compiler, even under NUMBA_DISABLE_JIT: kernels use pointers, and cannot run as Python."""
+    with _compiling:
+        if "NUMBA_DISABLE_JIT" in os.environ:
+            numba.config.reload_config()  # or else a new value would take effect in mid-compilation
+        disabled = numba.config.DISABLE_JIT
+        numba.config.DISABLE_JIT = 0
+        try:
+            yield
+        finally:
+            numba.config.DISABLE_JIT = disabled
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Compile a helper into each stage that calls it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)(function)
+    with _compiler():
+        return numba.njit(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_FLAGS)(function)
 
 
 def compile_cached(function: Any, decorator: Any, signature: Any, **options: Any) -> Any:
-    """Compile one signature of `function`, through the disk cache if there is a usable one.
-
-    Numba's cache misses edits to other files, and two processes that add signatures to one index can corrupt
-    it. So each signature gets an index of its own, named after every kernel source.
-    """
-    renamed = FunctionType(function.__code__, function.__globals__, function.__name__)
-    digest = hashlib.sha256(_SOURCES + str(signature).encode()).hexdigest()[:16]
-    renamed.__qualname__ = f"{function.__name__}_{digest}"
-    with _compiling:
+    """Compile one signature of `function`, through the disk cache if there is a usable one."""
+    with _compiler():
+        function = uniquely_named(function, signature)
         try:
-            return decorator(signature, cache=True, **_FLAGS, **options)(renamed)
-        except Exception:  # No writable folder, a full disk or a damaged file. A real fault is raised again.
-            return decorator(signature, **_FLAGS, **options)(renamed)
+            entry = CacheEntry(function)
+            is_intact = entry.is_intact()
+            if not is_intact:
+                entry.discard()
+            compiled = decorator(signature, cache=True, **_FLAGS, **options)(function)
+        except Exception:  # No writable folder, or a full disk. A real fault is raised again.
+            return decorator(signature, **_FLAGS, **options)(function)
+        if not is_intact:
+            entry.write_checksum()
+        return compiled
 
 
 class Stage:

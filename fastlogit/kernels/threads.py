@@ -9,15 +9,16 @@ import numbers
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numba
-import threadpoolctl
 
 from fastlogit.kernels import driver
+from fastlogit.kernels.host_limits import allowed_threads, settings_lock, single_threaded_blas, thread_pools
+
+__all__ = ["count_threads", "run_plan", "single_threaded_blas"]
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among the flags in /proc/self/stat
 
@@ -26,27 +27,9 @@ def count_threads(n_jobs: int | None) -> int:
     """The threads to use. None is every allowed core; a negative number counts back from there, as in joblib."""
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs must be None or a non-zero integer; got {n_jobs!r}.")
-    limit = numba.config.NUMBA_NUM_THREADS
     if n_jobs is not None and n_jobs > 0:
-        return min(int(n_jobs), limit)
-    if hasattr(os, "sched_getaffinity"):
-        limit = min(limit, len(os.sched_getaffinity(0)))
-    # joblib limits its workers through these variables too.
-    for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
-        outermost = os.environ.get(name, "").partition(",")[0].strip()
-        if outermost.isdecimal() and int(outermost) > 0:
-            limit = min(limit, int(outermost))
-    limit = min(limit, _container_quota() or limit)
-    return max(1, limit + 1 + int(n_jobs or -1))
-
-
-@functools.cache
-def _container_quota() -> int | None:
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return -(-int(quota) // int(period))
-    except (OSError, ValueError):  # not in a container, or its quota is "max"
-        return None
+        return min(int(n_jobs), numba.config.NUMBA_NUM_THREADS)
+    return max(1, allowed_threads() + 1 + int(n_jobs or -1))
 
 
 class _Process:
@@ -56,9 +39,6 @@ class _Process:
         self.spare_until = math.inf if forked else 0.0  # the time until which Numba's threads are avoided
         self.numba_pool_in_use = threading.Lock()
         self.spare_pool = ThreadPoolExecutor(4 * numba.config.NUMBA_NUM_THREADS, "fastlogit")
-        self.blas_lock = threading.Lock()
-        self.blas_holders = 0
-        self.blas_limiter: Any = None
 
 
 def _was_forked() -> bool:
@@ -71,9 +51,7 @@ def _was_forked() -> bool:
 
 def _reset_in_child() -> None:
     global _process
-    inherited, _process = _process, _Process(forked=True)
-    if inherited.blas_limiter is not None:
-        inherited.blas_limiter.restore_original_limits()
+    _process = _Process(forked=True)
 
 
 _process = _Process(_was_forked())
@@ -85,13 +63,14 @@ def run_plan(plan: int, n_workers: int, cost: float) -> None:
     """Run the plan at this address, which should take one core about `cost` nanoseconds.
 
     GNU OpenMP dies in a forked child, and Numba's `workqueue` aborts when two threads enter it. On a busy machine
-    both wait for a thread that has no core, a whole time slice for each pass. In those cases ordinary threads run
-    the same serial kernel, with the same result.
+    both wait for a thread that has no core, a whole time slice for each pass. In those cases, and where Numba has
+    no threading layer, ordinary threads run the same serial kernel, with the same result.
     """
     process = _process
     if n_workers == 1:
         return _serial_call()(plan, 0)
-    if time.monotonic() > process.spare_until and process.numba_pool_in_use.acquire(blocking=False):
+    may_use_numba = time.monotonic() > process.spare_until and _start_numba_threads()
+    if may_use_numba and process.numba_pool_in_use.acquire(blocking=False):
         try:
             seconds = _run_on_numba_threads(plan, n_workers)
         finally:
@@ -108,26 +87,40 @@ def _serial_call() -> Callable[[int, int], None]:
 
 
 @functools.cache
+def _start_numba_threads() -> bool:
+    """Whether they could be started. That sets multiprocessing's start method and OpenMP's limit, which we undo."""
+    with settings_lock, thread_pools("openmp").limit(limits=None):
+        had_start_method = multiprocessing.get_start_method(allow_none=True) is not None
+        try:
+            numba.get_num_threads()
+        except ValueError:  # the host asked for a threading layer that is not installed
+            return False
+        finally:
+            if not had_start_method:
+                multiprocessing.set_start_method(None, force=True)
+            thread_pools.cache_clear()  # Numba may have loaded OpenMP
+    return True
+
+
+@functools.cache
 def _parallel_call() -> Callable[[int, int], None]:
-    # Starting Numba's threads fixes multiprocessing's start method as a side effect.
-    unset = multiprocessing.get_start_method(allow_none=True) is None
-    numba.get_num_threads()
-    kernel = driver.parallel_kernel()
-    if unset:
-        multiprocessing.set_start_method(None, force=True)
-    return functools.partial(kernel, driver.serial_kernel().address)
+    return functools.partial(driver.parallel_kernel(), driver.serial_kernel().address)
 
 
 def _run_on_numba_threads(plan: int, n_workers: int) -> float:
     """Return the seconds taken."""
-    call, before = _parallel_call(), numba.get_num_threads()
-    numba.set_num_threads(n_workers)
+    call = _parallel_call()
+    with settings_lock:
+        before = numba.get_num_threads()
     try:
+        with settings_lock:
+            numba.set_num_threads(n_workers)
         start = time.perf_counter()
         call(plan, n_workers)
         return time.perf_counter() - start
     finally:
-        numba.set_num_threads(before)
+        with settings_lock:
+            numba.set_num_threads(before)
 
 
 def _run_on_spare_threads(plan: int, n_workers: int) -> None:
@@ -150,35 +143,3 @@ def _wait_for(helpers: list[Future[None]]) -> None:
     except KeyboardInterrupt:
         _wait_for(helpers)
         raise
-
-
-@functools.cache
-def _blas() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
-def _on_short_lived_thread(action: Callable[[], Any]) -> Any:
-    """Some BLAS builds keep their limit per thread. Set from a thread that ends, it cannot stick to a caller's."""
-    results = []
-    thread = threading.Thread(target=lambda: results.append(action()))
-    thread.start()
-    thread.join()
-    return results[0]
-
-
-@contextlib.contextmanager
-def single_threaded_blas() -> Iterator[None]:
-    """Hold BLAS at one thread until the last overlapping fit ends: its threads would spin beside ours."""
-    process = _process
-    with process.blas_lock:
-        if not process.blas_holders:
-            process.blas_limiter = _on_short_lived_thread(lambda: _blas().limit(limits=1))
-        process.blas_holders += 1
-    try:
-        yield
-    finally:
-        with process.blas_lock:
-            process.blas_holders -= 1
-            if not process.blas_holders:
-                limiter, process.blas_limiter = process.blas_limiter, None
-                _on_short_lived_thread(limiter.restore_original_limits)

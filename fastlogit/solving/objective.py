@@ -1,11 +1,11 @@
 """`Objective`: the engine's function and derivatives, for a caller's own optimizer."""
 
-import threading
 from typing import Any
 
 import numpy as np
 
 from fastlogit.data.design import Basis
+from fastlogit.forking import ProcessLock
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
@@ -41,7 +41,7 @@ class Objective:
         check_classes(rows.family, rows.weights.class_totals, self._fit_intercept, fitting=False)
         self._problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2), self._fit_intercept)
         self._order = public_order(rows.family, rows.n_columns, self._fit_intercept)
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
         self.size = len(self._order)
         self.value_and_gradient(self.start)  # finds bad values in X
 
@@ -62,14 +62,14 @@ class Objective:
 
     def value_and_gradient(self, theta: Any) -> tuple[float, np.ndarray]:
         """Both from one read of X. The value is infinite if ordinal thresholds are out of order."""
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock.own(), np.errstate(all="ignore"):
             point = self._problem.evaluate(self._read(theta, "theta"))
         gradient = point.gradient[self._order]
         return point.value, gradient if np.isfinite(point.value) else np.zeros(self.size)
 
     def hessp(self, theta: Any, v: Any) -> np.ndarray:
         """The Hessian times `v`, from one read of X."""
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock.own(), np.errstate(all="ignore"):
             return self._problem.hessp(self._read(theta, "theta"), self._read(v, "v"))[self._order]
 
     def hessian(self, theta: Any) -> np.ndarray:
@@ -78,7 +78,7 @@ class Objective:
                 f"The Hessian would have {self.size:,} rows, and the limit is {MAX_HESSIAN_SIZE:,}. Use hessp."
             )
         raw = Basis(np.zeros(self._rows.n_columns), np.ones(self._rows.n_columns))
-        with self._lock, engine_context(self.size):
+        with self._lock.own(), engine_context(self.size):
             matrix = self._rows.hessian(self._read(theta, "theta"), raw, precise=True)
         matrix[np.diag_indices_from(matrix)] += self._problem.penalty.l2
         return matrix[np.ix_(self._order, self._order)]
