@@ -14,6 +14,7 @@ from scipy.special import log_softmax
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.ensemble import BaggingClassifier
 from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
@@ -21,7 +22,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fastlogit import LogisticRegression, LogisticRegressionCV
+from fastlogit import LogisticRegression, LogisticRegressionCV, SeparationWarning
 from tests import oracle, storage
 
 X, y, rng = oracle.draw(300, 5)
@@ -158,6 +159,23 @@ def test_a_failed_fit_keeps_the_last_model():
     with pytest.raises(ValueError, match="NaN"):
         model.fit(np.full((300, 2), np.nan), y3)
     assert pickle.dumps(model) == before
+
+
+@pytest.mark.parametrize("labels", [y, y3], ids=["binary", "multinomial"])
+@pytest.mark.parametrize("model", [LogisticRegression(), LogisticRegressionCV(Cs=2, cv=2)], ids=["plain", "CV"])
+def test_weights_that_leave_one_class_predict_that_class(labels, model):
+    with pytest.warns(SeparationWarning):
+        model.fit(X, labels, sample_weight=labels == 1)
+    assert list(model.classes_) == sorted(set(labels))
+    assert (model.predict_proba(X)[:, 1] > 0.999).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_bags_that_miss_a_rare_class():
+    rare = X[:, 0] > 1.8
+    bagged = BaggingClassifier(LogisticRegression(), 10, max_samples=20, random_state=0).fit(X, rare)
+    assert any(not rare[rows].any() for rows in bagged.estimators_samples_)
+    assert bagged.score(X, rare) >= np.mean(~rare)
 
 
 def test_warm_start():

@@ -59,6 +59,15 @@ def test_running_out_of_iterations_is_reported(category):
     assert isinstance(pickle.loads(pickle.dumps(caught[0].message)), fastlogit.ConvergenceWarning)
 
 
+@pytest.mark.parametrize("options", [{}, {"l2": 1.0}, {"l1": 1.0}, {"family": "multinomial", "l2": 1.0}])
+@pytest.mark.parametrize("kept", [0, 1])
+def test_weights_that_leave_one_class_are_separation(options, kept):
+    with pytest.warns(fastlogit.SeparationWarning):
+        solution = fastlogit.solve(X, y, weights=y == kept, **options)
+    assert solution.status is Status.SEPARATED and np.isfinite(oracle.flat(solution)).all()
+    assert 0 <= solution.objective < 1e-3
+
+
 def test_a_zero_tolerance_ends_at_rounding_error():
     solution = fastlogit.solve(X, y, tol=0)
     assert solution.converged
@@ -118,7 +127,7 @@ REFUSED = [
     ({"weights": spoiled(y, -1)}, "Negative.*row 7"),
     ({"weights": spoiled(y, np.inf)}, "weights contains infinity"),
     ({"weights": y * 0}, "weights are zero"),
-    ({"weights": y}, "one class"),
+    ({"y": y * 0, "weights": y + 1}, "only one class"),
     ({"offset": spoiled(y, np.nan)}, "offset contains NaN"),
     ({"l2": -1}, "l2"),
     ({"l1": [1, 2]}, "l1.*4 columns"),

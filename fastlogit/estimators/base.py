@@ -26,16 +26,15 @@ from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.problem import Problem
-from fastlogit.objective.response import check_classes
 from fastlogit.objective.rows import Rows
-from fastlogit.solving.path import ElasticNet
-from fastlogit.solving.setup import check_size, penalised_columns
+from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, check_size, searched_columns
+from fastlogit.solving.setup import check_response, penalised_columns
 from fastlogit.solving.sources import open_source
 
 
 class Training(NamedTuple):
     rows: Rows
-    schema: Schema | None
+    columns: Columns
     classes: np.ndarray
     dtype: type[np.floating]
 
@@ -58,40 +57,33 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         classes, codes = read_labels(y, design.n_rows, n_threads)
         check_several_classes(classes)
         family = family_for(len(classes))
-        check_size(design.n_columns, family)
+        check_size(design.n_columns, family, MAX_RESULT_VALUES)
         response = weighted_response(family, classes, codes, sample_weight, self.class_weight, n_threads)
-        check_classes(family, response.summary.class_totals, self.fit_intercept)
-        return Training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
+        return self._training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
 
-    def _net(self, l1_ratio: float, schema: Schema | None) -> ElasticNet:
-        factor = self.penalty_factor
-        labels = list(factor.keys()) if hasattr(factor, "keys") else []
-        if labels and all(isinstance(label, str) for label in labels) and schema is not None:
-            if set(labels) != set(names := schema.design_names()):
-                raise ValueError(f"penalty_factor has names, but not those of the coefficients: {names[:20]}.")
-            factor = [factor[name] for name in names]
-        return ElasticNet(l1_ratio, factor, self.bounds)
+    def _training(self, rows: Rows, schema: Schema | None, classes: np.ndarray, dtype: type[np.floating]) -> Training:
+        check_response(rows, self.fit_intercept)
+        rows, columns = searched_columns(rows, schema, self.bounds)
+        return Training(rows, columns, classes, dtype)
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
         return open_source(X, {"y": y, "weights": sample_weight}, count_threads(self.n_jobs), self.verbose)
 
     def _read_large_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
         rows, found = sharded_training(self._open(X, y, sample_weight), self.class_weight)
-        check_size(rows.n_columns, rows.family)
-        check_classes(rows.family, rows.weights.class_totals, self.fit_intercept)
         _, schema, classes = found.layout
-        return Training(rows, schema, classes, np.float32 if found.single_precision else np.float64)
+        return self._training(rows, schema, classes, np.float32 if found.single_precision else np.float64)
 
     def _store(self, X: Any, training: Training, problem: Problem, coef: np.ndarray, intercept: Any) -> None:
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
-        schema = training.schema
+        schema = training.columns.schema
         if schema is not None and not is_large(X):
             validate_data(self, X, skip_check_array=True)
         elif schema is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = training.rows.n_columns if schema is None else len(schema.names)
+        self.n_features_in_ = training.columns.count if schema is None else len(schema.names)
         self.classes_ = training.classes
         dtype = training.dtype
         if dtype is np.float32:  # unless rounding would show in the predictions, as it does for a column of dates
@@ -99,7 +91,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             with np.errstate(over="ignore", invalid="ignore"):
                 dtype = dtype if problem.move_bound(theta - theta.astype(dtype)) < 1e-3 else np.float64
         # Prediction reads a column's coefficients together.
-        self.coef_, self.intercept_ = np.array(coef, dtype, order="F", ndmin=2), np.array(intercept, dtype, ndmin=1)
+        self.coef_ = training.columns.expand(np.array(coef, dtype, order="F", ndmin=2))
+        self.intercept_ = np.array(intercept, dtype, ndmin=1)
         self._schema = schema
         self._open_columns = set() if schema is None else penalised_columns(problem, schema)
 

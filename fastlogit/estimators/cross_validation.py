@@ -21,7 +21,8 @@ from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings, Status
-from fastlogit.solving.path import check_path_size, read_Cs
+from fastlogit.solving.columns import Columns
+from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
 from fastlogit.solving.progress import progress_bar
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -145,10 +146,10 @@ class LogisticRegressionCV(LogisticModel):
             C, l1_ratio = float(Cs[best_C[0]]), float(l1_ratios[best_ratio[0]])
         else:
             C, l1_ratio = float(Cs[best_C].mean()), float(l1_ratios[best_ratio].mean())
-        penalty = self._net(l1_ratio, training.schema).penalty(training.rows, C)
+        penalty = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns).penalty(training.rows, C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         if self.refit:
-            solution = solve_problem(problem, settings, None, training.schema)
+            solution = solve_problem(problem, settings, None, training.columns.schema)
             coef, intercept = solution.coef, solution.intercept
             grid.statuses.add(solution.status)
         else:
@@ -158,7 +159,7 @@ class LogisticRegressionCV(LogisticModel):
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
         self.scores_, self.n_iter_ = grid.scores, grid.n_iter
         self.n_passes_ = training.rows.meter.rows_read / training.rows.n_rows
-        self.coefs_paths_ = grid.paths if self.fit_intercept else grid.paths[..., :-1]
+        self.coefs_paths_ = _all_columns(grid.paths, training.columns)[..., : None if self.fit_intercept else -1]
         for status in grid.statuses:
             warn_unless_converged(status)
         return self
@@ -192,7 +193,7 @@ class LogisticRegressionCV(LogisticModel):
         if not n_folds:
             raise ValueError("cv gave no folds.")
         shape = n_folds, len(l1_ratios), len(Cs)
-        check_path_size(math.prod(shape), rows)
+        check_path_size(math.prod(shape), training.columns.count * rows.family.k)
         paths = np.empty((*shape, rows.family.k, rows.n_columns + 1))
         grid = _Grid(np.empty(shape), np.empty(shape, np.int32), paths, set())
         with progress_bar(" fits", grid.scores.size) if self.verbose else contextlib.nullcontext() as bar:
@@ -201,7 +202,7 @@ class LogisticRegressionCV(LogisticModel):
                 score = self._fold_score(X, y, training, rows, test, score_params)
                 fold_rows = folds.training_rows(rows, train)
                 for ratio, l1_ratio in enumerate(l1_ratios):
-                    net = self._net(l1_ratio, training.schema)
+                    net = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns)
                     for c, fit in folds.fold_path(fold_rows, net, Cs, self.fit_intercept, settings):
                         at = fold, ratio, c
                         paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
@@ -218,9 +219,11 @@ class LogisticRegressionCV(LogisticModel):
         if name in scorers.ROW_SCORES and set(params) <= {"sample_weight"}:
             return scorers.by_row_mean(name, rows, test, params.get("sample_weight"))
         model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
-        problem = Problem(rows, self._net(0.0, training.schema).penalty(rows, 1.0), self.fit_intercept)
+        problem = Problem(
+            rows, ElasticNet.of(0.0, self.penalty_factor, training.columns).penalty(rows, 1.0), self.fit_intercept
+        )
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
-        return scorers.by_scorer(self.scoring, model, X, y, test, params)
+        return scorers.by_scorer(self.scoring, model, training.columns, X, y, test, params)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
         """The score by `scoring`, which is the negative log loss by default."""
@@ -257,6 +260,13 @@ class LogisticRegressionCV(LogisticModel):
             .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
             .add(scorer=get_scorer(self.scoring or "accuracy"), method_mapping=to_scorer)
         )
+
+
+def _all_columns(paths: np.ndarray, columns: Columns) -> np.ndarray:
+    """The intercept, which comes last, is expanded as one more searched column."""
+    if columns.searched is None:
+        return paths
+    return Columns(columns.count + 1, None, np.append(columns.searched, True)).expand(paths)
 
 
 def _is_ratio(value: Any) -> bool:

@@ -8,6 +8,7 @@ from fastlogit.estimators.base import LogisticModel, Training
 from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings
+from fastlogit.solving.path import ElasticNet
 from fastlogit.solving.progress import iteration_display
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -99,12 +100,12 @@ class LogisticRegression(LogisticModel):
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)
-        net = self._net(l1_ratio, training.schema)
+        net = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns)
         penalty = net.penalty(training.rows, np.inf if self.penalty is None else self.C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         with iteration_display(self.verbose) as display:
             settings = Settings(engine_solver(self.solver), self.tol, self.max_iter, display)
-            solution = solve_problem(problem, settings, self._start(training), training.schema)
+            solution = solve_problem(problem, settings, self._start(training), training.columns.schema)
         self._store(X, training, problem, solution.coef, solution.intercept)
         self.n_iter_ = np.array([solution.n_iter], dtype=np.int32)
         self.history_, self.status_, self.n_passes_ = solution.history, solution.status, solution.n_passes
@@ -116,9 +117,8 @@ class LogisticRegression(LogisticModel):
             return None
         family = training.rows.family
         same_classes = np.array_equal(getattr(self, "classes_", training.classes), training.classes)
-        if not same_classes or self._dense_coef().shape != (family.k, training.rows.n_columns):
+        if not same_classes or self._dense_coef().shape != (family.k, training.columns.count):
             return None
-        coef, intercepts = family.split(theta := np.empty((training.rows.n_columns + 1) * family.k))
-        coef[:], intercepts[:] = self._dense_coef().T, self.intercept_
-        intercepts *= self.fit_intercept
-        return theta
+        intercepts = np.broadcast_to(self.intercept_, family.k) * self.fit_intercept
+        theta = np.append(self._dense_coef().T, intercepts).astype(np.float64, copy=False)
+        return training.columns.restrict(theta, family)

@@ -21,6 +21,7 @@ from fastlogit.estimators.plain_values import NotPlain, decode, encode
 from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Iteration, Status
 from fastlogit.parser_lock import parser_lock
+from fastlogit.solving.names import has_names
 
 FORMAT_VERSION = 1
 _FORMAT = "fastlogit model"
@@ -49,17 +50,20 @@ def _encode_parameters(model: LogisticModel, defaults: dict[str, Any], arrays: l
     for name in defaults:
         value = getattr(model, name)
         try:
-            encoded[name] = encode(_plain_parameter(value), arrays)
+            encoded[name] = encode(_plain_parameter(value, getattr(model, "_schema", None)), arrays)
         except NotPlain as error:
             warn(f"{name} is {error}, which a file without pickle cannot hold. It will load as {defaults[name]!r}.")
     return encoded
 
 
-def _plain_parameter(value: Any) -> Any:
+def _plain_parameter(value: Any, schema: Schema | None) -> Any:
+    """A pandas Series keeps its names, which say which column each value is for; also as one side of `bounds`."""
+    if has_names(value, schema):
+        return dict(value)
     if hasattr(value, "lb"):  # scipy.optimize.Bounds
         return value.lb, value.ub
-    if hasattr(value, "keys") and all(isinstance(key, str) for key in value.keys()):  # noqa: SIM118 (not a dict)
-        return dict(value)  # a pandas series, whose names say which column each value is for
+    if type(value) in (tuple, list):
+        return type(value)(_plain_parameter(item, schema) for item in value)
     return value
 
 

@@ -13,6 +13,7 @@ from fastlogit.data.vectors import as_vector
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
+from fastlogit.solving.columns import Columns
 from fastlogit.solving.solve import Solution
 
 Score = Callable[[Solution], float]
@@ -62,14 +63,17 @@ def scorer_for(scoring: Any, classes: np.ndarray, in_fold: bool) -> Any:
     return metrics.make_scorer(getattr(metrics, metric), labels=classes, **options, **event)
 
 
-def by_scorer(scoring: Any, model: LogisticModel, X: Any, y: np.ndarray, test: np.ndarray, params: Any) -> Score:
+def by_scorer(
+    scoring: Any, model: LogisticModel, columns: Columns, X: Any, y: np.ndarray, test: np.ndarray, params: Any
+) -> Score:
     """Any scorer, called on `model` with each solution's coefficients."""
     scorer = scorer_for(scoring, model.classes_, in_fold=True)
     X_test, y_test = _take(X, test), y[test]
     params = {name: _take(value, test) if np.shape(value)[:1] == y.shape else value for name, value in params.items()}
 
     def score(solution: Solution) -> float:
-        model.coef_, model.intercept_ = np.atleast_2d(solution.coef), np.atleast_1d(solution.intercept)
+        model.coef_ = columns.expand(np.atleast_2d(solution.coef))
+        model.intercept_ = np.atleast_1d(solution.intercept)
         with config_context(skip_parameter_validation=True):  # as in scikit-learn's own loop
             return float(scorer(model, X_test, y_test, **params))
 

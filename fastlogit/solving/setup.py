@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.inputs import as_design
-from fastlogit.data.part import MAX_COEFFICIENTS
 from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.vectors import as_numbers
@@ -17,9 +16,10 @@ from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
-from fastlogit.objective.response import Response, make_family, read_offset, read_weights, read_y
+from fastlogit.objective.response import Response, check_classes, make_family, read_offset, read_weights, read_y
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.records import Settings
+from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, check_size
 from fastlogit.solving.sources import open_source, sharded_rows
 
 SOLVERS = ("auto", "trust-region", "lbfgs")
@@ -32,9 +32,7 @@ def make_rows(
     if not is_large(X):
         return _memory_rows(family, link, n_threads, X, y, weights, offset)
     source = open_source(X, {"y": y, "weights": weights, "offset": offset}, n_threads, verbose)
-    rows, schema = sharded_rows(source, functools.partial(_memory_rows, family, link, source.n_threads), family, link)
-    check_size(rows.n_columns, rows.family)
-    return rows, schema
+    return sharded_rows(source, functools.partial(_memory_rows, family, link, source.n_threads), family, link)
 
 
 def _memory_rows(
@@ -54,7 +52,7 @@ def _memory_rows(
         raise ValueError("X has no rows.")
     y, n_classes = read_y(y, family, n_rows, n_threads)
     outcome = make_family(family, link, max(n_classes, least_classes))
-    check_size(design.n_columns, outcome)
+    check_size(design.n_columns, outcome, MAX_RESULT_VALUES)
     weights, offset = (
         read_weights(weights, "weights", n_rows, n_threads),
         read_offset(offset, outcome, n_rows, n_threads),
@@ -62,11 +60,18 @@ def _memory_rows(
     return MemoryRows(design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads), schema
 
 
-def check_size(n_columns: int, family: Family) -> None:
-    if n_columns * family.k > MAX_COEFFICIENTS:
-        raise ValueError(
-            f"The model would have {n_columns * family.k:,} coefficients, and the limit is {MAX_COEFFICIENTS:,}."
-        )
+def check_response(rows: Rows, fit_intercept: bool) -> None:
+    """A y of one label is a mistake. Weights that leave one class, as a small bootstrap's may, are separation."""
+    totals = rows.weights.class_totals
+    check_classes(rows.family, totals, fit_intercept, fitting=False)
+    if np.count_nonzero(totals) == 1 and rows.family.name != "ordinal":  # each threshold needs weight on both sides
+        totals = rows.total(_count_classes)[0]
+    check_classes(rows.family, totals, fit_intercept)
+
+
+def _count_classes(shard: MemoryRows) -> list[np.ndarray]:
+    unweighted = Response.unchecked(shard.family, shard.response.y, None, None, shard.n_threads)
+    return [unweighted.summary.class_totals]
 
 
 def check_flag(value: Any, name: str) -> bool:
@@ -111,10 +116,12 @@ def to_engine(family: Family, n_columns: int, fit_intercept: bool, public: Any, 
     return theta
 
 
-def read_start(start: Any, rows: Rows, fit_intercept: bool) -> np.ndarray | None:
+def read_start(start: Any, family: Family, columns: Columns, fit_intercept: bool) -> np.ndarray | None:
     if hasattr(start, "coef"):  # a Solution
         start = np.append(start.coef, start.intercept if fit_intercept else [])
-    return None if start is None else to_engine(rows.family, rows.n_columns, fit_intercept, start, "start")
+    if start is None:
+        return None
+    return columns.restrict(to_engine(family, columns.count, fit_intercept, start, "start"), family)
 
 
 def public_order(family: Family, n_columns: int, fit_intercept: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """`solve` and its result."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +11,14 @@ from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
-from fastlogit.objective.response import check_classes
 from fastlogit.optimize.ladder import is_tiny
 from fastlogit.optimize.minimize import Trail, minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
+from fastlogit.solving.columns import searched_columns
 from fastlogit.solving.setup import (
     centre_levels,
     check_flag,
+    check_response,
     engine_context,
     make_rows,
     make_settings,
@@ -29,9 +30,23 @@ from fastlogit.solving.setup import (
 class Solution:
     """The result of `solve`.
 
-    `coef` has shape (columns,), or (classes, columns) for a multinomial model. `intercept` is a float for a
-    binomial model, one value a class for a multinomial one, and the rising thresholds for an ordinal one.
-    `n_passes` is the number of rows read, over the number of rows.
+    Attributes
+    ----------
+    coef : ndarray
+        Of shape (columns,), or (classes, columns) for a multinomial model.
+    intercept : float or ndarray
+        A float for a binomial model, one value a class for a multinomial one, and the rising thresholds for an
+        ordinal one.
+    objective : float
+        The weighted loss plus the penalty.
+    status : Status
+        Why the fit ended.
+    n_passes : float
+        The number of rows read, over the number of rows.
+    history : tuple of Iteration
+        A record of each step on all the rows.
+    schema : Schema or None
+        Internal: a table's columns and levels, from which `names` is made.
     """
 
     coef: np.ndarray
@@ -44,10 +59,12 @@ class Solution:
 
     @property
     def converged(self) -> bool:
+        """Whether the fit reached the optimum. If not, `status` says why."""
         return self.status is Status.CONVERGED
 
     @property
     def n_iter(self) -> int:
+        """The number of steps on all the rows."""
         return len(self.history)
 
     @property
@@ -81,40 +98,75 @@ def solve(
     ----------
     X : array, sparse matrix, table, Batches or Dask collection
         It is never changed, and may have no columns. `Batches` bring their own y and weights.
-    y : array
+    y : array of shape (rows,)
         Any values in [0, 1] for the binomial family; otherwise class codes from 0.
-    family : "binomial", "multinomial" or "ordinal"
-    link : "logit", "probit" or "cloglog"
-    weights, offset : array, optional
-        One value a row. A multinomial offset has a column for each class.
-    l2, l1 : float, or one for each column
-    bounds : (lower, upper), optional
-        Each is None, a number, or one value for each column.
-    fit_intercept : bool
+    family : {"binomial", "multinomial", "ordinal"}, default "binomial"
+        The kind of outcome.
+    link : {"logit", "probit", "cloglog"}, default "logit"
+        A multinomial model has only the logit.
+    weights : array of shape (rows,), optional
+        Multiplies each row's loss.
+    offset : array, optional
+        Added to each row's linear predictor. A multinomial offset has a column for each class.
+    l2, l1 : float, array or dict, default 0
+        The strengths of the penalties: one for all columns, one for each, or for a table some by name, which
+        leaves the others at 0. A factor's name covers its levels.
+    bounds : (lower, upper) or dict, optional
+        Limits on the coefficients. Each side is None, a number, or one value for each column. A dict has a pair
+        for some of a table's columns, as in `{"amount": (0, None)}`.
+    fit_intercept : bool, default True
         The intercept is never penalised.
     start : Solution or array, optional
         An earlier result, or the coefficients followed by the intercept.
-    solver : "auto", "trust-region" or "lbfgs"
-    tol : float
+    solver : {"auto", "trust-region", "lbfgs"}, default "auto"
+        All reach the same optimum.
+    tol : float, default 1e-4
         Stop when the Newton step d has `sqrt(d' H d / objective) <= tol` and moves no row's predictor by over 0.1.
-    max_iter : int
+    max_iter : int, default 100
+        The most steps to take on all the rows.
     n_jobs : int, optional
-        The number of threads. It changes no bit of the result.
+        The number of threads; None takes all that the process may use. It changes no bit of the result.
     callback : function, optional
         Gets each `Iteration`, and may raise `StopIteration` to end the fit.
-    verbose : int
+    verbose : int, default 0
         1 shows a progress bar for each read of data that are not in memory.
+
+    Returns
+    -------
+    Solution
+        The coefficients, and how the fit ended.
+
+    Warns
+    -----
+    SeparationWarning
+        If there is no finite optimum.
+    ConvergenceWarning
+        If the fit stops short of the optimum.
+
+    Examples
+    --------
+    The odds are 1 to 3 where x is 0, and 3 to 1 where it is 1, so the odds ratio is 9.
+
+    >>> import numpy as np
+    >>> import fastlogit
+    >>> X = np.repeat([[0.0], [1.0]], 4, axis=0)
+    >>> solution = fastlogit.solve(X, [0, 0, 0, 1, 0, 1, 1, 1])
+    >>> solution.converged
+    True
+    >>> np.exp(solution.coef).round(2)
+    array([9.])
     """
-    settings, fit_intercept = (
-        make_settings(solver, tol, max_iter, callback),
-        check_flag(fit_intercept, "fit_intercept"),
-    )
+    settings = make_settings(solver, tol, max_iter, callback)
+    fit_intercept = check_flag(fit_intercept, "fit_intercept")
     rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs), verbose)
-    check_classes(rows.family, rows.weights.class_totals, fit_intercept)
-    problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2, l1, bounds), fit_intercept)
-    solution = solve_problem(problem, settings, read_start(start, rows, fit_intercept), schema)
+    check_response(rows, fit_intercept)
+    rows, columns = searched_columns(rows, schema, bounds)
+    l2 = columns.strengths(l2, "l2", default=0.0)
+    l1 = columns.strengths(l1, "l1", default=0.0)
+    problem = Problem(rows, make_penalty(rows.family, rows.n_columns, l2, l1, columns.bounds), fit_intercept)
+    solution = solve_problem(problem, settings, read_start(start, rows.family, columns, fit_intercept), schema)
     warn_unless_converged(solution.status)
-    return solution
+    return replace(solution, coef=columns.expand(solution.coef))
 
 
 def solve_problem(

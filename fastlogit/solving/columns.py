@@ -1,0 +1,94 @@
+"""Between a caller's columns, which may have names, and those that the search works on, which omit empty ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastlogit.data.part import MAX_COEFFICIENTS
+from fastlogit.data.schema import Schema
+from fastlogit.data.sparse import Csr
+from fastlogit.objective.family import Family
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.penalty import per_column
+from fastlogit.objective.rows import Rows
+from fastlogit.solving.names import bounds_by_position, by_position
+
+MAX_RESULT_VALUES = 500_000_000
+# With fewer coefficients, the empty columns cost less than a read of the data to find them.
+_LEAST_COEFFICIENTS_TO_OMIT = 5_000_000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """`count` is the caller's number of columns. `searched` masks those in the search, unless all are."""
+
+    count: int
+    schema: Schema | None
+    searched: np.ndarray | None = None
+    bounds: tuple[Any, Any] | None = None  # of the searched columns
+
+    def strengths(self, values: Any, option: str, default: float) -> Any:
+        """A penalty's strength for the searched columns, from a number, one for each column, or some by name."""
+        if isinstance(values, float) and 0 <= values < np.inf:  # the usual case, which small fits want quick
+            return values
+        strengths = per_column(by_position(values, option, self.schema, default), option, self.count)
+        return strengths[self.searched] if self.searched is not None and strengths.ndim else strengths
+
+    def restrict(self, theta: np.ndarray, family: Family) -> np.ndarray:
+        """The search's parameters, from those of all the columns."""
+        if self.searched is None:
+            return theta
+        coef, intercepts = family.split(theta)
+        return np.append(coef[self.searched], intercepts)
+
+    def expand(self, coef: np.ndarray) -> np.ndarray:
+        """Coefficients for all the columns, along the last axis. An empty column's is zero."""
+        if self.searched is None:
+            return coef
+        expanded = np.zeros((*coef.shape[:-1], self.count), coef.dtype, order="F")
+        expanded[..., self.searched] = coef
+        return expanded
+
+
+def searched_columns(rows: Rows, schema: Schema | None, bounds: Any) -> tuple[Rows, Columns]:
+    """The rows to fit. Hashed features leave most columns empty, and those do not count toward the limit."""
+    bounds = bounds_by_position(bounds, schema)
+    columns = Columns(rows.n_columns, schema, None, bounds)
+    if rows.n_columns * rows.family.k >= _LEAST_COEFFICIENTS_TO_OMIT and schema is None:
+        check_size(rows.n_columns, rows.family, MAX_RESULT_VALUES)
+        searched = rows.total(_has_entries)[0]
+        if bounds is not None:
+            lower = _full_bound(bounds[0], -np.inf, rows.n_columns)
+            upper = _full_bound(bounds[1], np.inf, rows.n_columns)
+            searched |= ~np.atleast_2d((lower <= 0) & (upper >= 0)).all(axis=0)  # these cannot stay at zero
+            bounds = lower[..., searched], upper[..., searched]
+        check_size(np.count_nonzero(searched), rows.family)
+        if not searched.all():
+            columns = Columns(rows.n_columns, schema, searched, bounds)
+            rows = rows.select(searched)
+    check_size(rows.n_columns, rows.family)
+    return rows, columns
+
+
+def check_size(n_columns: int, family: Family, limit: int = MAX_COEFFICIENTS) -> None:
+    if n_columns * family.k > limit:
+        raise ValueError(f"The model would have {n_columns * family.k:,} coefficients, and the limit is {limit:,}.")
+
+
+def _has_entries(shard: MemoryRows) -> list[np.ndarray]:
+    """A mask of the columns. `Rows.total` adds the shards' masks, which for Booleans is a logical or."""
+    part, *others = shard.design.parts
+    if others or not isinstance(part, Csr):
+        return [np.ones(shard.n_columns, bool)]
+    mask = np.zeros(shard.n_columns, bool)
+    mask[part.indices[: part.starts[-1]]] = True
+    return [mask]
+
+
+def _full_bound(side: Any, no_limit: float, n_columns: int) -> np.ndarray:
+    try:
+        values = np.where(np.equal(side, np.array(None)), no_limit, side).astype(np.float64)
+        return np.broadcast_to(values, (*values.shape[:-1], n_columns))
+    except (TypeError, ValueError):
+        raise ValueError(f"Each side of bounds must be None, a number, or {n_columns} values.") from None
