@@ -39,7 +39,9 @@ class Binomial(Family):
         self.link, self.row_cost = link, 1.5 if link == "logit" else 30.0
 
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
-        return quantile(self.link, class_totals[1:], class_totals[:1])
+        # A class with no weight starts with a probability that is lost in rounding, but a finite intercept.
+        totals = np.where(class_totals > 0, class_totals, 1e-17 * class_totals.sum())
+        return quantile(self.link, totals[1:], totals[:1])
 
     def terms(self, block: Block) -> "BinomialTerms":
         return BinomialTerms(self, block)
