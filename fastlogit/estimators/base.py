@@ -1,5 +1,6 @@
 """What the estimators share: reading the training data, the fitted attributes, and prediction."""
 
+import functools
 import os
 from typing import Any, NamedTuple
 
@@ -8,11 +9,11 @@ import scipy.sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from fastlogit.data.design import Design
 from fastlogit.data.inputs import as_design
 from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Source
-from fastlogit.estimators.few_rows import with_fewer_coefficients
 from fastlogit.estimators.inputs import (
     check_not_empty,
     check_several_classes,
@@ -20,7 +21,7 @@ from fastlogit.estimators.inputs import (
     read_labels,
     weighted_response,
 )
-from fastlogit.estimators.large_prediction import mean_score, predict_large
+from fastlogit.estimators.prediction import accuracy, mean_score, predict
 from fastlogit.estimators.sources import sharded_training
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.memory_rows import MemoryRows
@@ -30,6 +31,9 @@ from fastlogit.objective.rows import Rows
 from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, check_size, searched_columns
 from fastlogit.solving.setup import check_response, penalised_columns
 from fastlogit.solving.sources import open_source
+
+_ROWS_OF_ONE_THREAD = 16  # the least in a block. Finding the allowed threads takes as long as predicting so few
+_shared_family = functools.lru_cache(family_for)  # small predictions keep a program for each family object
 
 
 class Training(NamedTuple):
@@ -112,7 +116,10 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
         self._check_fitted()
-        n_threads, coef = count_threads(self.n_jobs), self._dense_coef()
+        shape = getattr(X, "shape", ())
+        has_few_rows = len(shape) == 2 and shape[0] <= _ROWS_OF_ONE_THREAD
+        n_threads = 1 if has_few_rows else count_threads(self.n_jobs)
+        coef = self._dense_coef()
         # Coefficients may have been set by hand, with no fit.
         schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
         if hasattr(self, "feature_names_in_") or not (isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)):
@@ -129,52 +136,99 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             )
         check_not_empty(design, design.n_columns)
         dtype = design.result_type if coef.dtype == np.float32 else np.float64
-        design, coef, offset = with_fewer_coefficients(design, coef)
-        return Prediction(design, family_for(max(2, len(coef))), (coef.T, self.intercept_), n_threads, offset), dtype
+        return self._applied_to(design, coef, n_threads), dtype
+
+    def _applied_to(self, design: Design, coef: np.ndarray, n_threads: int) -> Prediction:
+        return Prediction(design, _shared_family(max(2, len(coef))), (coef.T, self.intercept_), n_threads)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The log-odds of the second class; with more than two classes, a score for each."""
-        if is_large(X):
-            return predict_large(self, "decision_function", self._open(X))
-        prediction, dtype = self._prediction(X)
-        return prediction.linear(dtype)
+        """The log-odds of the second class; with more than two classes, a score for each.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. For a Dask collection the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, classes)
+            The linear predictors.
+        """
+        return predict(self, "decision_function", X)
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable class of each row."""
-        if is_large(X):
-            return predict_large(self, "predict", self._open(X))
-        return self._prediction(X)[0].labels(np.asarray(self.classes_))
+        """The most probable class of each row.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. For a Dask collection the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Labels from `classes_`.
+        """
+        return predict(self, "predict", X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """The probability of each class, in the order of `classes_`."""
-        if is_large(X):
-            return predict_large(self, "predict_proba", self._open(X))
-        prediction, dtype = self._prediction(X)
-        return prediction.probabilities(dtype=dtype)
+        """The probability of each class.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. For a Dask collection the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The columns follow `classes_`.
+        """
+        return predict(self, "predict_proba", X)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1."""
-        if is_large(X):
-            return predict_large(self, "predict_log_proba", self._open(X))
-        prediction, dtype = self._prediction(X)
-        return prediction.probabilities(log=True, dtype=dtype)
+        """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. For a Dask collection the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (rows, classes)
+            The columns follow `classes_`.
+        """
+        return predict(self, "predict_log_proba", X)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of rows whose class is predicted rightly. `Batches` bring their own labels and weights."""
+        """The share of rows whose class is predicted rightly.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. `Batches` bring their own labels and weights.
+        y : array of shape (rows,)
+            The true labels.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+
+        Returns
+        -------
+        float
+            The accuracy, from 0 to 1.
+        """
         if is_large(X):
             return mean_score(self, self._open(X, y, sample_weight))
-        predicted, labels = self.predict(X), np.asarray(y)
-        both_numbers = labels.dtype.kind in "biu" and predicted.dtype.kind in "biuf"
-        if sample_weight is None and both_numbers and labels.shape == predicted.shape:
-            return int(np.count_nonzero(predicted == labels)) / len(labels)  # scikit-learn's checks are slow
-        from sklearn.metrics import accuracy_score  # slow to load
-
-        return accuracy_score(y, predicted, sample_weight=sample_weight)
+        return accuracy(self.predict(X), y, sample_weight)
 
     def to_sklearn(self) -> Any:
-        """A fitted `sklearn.linear_model.LogisticRegression` that predicts the same; the way to ONNX.
+        """A model that predicts the same and does not need fastlogit; the way to ONNX.
 
-        For a table with categorical columns it is a `Pipeline` that encodes them first.
+        Returns
+        -------
+        sklearn.linear_model.LogisticRegression or sklearn.pipeline.Pipeline
+            It is fitted. For a table with categorical columns it is a `Pipeline` that encodes them first.
         """
         from fastlogit.estimators.export import to_sklearn
 
@@ -182,20 +236,43 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return to_sklearn(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model, atomically and without pickle. `fastlogit.load` reads it."""
+        """Write the fitted model, atomically and without pickle. `fastlogit.load` reads it.
+
+        Parameters
+        ----------
+        path : str or path-like
+            The file, which is replaced if it exists.
+
+        Warns
+        -----
+        UserWarning
+            If a parameter is an object, such as a splitter. It will load as its default.
+        """
         from fastlogit.estimators.saving import save
 
         self._check_fitted()
         save(self, path)
 
     def sparsify(self) -> "LogisticModel":
-        """Store `coef_` as a sparse matrix."""
+        """Store `coef_` as a sparse matrix.
+
+        Returns
+        -------
+        self
+            The same estimator.
+        """
         self._check_fitted()
         self.coef_ = scipy.sparse.csr_array(self.coef_)
         return self
 
     def densify(self) -> "LogisticModel":
-        """Store `coef_` as an array."""
+        """Store `coef_` as an array.
+
+        Returns
+        -------
+        self
+            The same estimator.
+        """
         self._check_fitted()
         self.coef_ = self._dense_coef()
         return self

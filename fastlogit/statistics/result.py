@@ -14,7 +14,7 @@ from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
 from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
 from fastlogit.statistics.inference.frames import frame_of, index_of
-from fastlogit.statistics.inference.probabilities import MatrixScorer
+from fastlogit.statistics.inference.probabilities import of_complete_matrix
 from fastlogit.statistics.inference.profile import profile_intervals
 from fastlogit.statistics.inputs.tables import row_labels
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
@@ -48,10 +48,6 @@ class Result:
     def __repr__(self) -> str:
         fit = self._fit
         return f"<{fit.family.name} {fit.family.link} fit of {fit.model.outcome.name!r}: see summary()>"
-
-    @functools.cached_property
-    def _scorer(self) -> MatrixScorer:
-        return MatrixScorer(self._fit)
 
     def _for_inference(self) -> Fit:
         """The fit, for a test or an interval. Few clusters spoil those, and not the estimates."""
@@ -250,7 +246,7 @@ class Result:
             raise ValueError("offset goes with new data.")
         fit, z = (self._for_inference(), critical_value(alpha)) if interval else (self._fit, None)
         may_be_matrix = data is not None and scale == "probability" and offset is None
-        if may_be_matrix and (found := self._scorer.find(data, z)) is not None:
+        if may_be_matrix and (found := of_complete_matrix(fit, data, z)) is not None:
             return prediction.labelled(fit, found, scale, row_labels(data) if interval else None)
         with np.errstate(all="ignore"):  # separation makes predictors infinite
             if batchwise.in_batches(fit, data):

@@ -10,12 +10,12 @@ from fastlogit.data.design import Design
 from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
-from fastlogit.objective.predictor import Prediction, refuse_nonfinite
+from fastlogit.objective.predictor import Prediction
 from fastlogit.statistics.fitting.likelihood import free_classes
 from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
-from fastlogit.statistics.inference.probabilities import Probabilities
+from fastlogit.statistics.inference.probabilities import EventProbability
 from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.reading import Inputs
@@ -130,8 +130,8 @@ def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
 
 def _event_probability(fit: Fit, request: Request) -> np.ndarray:
     design, offset, _, z = request
-    if (found := Probabilities(fit, design, offset, z).find(fit.model.n_threads)) is None:
-        refuse_nonfinite(design, fit.model.n_threads)
+    prediction = Prediction(design, fit.family, fit.estimate.theta, fit.model.n_threads, offset)
+    found = prediction.find(EventProbability.of(fit, z))
     return _at_limits(fit, design, found, 0, 1)
 
 

@@ -1,0 +1,83 @@
+"""The one prediction path: small predictions reuse a program, which must never show."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit, softmax
+from sklearn.metrics import accuracy_score
+
+from fastlogit import LogisticRegression, regress
+from tests import oracle
+
+X, y, rng = oracle.draw(200, 3)
+
+
+def test_models_of_one_shape_take_turns_in_threads():
+    models = [LogisticRegression(C=C).fit(X, y) for C in (0.01, 1)]
+
+    def predict(row):
+        return [model.predict_proba(X[row : row + 1]) for model in models]
+
+    with ThreadPoolExecutor(3) as pool:
+        found = np.array(list(pool.map(predict, range(200))))[:, :, 0, 1]
+    assert_allclose(found.T, [expit(X @ model.coef_[0] + model.intercept_) for model in models], rtol=1e-12)
+
+
+def test_changed_attributes_take_effect():
+    model = LogisticRegression().fit(X, y)
+    before = model.predict(X[:9])
+    model.coef_ *= -1
+    model.intercept_ *= -1
+    assert_array_equal(model.predict(X[:9]), 1 - before)
+    model.classes_ = np.array([5, 7], model.classes_.dtype)
+    assert_array_equal(model.predict(X[:9]), 7 - 2 * before)
+
+
+def test_each_result_has_its_own_intervals():
+    results = [regress(X[:n], y[:n]) for n in (50, 200)]
+    ones = np.r_[1, X[0]]
+    for result in results * 2:
+        eta = ones @ result.params
+        error = np.sqrt(ones @ result.cov_params() @ ones)
+        assert_allclose(result.predict(X[:1], interval=True)["se"], expit(eta) * expit(-eta) * error)
+
+
+def test_a_few_rows_under_very_many_coefficients():
+    model = LogisticRegression()
+    model.coef_, model.intercept_, model.classes_ = rng.normal(size=(40, 2000)) / 40, np.zeros(40), np.arange(40)
+    rows = rng.normal(size=(2, 2000))
+    assert_allclose(model.predict_proba(rows), softmax(rows @ model.coef_.T, axis=1), rtol=1e-12)
+    rows[1, 77] = np.inf
+    with pytest.raises(ValueError, match=r"infinity.*column 77"):
+        model.predict(rows)
+
+
+@pytest.mark.parametrize("classes", [[0, 1, 2], [1.0, 4.0, 9.0], ["a", "b", "cc"]], ids=str)
+@pytest.mark.parametrize("hold", [np.array, list, pd.Series, pd.Categorical, pl.Series, lambda v: np.c_[v]])
+@pytest.mark.parametrize("weights", [None, np.arange(200) % 3])
+def test_score_is_scikit_learns_accuracy(classes, hold, weights):
+    model = LogisticRegression().fit(X, np.array(classes)[y])
+    labels = np.array(classes)[np.where(np.arange(200) % 9, y, 2)].tolist()  # with a class that the fit never saw
+    expected = accuracy_score(labels, model.predict(X), sample_weight=weights)
+    assert model.score(X, hold(labels), weights) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "labels, weights, message",
+    [
+        (y.astype(str), None, "mix of string and number"),
+        (np.where(y, 1, np.nan), None, "NaN"),
+        (y + 0.5, None, "continuous"),
+        (y[1:], None, "199"),
+        (None, None, "requires y"),
+        (y, np.zeros(200), "sum to zero"),
+        (y, np.full(200, np.nan), "NaN"),
+    ],
+)
+def test_score_names_bad_input(labels, weights, message):
+    with pytest.raises(ValueError, match=message):
+        LogisticRegression().fit(X, y).score(X, labels, weights)
