@@ -53,30 +53,45 @@ class LogisticRegressionCV(LogisticModel):
 
     Parameters
     ----------
-    Cs : int or sequence
-        A count spaces the values geometrically from 1e-4 to 1e4.
-    l1_ratios : sequence of numbers from 0 to 1
+    Cs : int or sequence, default 10
+        The values to try. A count spaces them geometrically from 1e-4 to 1e4.
+    l1_ratios : sequence of float, default (0.0,)
+        The values to try, from 0 (ridge) to 1 (lasso).
     cv : int, splitter or iterable of (train, test), optional
         Five stratified folds by default.
-    scoring : str or callable
+    scoring : str or callable, default "neg_log_loss"
         Any scikit-learn scorer. None means accuracy.
-    refit : bool
+    refit : bool, default True
         Fit all the rows with the best values. If False, average each fold's best coefficients.
-    verbose : int
+    verbose : int, default 0
         Above 0, show a progress bar.
-    use_legacy_attributes
-        Accepted for scikit-learn's sake. The attributes always have the shapes below.
-
-    The other parameters are those of `LogisticRegression`.
+    penalty, tol, fit_intercept, class_weight, solver, max_iter, n_jobs, penalty_factor, bounds
+        As in `LogisticRegression`.
+    dual, intercept_scaling, random_state, use_legacy_attributes
+        Accepted for scikit-learn's sake. They do nothing: the attributes always have the shapes below.
 
     Attributes
     ----------
     C_, l1_ratio_ : float
-    Cs_, l1_ratios_ : array
-    scores_, n_iter_ : array of shape (folds, l1_ratios, Cs)
-    coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
+        The values that were chosen.
+    Cs_, l1_ratios_ : ndarray
+        The values that were tried.
+    scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
+        Each fit's score on its test rows, and its number of steps.
+    coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
+        Each fit's coefficients, with any intercept last.
     classes_, coef_, intercept_, coef_names_, n_passes_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import fastlogit
+    >>> X = pd.DataFrame({"age": [20, 30, 40, 50, 60, 70], "plan": ["free", "pro"] * 3})
+    >>> y = ["left", "left", "left", "stayed", "stayed", "stayed"]
+    >>> model = fastlogit.LogisticRegressionCV(Cs=[1e-6, 0.1], cv=3).fit(X, y)
+    >>> model.C_, model.scores_.shape
+    (0.1, (3, 1, 2))
     """
 
     __metadata_request__score = {"sample_weight": UNUSED}  # noqa: RUF012 (it goes to the scorer)
@@ -126,7 +141,26 @@ class LogisticRegressionCV(LogisticModel):
         self.bounds = bounds
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
-        """`sample_weight` counts in both fitting and scoring, and `groups` goes to the splitter."""
+        """Choose `C` and `l1_ratio`, and fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            It must be in memory, and is never changed.
+        y : array of shape (rows,)
+            Labels of any type, with at least two classes.
+        sample_weight : array of shape (rows,), optional
+            It counts in both fitting and scoring.
+        groups : array of shape (rows,), optional
+            For the splitter.
+        **params
+            For the splitter and the scorer, if scikit-learn's metadata routing is enabled.
+
+        Returns
+        -------
+        self
+            The fitted estimator. A fit that fails leaves it as it was.
+        """
         check_parameters(self)
         if is_large(X):
             raise TypeError(
@@ -226,7 +260,24 @@ class LogisticRegressionCV(LogisticModel):
         return scorers.by_scorer(self.scoring, model, training.columns, X, y, test, params)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
-        """The score by `scoring`, which is the negative log loss by default."""
+        """The score by `scoring`, which is the negative log loss by default.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. Only accuracy and the log loss take rows that are not in memory.
+        y : array of shape (rows,)
+            The true labels.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+        **params
+            For the scorer, if scikit-learn's metadata routing is enabled.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()
         if not is_large(X):
@@ -253,6 +304,13 @@ class LogisticRegressionCV(LogisticModel):
         return {} if groups is None else {"groups": groups}, named
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Where scikit-learn's metadata routing sends the arguments of `fit` and `score`.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+            The routes to the splitter and the scorer.
+        """
         to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
         return (
             MetadataRouter(owner=type(self).__name__)

@@ -21,41 +21,71 @@ class LogisticRegression(LogisticModel):
 
     Parameters
     ----------
-    penalty : "l1", "l2", "elasticnet" or None, optional
+    penalty : {"l1", "l2", "elasticnet", None}, optional
         If given, it wins over `l1_ratio`; None also wins over `C`.
-    C : float
+    C : float, default 1
         The inverse of the penalty's strength; `np.inf` is no penalty.
-    l1_ratio : float
+    l1_ratio : float, default 0
         From 0 (ridge) to 1 (lasso).
-    tol : float
+    tol : float, default 1e-4
         Stop when the Newton step d has `sqrt(d' H d / objective) <= tol` and moves no row's log-odds by over 0.1.
-    fit_intercept : bool
+    fit_intercept : bool, default True
+        Whether the model has an intercept.
     class_weight : dict or "balanced", optional
-    solver : "auto", "trust-region" or "lbfgs"
+        Multiplies the weight of each label's rows. "balanced" gives every class the same total.
+    solver : {"auto", "trust-region", "lbfgs"}, default "auto"
         All reach the same optimum. scikit-learn's other names mean "auto".
-    max_iter : int
-    verbose : int
+    max_iter : int, default 100
+        The most steps to take on all the rows.
+    verbose : int, default 0
         1 shows a progress bar, with one for each read of data that are not in memory, and 2 a line for each iteration.
-    warm_start : bool
+    warm_start : bool, default False
         Start from the last fit, if its classes and columns were the same.
     n_jobs : int, optional
         The number of threads; None takes every core that the process may use. It changes no bit of the result.
-    penalty_factor : array, optional
-        Multiplies the penalty of each column of `coef_`.
-    bounds : (lower, upper), optional
-        Limits on the coefficients. Each is None, a number, or one value for each column of `coef_`.
+    penalty_factor : array or dict, optional
+        Multiplies the penalty of each column of `coef_`. A dict names some of a table's columns, as in
+        `{"age": 0}`, and leaves the others at 1. A factor's name covers its levels.
+    bounds : (lower, upper) or dict, optional
+        Limits on the coefficients. Each side is None, a number, or one value for each column of `coef_`. A dict has
+        a pair for some of a table's columns, as in `{"amount": (0, None)}`.
     dual, intercept_scaling, random_state
         Accepted for scikit-learn's sake. They do nothing.
 
     Attributes
     ----------
-    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
-        As in scikit-learn.
-    coef_names_ : array of str
-    history_ : tuple of Iteration
-    status_ : Status
+    classes_ : ndarray of shape (classes,)
+        The labels, sorted.
+    coef_ : ndarray of shape (1, columns) or (classes, columns)
+        The coefficients. A categorical column has one for each level.
+    intercept_ : ndarray of shape (1,) or (classes,)
+        The intercepts.
+    coef_names_ : ndarray of str
+        The name of each column of `coef_`.
+    n_features_in_ : int
+        The number of columns of X.
+    feature_names_in_ : ndarray of str
+        Their names, if X was a table whose names are all text.
     n_passes_ : float
         The number of rows read, over the number of rows.
+    n_iter_ : ndarray of shape (1,)
+        The number of steps on all the rows.
+    history_ : tuple of Iteration
+        A record of each of those steps.
+    status_ : Status
+        Why the fit ended.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import fastlogit
+    >>> X = pd.DataFrame({"age": [20, 30, 40, 50, 60, 70], "plan": ["free", "pro"] * 3})
+    >>> y = ["left", "left", "left", "stayed", "stayed", "stayed"]
+    >>> model = fastlogit.LogisticRegression(bounds={"age": (0, None)}).fit(X, y)
+    >>> model.coef_names_.tolist()
+    ['age', 'plan[free]', 'plan[pro]']
+    >>> model.predict(pd.DataFrame({"age": [25, 65], "plan": ["pro", "free"]})).tolist()
+    ['left', 'stayed']
     """
 
     def __init__(
@@ -96,7 +126,22 @@ class LogisticRegression(LogisticModel):
         self.bounds = bounds
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit to an array, a sparse matrix, a table, `Batches` or a Dask collection, and labels of any type."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            It is never changed. `Batches` bring their own labels and weights.
+        y : array of shape (rows,)
+            Labels of any type, with at least two classes.
+        sample_weight : array of shape (rows,), optional
+            Multiplies each row's loss.
+
+        Returns
+        -------
+        self
+            The fitted estimator. A fit that fails leaves it as it was.
+        """
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         training = self._read_training(X, y, sample_weight)

@@ -98,7 +98,34 @@ def _write_atomically(path: Path, **members: Any) -> None:
 
 
 def load(path: str | os.PathLike[str]) -> LogisticModel:
-    """Read a model that `save` wrote. No code in the file is run."""
+    """Read a model that `save` wrote. No code in the file is run.
+
+    Parameters
+    ----------
+    path : str or path-like
+        The file.
+
+    Returns
+    -------
+    LogisticRegression or LogisticRegressionCV
+        The fitted estimator.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, is not a model, or has a newer format.
+
+    Examples
+    --------
+    >>> import pathlib, tempfile
+    >>> import fastlogit
+    >>> model = fastlogit.LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     model.save(pathlib.Path(folder, "model.fastlogit"))
+    ...     loaded = fastlogit.load(pathlib.Path(folder, "model.fastlogit"))
+    >>> loaded.predict([[3]]).tolist()
+    ['yes']
+    """
     with open(path, "rb") as file:
         try:
             _check_archive(file)

@@ -17,12 +17,24 @@ _AFRESH = "make_iterator must start afresh at each call, and yield the same batc
 class Batches:
     """Data too large for memory, to pass in place of X.
 
-    Each call of `make_iterator()` must yield the same batches afresh, each `(X, y)` or `(X, y, weights)`. X is an
-    array, a sparse matrix or a table. For `regress` with a formula, a batch is one table. Rows may come in any
-    order, and a class or level may first appear in the last batch.
+    Rows may come in any order, and a class or level may first appear in the last batch. A fit calls `make_iterator`
+    a few times, always from the caller's thread. It copies each batch, so the iterator may reuse its buffers.
 
-    A fit calls `make_iterator` a few times, always from the caller's thread. It copies each batch, so the
-    iterator may reuse its buffers.
+    Parameters
+    ----------
+    make_iterator : function
+        Each call must yield the same batches afresh, each `(X, y)` or `(X, y, weights)`. X is an array, a sparse
+        matrix or a table. For `regress` with a formula, a batch is one table.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import fastlogit
+    >>> def read():
+    ...     yield np.zeros((4, 1)), [0, 0, 0, 1]
+    ...     yield np.ones((4, 1)), [0, 1, 1, 1]
+    >>> np.exp(fastlogit.solve(fastlogit.Batches(read)).coef).round(2)
+    array([9.])
     """
 
     def __init__(self, make_iterator: Callable[[], Iterable[Any]]) -> None:
