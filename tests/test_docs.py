@@ -89,7 +89,8 @@ def gaps_in_function(name, function):
 
 
 def gaps_in_class(name, owner):
-    if inspect.isfunction(vars(owner).get("__init__")) and "__dataclass_fields__" not in vars(owner):
+    is_result = owner is Result or "__dataclass_fields__" in vars(owner)  # users never construct one
+    if inspect.isfunction(vars(owner).get("__init__")) and not is_result:
         yield from gaps_in_function(name, owner)
     for member_name, member in own_members(owner).items():
         if member is None or not own_text(member):

@@ -151,6 +151,29 @@ def test_a_fork_while_another_thread_loads_a_part_of_the_package():
     run(FORK_AND_RUN + textwrap.dedent(code))
 
 
+def test_beside_the_hosts_own_parallel_code_on_the_layer_that_allows_one_caller():
+    code = """
+        import numba, os, threading
+        host = numba.njit(parallel=True, nogil=True)(lambda a: (a * 2).sum())
+        host(X)
+        def repeat():
+            while True:
+                host(X)
+        threading.Thread(target=repeat, daemon=True).start()
+        assert len({fit(n_jobs=2) for _ in range(3)}) == 1
+        os._exit(0)
+    """
+    run(code, NUMBA_THREADING_LAYER="workqueue")
+
+
+def test_a_progress_bar_leaves_the_start_method_open():
+    run("""
+        import fastlogit, multiprocessing
+        fastlogit.solve(fastlogit.Batches(lambda: [(X[:99, :2], y[:99])]), verbose=1)
+        assert multiprocessing.get_start_method(allow_none=True) is None
+    """)
+
+
 def test_a_threading_layer_that_is_not_installed():
     code = """
         import multiprocessing, sys

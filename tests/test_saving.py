@@ -110,3 +110,13 @@ def test_penalty_factors_keep_their_names(tmp_path):
     model = LogisticRegression(penalty_factor=factors).fit(frame, y)
     model.save(tmp_path / "model")
     np.testing.assert_array_equal(fastlogit.load(tmp_path / "model").fit(frame, y).coef_, model.coef_)
+
+
+def test_levels_that_differ_by_a_nanosecond(tmp_path):
+    times = pd.DataFrame({"when": pd.Categorical(pd.to_datetime(10**18 + y + 1, unit="ns"))})
+    model = LogisticRegression().fit(times, y)
+    model.save(tmp_path / "model")
+    assert (fastlogit.load(tmp_path / "model").predict(times) == y).all()
+    durations = pd.DataFrame({"wait": pd.Categorical(pd.to_timedelta(y + 1, unit="ns"))})
+    with pytest.raises(ValueError, match="nanoseconds"):
+        LogisticRegression().fit(durations, y).save(tmp_path / "model")

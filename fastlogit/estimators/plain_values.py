@@ -3,12 +3,22 @@
 import datetime
 import decimal
 import math
+import re
 from typing import Any
 
 import numpy as np
 
+
+def _read_datetime(text: str) -> datetime.datetime:
+    if re.search(r"\.\d{7}", text):  # from pandas. Without its nanoseconds it would be another level
+        import pandas as pd
+
+        return pd.Timestamp(text)
+    return datetime.datetime.fromisoformat(text)
+
+
 _AS_TEXT: dict[str, Any] = {
-    "datetime": (datetime.datetime, datetime.datetime.fromisoformat),
+    "datetime": (datetime.datetime, _read_datetime),
     "date": (datetime.date, datetime.date.fromisoformat),
     "time": (datetime.time, datetime.time.fromisoformat),
     "decimal": (decimal.Decimal, decimal.Decimal),
@@ -46,6 +56,8 @@ def _encode_other(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, datetime.timedelta):
+        if getattr(value, "nanoseconds", 0):  # rounded, it would be another level
+            raise NotPlain("a duration with nanoseconds")
         return {"timedelta": [value.days, value.seconds, value.microseconds]}
     library, kind = type(value).__module__.partition(".")[0], type(value).__name__
     if (library, kind) == ("pandas", "Interval"):  # the levels that pandas.cut makes

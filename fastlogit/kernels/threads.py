@@ -9,7 +9,7 @@ import numbers
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -18,7 +18,7 @@ import numba
 from fastlogit.kernels import driver
 from fastlogit.kernels.host_limits import allowed_threads, settings_lock, single_threaded_blas, thread_pools
 
-__all__ = ["count_threads", "run_plan", "single_threaded_blas"]
+__all__ = ["count_threads", "keeping_start_method", "run_plan", "single_threaded_blas"]
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among the flags in /proc/self/stat
 
@@ -62,9 +62,10 @@ if hasattr(os, "register_at_fork"):
 def run_plan(plan: int, n_workers: int, cost: float) -> None:
     """Run the plan at this address, which should take one core about `cost` nanoseconds.
 
-    GNU OpenMP dies in a forked child, and Numba's `workqueue` aborts when two threads enter it. On a busy machine
-    both wait for a thread that has no core, a whole time slice for each pass. In those cases, and where Numba has
-    no threading layer, ordinary threads run the same serial kernel, with the same result.
+    GNU OpenMP dies in a forked child, and Numba's `workqueue` aborts the process if a thread of the host's enters it
+    at the same time. On a busy machine Numba waits for a thread that has no core, a whole time slice for each pass.
+    In those cases, and where Numba has no threading layer, ordinary threads run the same serial kernel, with the
+    same result.
     """
     process = _process
     if n_workers == 1:
@@ -86,20 +87,27 @@ def _serial_call() -> Callable[[int, int], None]:
     return ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64)(driver.serial_kernel().address)
 
 
+@contextlib.contextmanager
+def keeping_start_method() -> Iterator[None]:
+    """Making a multiprocessing lock, as Numba and tqdm do, fixes the start method. The host may still want to."""
+    was_set = multiprocessing.get_start_method(allow_none=True) is not None
+    try:
+        yield
+    finally:
+        if not was_set:
+            multiprocessing.set_start_method(None, force=True)
+
+
 @functools.cache
 def _start_numba_threads() -> bool:
-    """Whether they could be started. That sets multiprocessing's start method and OpenMP's limit, which we undo."""
-    with settings_lock, thread_pools("openmp").limit(limits=None):
-        had_start_method = multiprocessing.get_start_method(allow_none=True) is not None
+    """Whether they can be used. Starting them changes OpenMP's limit, which is then restored."""
+    with settings_lock, keeping_start_method(), thread_pools("openmp").limit(limits=None):
         try:
             numba.get_num_threads()
         except ValueError:  # the host asked for a threading layer that is not installed
             return False
-        finally:
-            if not had_start_method:
-                multiprocessing.set_start_method(None, force=True)
-            thread_pools.cache_clear()  # Numba may have loaded OpenMP
-    return True
+        thread_pools.cache_clear()  # Numba may have loaded OpenMP
+    return numba.threading_layer() != "workqueue"
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from fastlogit.kernels.threads import keeping_start_method
 from fastlogit.optimize.records import Iteration
 
 
@@ -38,4 +39,5 @@ def read_bar(title: str, n_batches: int | None) -> Any:
 def progress_bar(unit: str, total: int | None = None, title: str = "fastlogit") -> Any:
     from tqdm.auto import tqdm
 
-    return tqdm(desc=title, total=total, unit=unit)
+    with keeping_start_method():
+        return tqdm(desc=title, total=total, unit=unit)
