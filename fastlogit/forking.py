@@ -17,7 +17,7 @@ _LONGEST_WAIT_FOR_IMPORTS = 30.0  # seconds. The import may itself be waiting fo
 _PACKAGES_WITH_CACHED_PROPERTIES = ("fastlogit", "formulaic", "narwhals")
 
 _delaying_locks: "list[threading.RLock]" = []
-_held = threading.local()  # those of them that the forking thread has taken
+_fork = threading.local()  # what a thread that forks notes beforehand
 
 
 def lock_that_delays_forks() -> "threading.RLock":
@@ -56,11 +56,12 @@ def _another_thread_is_importing() -> bool:
 
 def _before_fork() -> None:
     deadline = time.monotonic() + _LONGEST_WAIT_FOR_IMPORTS
-    _held.locks = []
+    _fork.held_locks = []
+    _fork.has_other_threads = len(sys._current_frames()) > 1
     while True:
         for lock in _delaying_locks:
             lock.acquire()
-            _held.locks.append(lock)
+            _fork.held_locks.append(lock)
         if not _another_thread_is_importing() or time.monotonic() > deadline:
             return
         _release_locks()  # the import may need one
@@ -68,17 +69,19 @@ def _before_fork() -> None:
 
 
 def _release_locks() -> None:
-    while _held.locks:
-        _held.locks.pop().release()
+    while _fork.held_locks:
+        _fork.held_locks.pop().release()
 
 
 def _renew_cached_property_locks() -> None:
     """Before Python 3.12, each `functools.cached_property` has one lock for all the instances of its class."""
+    if not _fork.has_other_threads:
+        return
     for name, module in list(sys.modules.items()):
         if not name.startswith(_PACKAGES_WITH_CACHED_PROPERTIES):
             continue
         classes = [value for value in getattr(module, "__dict__", {}).values() if issubclass(type(value), type)]
-        for own_class in classes:
+        for own_class in (found for found in classes if found.__module__ == name):
             for member in vars(own_class).values():
                 if type(member) is functools.cached_property:
                     vars(member)["lock"] = threading.RLock()

@@ -118,7 +118,7 @@ class Csr(SparsePart):
         program.add(sparse.longest_norm, by_row(self.starts), self.values, squared)
 
         def shared_bound() -> Ranges:
-            self.row_norm = float(np.sqrt(program[squared][0]))
+            self.row_norm = float(np.sqrt(max(program[squared][0], 0.0)))  # minus infinity if every row has NaN
             return Ranges(np.full(self.n_columns, -self.row_norm), np.full(self.n_columns, self.row_norm))
 
         return shared_bound

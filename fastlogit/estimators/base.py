@@ -116,7 +116,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
         self._check_fitted()
-        shape = getattr(X, "shape", ())
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         has_few_rows = len(shape) == 2 and shape[0] <= _ROWS_OF_ONE_THREAD
         n_threads = 1 if has_few_rows else count_threads(self.n_jobs)
         coef = self._dense_coef()

@@ -181,7 +181,7 @@ class Prediction:
     def find_if_finite(self, output: Output) -> np.ndarray | None:
         """The output, or None if some row's linear predictor is not finite."""
         matrix = self.rows if isinstance(self.rows, np.ndarray) else _as_matrix(self.rows)
-        if matrix is not None and self.offset is None and is_small(*matrix.shape, self.family.k):
+        if matrix is not None and self.offset is None and is_small(len(matrix), matrix.shape[1], self.family.k):
             own_rows, kept = _kept_passes.get(matrix.shape, self.family, output)
             own_rows[...] = matrix
             found = kept.run(self.theta, 1)

@@ -63,7 +63,7 @@ def searched_columns(rows: Rows, schema: Schema | None, bounds: Any) -> tuple[Ro
             upper = _full_bound(bounds[1], np.inf, rows.n_columns)
             searched |= ~np.atleast_2d((lower <= 0) & (upper >= 0)).all(axis=0)  # these cannot stay at zero
             bounds = lower[..., searched], upper[..., searched]
-        check_size(np.count_nonzero(searched), rows.family)
+        check_size(int(searched.sum()), rows.family)
         if not searched.all():
             columns = Columns(rows.n_columns, schema, searched, bounds)
             rows = rows.select(searched)
