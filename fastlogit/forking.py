@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterator
 from types import FrameType
 
 _LONGEST_WAIT_FOR_IMPORTS = 30.0  # seconds. The import may itself be waiting for the thread that forks
@@ -57,15 +58,18 @@ def _another_thread_is_importing() -> bool:
 def _before_fork() -> None:
     deadline = time.monotonic() + _LONGEST_WAIT_FOR_IMPORTS
     _fork.held_locks = []
-    _fork.has_other_threads = len(sys._current_frames()) > 1
+    _fork.cached_properties = []
     while True:
         for lock in _delaying_locks:
             lock.acquire()
             _fork.held_locks.append(lock)
         if not _another_thread_is_importing() or time.monotonic() > deadline:
-            return
+            break
         _release_locks()  # the import may need one
         time.sleep(0.01)
+    if sys.version_info < (3, 12) and len(sys._current_frames()) > 1:
+        # Listed here, since the child would have to copy each page of memory that the search touches.
+        _fork.cached_properties = list(_cached_properties())
 
 
 def _release_locks() -> None:
@@ -73,21 +77,22 @@ def _release_locks() -> None:
         _fork.held_locks.pop().release()
 
 
-def _renew_cached_property_locks() -> None:
-    """Before Python 3.12, each `functools.cached_property` has one lock for all the instances of its class."""
-    if not _fork.has_other_threads:
-        return
+def _cached_properties() -> Iterator[functools.cached_property]:
+    """Before Python 3.12, each has one lock for all the instances of its class."""
     for name, module in list(sys.modules.items()):
         if not name.startswith(_PACKAGES_WITH_CACHED_PROPERTIES):
             continue
-        classes = [value for value in getattr(module, "__dict__", {}).values() if issubclass(type(value), type)]
-        for own_class in (found for found in classes if found.__module__ == name):
-            for member in vars(own_class).values():
-                if type(member) is functools.cached_property:
-                    vars(member)["lock"] = threading.RLock()
+        for value in list(getattr(module, "__dict__", {}).values()):
+            if issubclass(type(value), type) and value.__module__ == name:
+                members = list(vars(value).values())
+                yield from (member for member in members if type(member) is functools.cached_property)
+
+
+def _after_fork_in_child() -> None:
+    _release_locks()
+    for cached_property in _fork.cached_properties:
+        cached_property.lock = threading.RLock()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_release_locks, after_in_child=_release_locks)
-    if sys.version_info < (3, 12):
-        os.register_at_fork(after_in_child=_renew_cached_property_locks)
+    os.register_at_fork(before=_before_fork, after_in_parent=_release_locks, after_in_child=_after_fork_in_child)
