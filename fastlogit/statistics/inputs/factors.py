@@ -15,11 +15,10 @@ from fastlogit.data.vectors import readable
 from fastlogit.statistics.inputs.expressions import Categorized, Expression
 from fastlogit.statistics.inputs.tables import (
     as_series,
-    codes_among,
+    check_bare_factor,
     extreme_rows,
     find_labels,
     is_numeric,
-    levels_present,
     missing_rows,
     plain,
     select,
@@ -155,7 +154,7 @@ class Categorical(Factor):
         _, contrasts, declared = options or Categorized(None)
         self.contrasts = _read_contrasts(contrasts)
         if declared is None:
-            self.levels = levels_present(coded, self.name)
+            self.levels = coded.levels_present(self.name)
         else:
             present = set(coded.values)
             self.levels = [level for level in declared if level in present]
@@ -168,7 +167,7 @@ class Categorical(Factor):
 
     def values(self, raw: Raw, n_threads: int) -> Values:
         """An unseen level has the code -1."""
-        return [codes_among(find_labels(raw.first, n_threads), self.levels, n_threads)]
+        return [find_labels(raw.first, n_threads).codes_among(self.levels, n_threads)]
 
     def _fields(self, reduced: bool) -> list[Any]:
         try:
@@ -205,15 +204,10 @@ def learn_factor(expression: Expression, raw: Raw, n_threads: int) -> tuple[Fact
     if raw.categorized is None and all(map(is_numeric, raw.columns.values())):
         numeric = Numeric(expression, raw)
         return numeric, numeric.values(raw, n_threads)
-    if raw.categorized is None and (raw.first.dtype.kind in "mMc" or _holds_dates(raw.first) or len(raw.columns) > 1):
-        raise ValueError(
-            f"{expression.name!r} has type {raw.first.dtype}, which cannot be used. Convert it to numbers in the "
-            "unit you mean, or wrap it in C() to treat its values as labels."
-        )
+    if raw.categorized is None:
+        if len(raw.columns) > 1:
+            raise ValueError(f"{expression.name!r} gives several columns, so they must all hold numbers.")
+        check_bare_factor(raw.first, expression.name)
     coded = find_labels(raw.first, n_threads)
     factor = Categorical(expression, raw.categorized, coded)
-    return factor, [codes_among(coded, factor.levels, n_threads)]
-
-
-def _holds_dates(series: pd.Series) -> bool:
-    return series.dtype == object and pd.api.types.infer_dtype(series) in ("date", "datetime", "time", "timedelta")
+    return factor, [coded.codes_among(factor.levels, n_threads)]
