@@ -21,7 +21,8 @@ from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings, Status
-from fastlogit.solving.path import check_path_size, read_Cs
+from fastlogit.solving.columns import Columns
+from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
 from fastlogit.solving.progress import progress_bar
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
 
@@ -52,30 +53,45 @@ class LogisticRegressionCV(LogisticModel):
 
     Parameters
     ----------
-    Cs : int or sequence
-        A count spaces the values geometrically from 1e-4 to 1e4.
-    l1_ratios : sequence of numbers from 0 to 1
+    Cs : int or sequence, default 10
+        The values to try. A count spaces them geometrically from 1e-4 to 1e4.
+    l1_ratios : sequence of float, default (0.0,)
+        The values to try, from 0 (ridge) to 1 (lasso).
     cv : int, splitter or iterable of (train, test), optional
         Five stratified folds by default.
-    scoring : str or callable
+    scoring : str or callable, default "neg_log_loss"
         Any scikit-learn scorer. None means accuracy.
-    refit : bool
+    refit : bool, default True
         Fit all the rows with the best values. If False, average each fold's best coefficients.
-    verbose : int
+    verbose : int, default 0
         Above 0, show a progress bar.
-    use_legacy_attributes
-        Accepted for scikit-learn's sake. The attributes always have the shapes below.
-
-    The other parameters are those of `LogisticRegression`.
+    penalty, tol, fit_intercept, class_weight, solver, max_iter, n_jobs, penalty_factor, bounds
+        As in `LogisticRegression`.
+    dual, intercept_scaling, random_state, use_legacy_attributes
+        Accepted for scikit-learn's sake. They do nothing: the attributes always have the shapes below.
 
     Attributes
     ----------
     C_, l1_ratio_ : float
-    Cs_, l1_ratios_ : array
-    scores_, n_iter_ : array of shape (folds, l1_ratios, Cs)
-    coefs_paths_ : array of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
+        The values that were chosen.
+    Cs_, l1_ratios_ : ndarray
+        The values that were tried.
+    scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
+        Each fit's score on its test rows, and its number of steps.
+    coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
+        Each fit's coefficients, with any intercept last.
     classes_, coef_, intercept_, coef_names_, n_passes_, n_features_in_, feature_names_in_
         As in `LogisticRegression`.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import fastlogit
+    >>> X = pd.DataFrame({"age": [20, 30, 40, 50, 60, 70], "plan": ["free", "pro"] * 3})
+    >>> y = ["left", "left", "left", "stayed", "stayed", "stayed"]
+    >>> model = fastlogit.LogisticRegressionCV(Cs=[1e-6, 0.1], cv=3).fit(X, y)
+    >>> model.C_, model.scores_.shape
+    (0.1, (3, 1, 2))
     """
 
     __metadata_request__score = {"sample_weight": UNUSED}  # noqa: RUF012 (it goes to the scorer)
@@ -125,7 +141,26 @@ class LogisticRegressionCV(LogisticModel):
         self.bounds = bounds
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
-        """`sample_weight` counts in both fitting and scoring, and `groups` goes to the splitter."""
+        """Choose `C` and `l1_ratio`, and fit the model.
+
+        Parameters
+        ----------
+        X : array, sparse matrix or table
+            It must be in memory, and is never changed.
+        y : array of shape (rows,)
+            Labels of any type, with at least two classes.
+        sample_weight : array of shape (rows,), optional
+            It counts in both fitting and scoring.
+        groups : array of shape (rows,), optional
+            For the splitter.
+        **params
+            For the splitter and the scorer, if scikit-learn's metadata routing is enabled.
+
+        Returns
+        -------
+        self
+            The fitted estimator. A fit that fails leaves it as it was.
+        """
         check_parameters(self)
         if is_large(X):
             raise TypeError(
@@ -145,10 +180,10 @@ class LogisticRegressionCV(LogisticModel):
             C, l1_ratio = float(Cs[best_C[0]]), float(l1_ratios[best_ratio[0]])
         else:
             C, l1_ratio = float(Cs[best_C].mean()), float(l1_ratios[best_ratio].mean())
-        penalty = self._net(l1_ratio, training.schema).penalty(training.rows, C)
+        penalty = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns).penalty(training.rows, C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         if self.refit:
-            solution = solve_problem(problem, settings, None, training.schema)
+            solution = solve_problem(problem, settings, None, training.columns.schema)
             coef, intercept = solution.coef, solution.intercept
             grid.statuses.add(solution.status)
         else:
@@ -158,7 +193,7 @@ class LogisticRegressionCV(LogisticModel):
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
         self.scores_, self.n_iter_ = grid.scores, grid.n_iter
         self.n_passes_ = training.rows.meter.rows_read / training.rows.n_rows
-        self.coefs_paths_ = grid.paths if self.fit_intercept else grid.paths[..., :-1]
+        self.coefs_paths_ = _all_columns(grid.paths, training.columns)[..., : None if self.fit_intercept else -1]
         for status in grid.statuses:
             warn_unless_converged(status)
         return self
@@ -192,7 +227,7 @@ class LogisticRegressionCV(LogisticModel):
         if not n_folds:
             raise ValueError("cv gave no folds.")
         shape = n_folds, len(l1_ratios), len(Cs)
-        check_path_size(math.prod(shape), rows)
+        check_path_size(math.prod(shape), training.columns.count * rows.family.k)
         paths = np.empty((*shape, rows.family.k, rows.n_columns + 1))
         grid = _Grid(np.empty(shape), np.empty(shape, np.int32), paths, set())
         with progress_bar(" fits", grid.scores.size) if self.verbose else contextlib.nullcontext() as bar:
@@ -201,7 +236,7 @@ class LogisticRegressionCV(LogisticModel):
                 score = self._fold_score(X, y, training, rows, test, score_params)
                 fold_rows = folds.training_rows(rows, train)
                 for ratio, l1_ratio in enumerate(l1_ratios):
-                    net = self._net(l1_ratio, training.schema)
+                    net = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns)
                     for c, fit in folds.fold_path(fold_rows, net, Cs, self.fit_intercept, settings):
                         at = fold, ratio, c
                         paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
@@ -218,12 +253,31 @@ class LogisticRegressionCV(LogisticModel):
         if name in scorers.ROW_SCORES and set(params) <= {"sample_weight"}:
             return scorers.by_row_mean(name, rows, test, params.get("sample_weight"))
         model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
-        problem = Problem(rows, self._net(0.0, training.schema).penalty(rows, 1.0), self.fit_intercept)
+        problem = Problem(
+            rows, ElasticNet.of(0.0, self.penalty_factor, training.columns).penalty(rows, 1.0), self.fit_intercept
+        )
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
-        return scorers.by_scorer(self.scoring, model, X, y, test, params)
+        return scorers.by_scorer(self.scoring, model, training.columns, X, y, test, params)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
-        """The score by `scoring`, which is the negative log loss by default."""
+        """The score by `scoring`, which is the negative log loss by default.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, Batches or Dask collection
+            Rows with the columns of the fit. Only accuracy and the log loss take rows that are not in memory.
+        y : array of shape (rows,)
+            The true labels.
+        sample_weight : array of shape (rows,), optional
+            How much each row counts.
+        **params
+            For the scorer, if scikit-learn's metadata routing is enabled.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()
         if not is_large(X):
@@ -250,6 +304,13 @@ class LogisticRegressionCV(LogisticModel):
         return {} if groups is None else {"groups": groups}, named
 
     def get_metadata_routing(self) -> MetadataRouter:
+        """Where scikit-learn's metadata routing sends the arguments of `fit` and `score`.
+
+        Returns
+        -------
+        sklearn.utils.metadata_routing.MetadataRouter
+            The routes to the splitter and the scorer.
+        """
         to_scorer = MethodMapping().add(caller="fit", callee="score").add(caller="score", callee="score")
         return (
             MetadataRouter(owner=type(self).__name__)
@@ -257,6 +318,13 @@ class LogisticRegressionCV(LogisticModel):
             .add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
             .add(scorer=get_scorer(self.scoring or "accuracy"), method_mapping=to_scorer)
         )
+
+
+def _all_columns(paths: np.ndarray, columns: Columns) -> np.ndarray:
+    """The intercept, which comes last, is expanded as one more searched column."""
+    if columns.searched is None:
+        return paths
+    return Columns(columns.count + 1, None, np.append(columns.searched, True)).expand(paths)
 
 
 def _is_ratio(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """One fold of a cross-validation. Training rows are chosen by weight, so only the test rows are copied."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,8 +11,6 @@ from fastlogit.objective.response import Response, check_classes
 from fastlogit.optimize.records import Settings, Status
 from fastlogit.solving.path import ElasticNet, follow
 from fastlogit.solving.solve import Solution
-
-_CERTAIN = 36.0  # log-odds at which a probability rounds to 1
 
 
 def read_fold(indices: Any, n_rows: int) -> np.ndarray:
@@ -39,11 +38,8 @@ def training_rows(rows: MemoryRows, train: np.ndarray) -> MemoryRows:
 def fold_path(
     rows: MemoryRows, net: ElasticNet, Cs: np.ndarray, fit_intercept: bool, settings: Settings
 ) -> Iterator[tuple[int, Solution]]:
-    present = rows.weights.class_totals > 0
-    if present.sum() > 1 or not fit_intercept:
-        return follow(rows, None, net, Cs, fit_intercept, settings)
-    # With one class, every penalty leads to the same limit: certainty of that class.
-    k, certainty = rows.family.k, _CERTAIN * (present - present.mean())
-    intercept = certainty if k > 1 else 2 * certainty[1]
-    limit = Solution(np.zeros((k, rows.n_columns)), intercept, 0.0, Status.CONVERGED, 0.0, ())
-    return ((place, limit) for place in range(len(Cs)))
+    """A class that the training rows lack gets no probability. That is no fault of the fit's, so it is not reported."""
+    lacks_a_class = not rows.weights.class_totals.all()
+    for place, solution in follow(rows, None, net, Cs, fit_intercept, settings):
+        is_excused = lacks_a_class and solution.status is Status.SEPARATED
+        yield place, dataclasses.replace(solution, status=Status.CONVERGED) if is_excused else solution

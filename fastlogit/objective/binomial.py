@@ -39,9 +39,9 @@ class Binomial(Family):
         self.row_cost = 1.5 if link == "logit" else 30.0
 
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
-        # With one class there is no finite answer, so the other gets a share too small to matter.
-        shares = np.maximum(class_totals / class_totals.sum(), 1e-300 if class_totals.all() else 1e-30)
-        return quantile(self.link, shares[1:], shares[:1])
+        # A class with no weight starts with a probability that is lost in rounding, but a finite intercept.
+        totals = np.where(class_totals > 0, class_totals, 1e-17 * class_totals.sum())
+        return quantile(self.link, totals[1:], totals[:1])
 
     def terms(self, block: Block) -> "BinomialTerms":
         return BinomialTerms(self, block)

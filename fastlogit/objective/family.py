@@ -86,7 +86,7 @@ class Family(ABC):
         return coef.reshape(len(coef) // self.k, self.k * directions.shape[1]), directions[-self.n_intercepts :]
 
     def column_moments(self, hessian: np.ndarray, basis: Basis, centred: bool) -> tuple[np.ndarray, ...]:
-        """Each parameter's own curvature, and each column's weighted mean and variance, by `hessians.column_moments`."""
+        """Each parameter's own curvature, and the columns' weighted means and variances: see the kernel."""
         own = np.empty(len(hessian))
         mean, variance = np.empty((2, len(basis.centre), self.k))
         hessians.column_moments(hessian, self.has_thresholds, centred, basis.centre * basis.scale, mean, variance, own)

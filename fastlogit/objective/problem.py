@@ -92,7 +92,7 @@ class Problem:
         return max(point.value, 1e-300)
 
     def rounding_level(self, theta: np.ndarray) -> float:
-        """The relative decrement at which a step's gain is rounding error. Predictors lose digits where terms cancel."""
+        """The relative decrement at which a step's gain is rounding error, which grows where terms cancel."""
         coef, intercepts = self.family.split(theta)
         columns, distances = self._columns_off_zero
         cancelling = np.abs(intercepts).max() + (distances @ np.abs(coef[columns])).max()

@@ -89,7 +89,7 @@ def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: int) -> Dr
     """About `size` rows."""
     classes = (y + 0.5 if y.dtype.kind == "f" else y).astype(np.intp)  # a proportion counts as the nearer class
     totals = np.bincount(classes, weights)
-    rates = np.divide(size / max(np.count_nonzero(totals), 1), totals, out=np.zeros(len(totals)), where=totals > 0)
+    rates = np.divide(size / (int(np.count_nonzero(totals)) or 1), totals, out=np.zeros(len(totals)), where=totals > 0)
     return draw(y, weights, rates, n_threads=1, seed=seed)
 
 

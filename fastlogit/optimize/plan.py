@@ -108,7 +108,7 @@ class Shape(NamedTuple):
             size=problem.size,
             pass_cost=rows.pass_cost,
             hessian_cost=rows.hessian_cost,
-            n_dense=np.count_nonzero(rows.is_dense),
+            n_dense=int(np.count_nonzero(rows.is_dense)),
             is_smooth=problem.penalty.smooth,
             has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
             in_memory=not rows.is_sharded,

@@ -64,7 +64,7 @@ class Search:
                     )
                 case Verdict.DONE:
                     state = self._finished(state)
-        return state._replace(sample=self.sample and self.sample.rows)
+        return state._replace(sample=None if self.sample is None else self.sample.rows)
 
     # Steps
 
@@ -217,8 +217,9 @@ class Search:
         status = Status.CONVERGED
         if not (self.settings.rough or self.settings.exact):
             status = separation.final_status(self.problem, point, state.curvature)
-        # A preconditioner's step is only a guide, and might spoil a point that is already good.
-        if state.evidence.trust is Trust.SOUND and (step.is_true or state.curvature.kind.is_matrix):
+        # The last step goes untested, and any but Newton's own might spoil a point that is already good.
+        is_newton = state.curvature.kind.is_matrix or (step.is_true and self.problem.penalty.smooth)
+        if state.evidence.trust is Trust.SOUND and is_newton:
             state = state._replace(estimate=Point(step.end_from(point), point.value - step.gain, point.gradient))
         self.history.record(state.result.value, state.progress.decrement)
         return state._replace(status=status)

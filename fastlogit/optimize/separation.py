@@ -125,7 +125,7 @@ def final_status(problem: Problem, point: Point, curvature: Curvature) -> Status
 
 def _moves_rows(problem: Problem, point: Point, direction: np.ndarray, least: float = DEFAULT_TOL) -> bool:
     direction = np.where(problem.penalty.resists(direction), 0, direction)
-    return direction.any() and any(
+    return bool(direction.any()) and any(
         problem.rows.moves(point.theta, sign * direction).harmful > least for sign in (1, -1)
     )
 

@@ -18,7 +18,7 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search, State
 
 _ROUGH_ITERATIONS = 12
-_ROUNDED = {"tol": 2.5e-4, "max_iter": 30}  # with its last step, that is about as far as 16 bits take a fit
+_ROUNDED = Settings(tol=2.5e-4, max_iter=30, rough=True)  # with its last step, as far as 16 bits take a fit
 
 
 class Beginning(NamedTuple):
@@ -47,7 +47,7 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
     if start is None and rows is not None:
         start = _from_sample(problem, plan, problem.on(rows))
     elif not isinstance(start, Beginning):
-        problem.rows.expect_hessians(problem.first_basis)
+        problem.rows.expect_hessians(problem.first_basis if plan.renews else None)
         start = Beginning(first_point(problem, start), rows)
     rows = start.sample or rows
     sample = None if rows is None else problem.on(rows)
@@ -138,7 +138,7 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     if (copy := rounded_copy(problem.rows)) is None:
         return None
     rows, rounding = copy
-    state = search(problem.on(rows), Settings(settings.solver, rough=True, **_ROUNDED), History(rows), None)
+    state = search(problem.on(rows), _ROUNDED._replace(solver=settings.solver), History(rows), None)
     point = first_point(problem, state.result.theta)
     if state.status is not Status.CONVERGED or not state.curvature.is_blind_to(rounding):
         return Beginning(point, hint=state.curvature)

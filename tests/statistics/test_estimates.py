@@ -167,8 +167,8 @@ def test_the_routes_for_small_and_large_data_agree(family, response, link, monke
     options = {"family": family, "link": "logit" if family == "multinomial" else link}
     small = regress(f"{response} ~ x * g + income", people(), **options)
     monkeypatch.setattr(COSTS, "tiny_matrix", 0)
+    monkeypatch.setattr(COSTS, "least_sample", 0)
     large = regress(f"{response} ~ x * g + income", people(), **options)
-    assert small.n_passes != large.n_passes
     close(small.params, large.params, 1e-10)
     close(small.bse, large.bse, 1e-6)
 

@@ -35,6 +35,7 @@ class DenseCurvature(ScaledCurvature):
 
     memory = 6
     product_accuracy = 1e-4  # its products cost next to nothing
+    _hessian: np.ndarray  # of the source's loss, in the basis
     _null_space: np.ndarray | None = None  # scaled directions that have no curvature, and are left alone
 
     def __init__(self, problem: Problem, point: Point, basis: Basis, source: Problem, is_precise: bool) -> None:

@@ -103,7 +103,7 @@ def _one_error_path(information: Information, place: int) -> tuple[Information, 
 def _finite_limit(
     problem: Problem, theta: np.ndarray, information: Information, place: int, least: float, z: float
 ) -> float:
-    """Find where the root of the deviance's rise is z. It is nearly linear, so Newton's method in a bracket is quick."""
+    """Find where the root of the deviance's rise is z. It is nearly linear, which suits Newton's method."""
     constrained, path = _one_error_path(information, place)
     heading = path = path * math.copysign(1, z)
     distance = abs(z)
