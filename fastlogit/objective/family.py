@@ -25,7 +25,7 @@ class Block(NamedTuple):
 class Family(ABC):
     """The parameters `theta` are a (columns, k) matrix of coefficients, flattened, and then the intercepts."""
 
-    name: str
+    name: str  # for display only
     link: str
     n_classes: int
     k: int  # linear predictors a row
@@ -41,9 +41,19 @@ class Family(ABC):
         return self.intercept_sign < 0
 
     @property
+    def has_reference_class(self) -> bool:
+        """Whether each class has coefficients of its own, which only differences from one class determine."""
+        return self.k > 1
+
+    @property
+    def has_event(self) -> bool:
+        """Whether one probability, the event's, describes a row. The other families give one for each class."""
+        return not (self.has_thresholds or self.has_reference_class)
+
+    @property
     def free_classes(self) -> slice:
         """Which of a column's coefficients are estimated when a reference class stays at zero."""
-        return slice(1 if self.k > 1 else 0, None)
+        return slice(1 if self.has_reference_class else 0, None)
 
     def use_link(self, link: str) -> None:
         self.link = link

@@ -102,9 +102,9 @@ def check_classes(family: Family, class_totals: np.ndarray, fit_intercept: bool,
         raise ValueError("The weights are too large to add up.")
     if not class_totals.any():
         raise ValueError("All weights are zero: at least one must be a non-zero number.")
-    if family.name == "ordinal" and not fit_intercept:
+    if family.has_thresholds and not fit_intercept:
         raise ValueError("An ordinal model always has thresholds, so fit_intercept must be True.")
     if np.count_nonzero(class_totals) < 2 and fitting:
         raise ValueError("The fit needs at least 2 classes with weight above zero, but y has only one class.")
-    if family.name == "ordinal" and fitting and not class_totals.all():
+    if family.has_thresholds and fitting and not class_totals.all():
         raise ValueError(f"Ordinal class {class_totals.argmin()} has no rows with weight. Renumber the classes.")

@@ -117,7 +117,7 @@ def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: st
     shard, x = fit.shard, along.observed
     shares = share_of(shard.response.y[along.known], label, fit.family.n_classes)
     weights = shard.row_weights[along.known]
-    if along.levels is None and fit.family.name == "binomial" and len(x) <= _MOST_DOTS:
+    if along.levels is None and fit.family.has_event and len(x) <= _MOST_DOTS:
         sizes = 22 * np.sqrt(weights / weights.mean())
         return ax.scatter(x, shares, sizes, color, alpha=np.clip(60 / len(x), 0.2, 0.8), linewidths=0)
     counts = shard.counts[along.known]

@@ -9,12 +9,12 @@ from fastlogit.statistics.reports.binning import Bins
 
 def shown_classes(fit: Fit) -> list[int]:
     """The engine's numbers for the classes that get a curve."""
-    return [1] if fit.family.name == "binomial" else fit.model.outcome.own_order
+    return [1] if fit.family.has_event else fit.model.outcome.own_order
 
 
 def probability_label(fit: Fit) -> str:
     outcome = fit.model.outcome
-    if fit.family.name == "binomial" and outcome.classes:
+    if fit.family.has_event and outcome.classes:
         return f"{outcome.name} = {outcome.classes[1]}"
     return outcome.name
 

@@ -75,11 +75,7 @@ class Objective:
     @property
     def start(self) -> np.ndarray:
         """A valid `theta` to begin from: zeros, but for ordinal thresholds, which must rise."""
-        family = self._rows.family
-        theta = np.zeros(self._problem.size)
-        if family.name == "ordinal":
-            family.split(theta)[1][:] = family.null_intercepts(np.ones(family.n_classes))
-        return theta[self._order]
+        return self._rows.family.neutral_theta(self._problem.size)[self._order]
 
     def _read(self, values: Any, name: str) -> np.ndarray:
         return to_engine(self._rows.family, self._rows.n_columns, self._fit_intercept, values, name)

@@ -64,7 +64,7 @@ def check_response(rows: Rows, fit_intercept: bool) -> None:
     """A y of one label is a mistake. Weights that leave one class, as a small bootstrap's may, are separation."""
     totals = rows.weights.class_totals
     check_classes(rows.family, totals, fit_intercept, fitting=False)
-    if np.count_nonzero(totals) == 1 and rows.family.name != "ordinal":  # each threshold needs weight on both sides
+    if np.count_nonzero(totals) == 1 and not rows.family.has_thresholds:  # each threshold needs weight on both sides
         totals = rows.total(_count_classes)[0]
     check_classes(rows.family, totals, fit_intercept)
 

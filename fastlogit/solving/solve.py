@@ -179,7 +179,7 @@ def solve_problem(
     coef, intercepts = family.split(theta)
     return Solution(
         coef[:, 0].copy() if family.k == 1 else coef.T.copy(),
-        float(intercepts[0]) if family.name == "binomial" else intercepts.copy(),
+        float(intercepts[0]) if family.has_event else intercepts.copy(),
         value,
         status,
         rows.meter.rows_read / rows.n_rows,

@@ -73,7 +73,7 @@ class Result:
         return pd.DataFrame(values[fit.places_by_class.T], index_of(fit.names), classes, copy=False)
 
     def _by_threshold(self, values: np.ndarray) -> pd.Series:
-        if self._fit.family.name != "ordinal":
+        if not self._fit.family.has_thresholds:
             raise AttributeError("Only an ordinal model has thresholds.")
         return pd.Series(values[self._fit.threshold_places], index_of(self._fit.threshold_names), copy=False)
 
@@ -173,7 +173,7 @@ class Result:
             For a binomial model: the non-event, then the event. It is empty for counts and shares.
         """
         outcome = self._fit.model.outcome
-        return list(outcome.classes) if self._fit.family.name == "binomial" else outcome.listed
+        return list(outcome.classes) if self._fit.family.has_event else outcome.listed
 
     @property
     def converged(self) -> bool:

@@ -40,7 +40,7 @@ class Effects(NamedTuple):
 
 def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     family, outcome, rows = fit.family, fit.model.outcome, fit.rows
-    outputs = [0] if family.name == "binomial" else outcome.own_order
+    outputs = [0] if family.has_event else outcome.own_order
     names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
     for effects in _plan(fit):
         values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
@@ -58,7 +58,7 @@ def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
     estimate, error = np.concatenate(found, axis=1)[:, order].transpose(0, 2, 1).reshape(2, -1)
     names = [names[place] for place in order]
     table = {"estimate": estimate, "se": error, "low": estimate - z * error, "high": estimate + z * error}
-    index = index_of(names) if family.name == "binomial" else by_class(outcome.listed, names)
+    index = index_of(names) if family.has_event else by_class(outcome.listed, names)
     return frame_of(table | {"p_value": two_sided(estimate / error)}, index)
 
 

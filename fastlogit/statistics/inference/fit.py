@@ -98,7 +98,7 @@ class Fit:
 
     @property
     def _shows_intercept(self) -> bool:
-        return self.model.encoder.intercept and self.family.name != "ordinal"
+        return self.model.encoder.intercept and not self.family.has_thresholds
 
     @property
     def names(self) -> list[str]:
@@ -125,11 +125,11 @@ class Fit:
 
     @property
     def threshold_places(self) -> np.ndarray:
-        return self._all_places[1] if self.family.name == "ordinal" else np.empty(0, int)
+        return self._all_places[1] if self.family.has_thresholds else np.empty(0, int)
 
     @property
     def threshold_names(self) -> list[str]:
-        pairs = itertools.pairwise(self.model.outcome.classes if self.family.name == "ordinal" else [])
+        pairs = itertools.pairwise(self.model.outcome.classes if self.family.has_thresholds else [])
         return [f"{low}|{high}" for low, high in pairs]
 
     @functools.cached_property

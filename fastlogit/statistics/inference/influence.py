@@ -21,9 +21,9 @@ def influence(fit: Fit) -> pd.DataFrame:
 
 def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame:
     """For some of the training rows. `shard` holds those that were used."""
-    is_binomial = fit.family.name == "binomial"
-    find = _binomial_influence if is_binomial else _class_influence
-    columns = index_of(_COLUMNS if is_binomial else _COLUMNS[:-1])
+    has_event = fit.family.has_event
+    find = _binomial_influence if has_event else _class_influence
+    columns = index_of(_COLUMNS if has_event else _COLUMNS[:-1])
     if shard is None:
         return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
     values, kept = find(shard, fit.estimate.theta, fit.estimate.information.root), shard.encoded.kept

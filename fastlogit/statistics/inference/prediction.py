@@ -75,7 +75,7 @@ def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
 
 def _labels(fit: Fit, scale: str) -> list[object] | None:
     """Of the columns, if there is more than one value a row."""
-    if fit.family.name == "binomial" or (scale == "linear" and fit.family.k == 1):
+    if fit.family.has_event or (scale == "linear" and fit.family.k == 1):
         return None
     return fit.model.outcome.classes[1:] if scale == "linear" else fit.model.outcome.listed
 
@@ -84,7 +84,7 @@ def predict_design(fit: Fit, request: Request) -> np.ndarray:
     """Shape (1 or 4, rows, outputs): the estimate, and if asked its standard error and limits."""
     if request.scale == "linear":
         return _linear_predictors(fit, request)
-    if fit.family.name != "binomial":
+    if not fit.family.has_event:
         return fit.model.outcome.in_own_order(_by_class(fit, request))
     if request.scale == "odds":
         return _odds(fit, _linear_predictors(fit, request))

@@ -69,8 +69,7 @@ def of_complete_matrix(fit: Fit, X: Any, z: float | None) -> np.ndarray | None:
     is_regular = estimate.separation is None and not len(estimate.aliased)
     if not is_regular or not isinstance(model.encoder, MatrixEncoder) or "offset" in model.origins:
         return None
-    is_binomial = model.family.name == "binomial"
-    if z is not None and not is_binomial:
+    if z is not None and not model.family.has_event:
         return None
     if isinstance(X, pd.DataFrame):
         X = model.encoder.read(X)[0]
@@ -81,7 +80,7 @@ def of_complete_matrix(fit: Fit, X: Any, z: float | None) -> np.ndarray | None:
     n_threads = 1 if is_small(len(X), X.shape[1], model.family.k) else model.n_threads
     rows = X if isinstance(X, np.ndarray) else as_design(X, n_threads)[0]
     prediction = Prediction(rows, model.family, estimate.theta, n_threads)
-    if is_binomial:
+    if model.family.has_event:
         return prediction.find_if_finite(EventProbability.of(fit, z))
     found = prediction.find_if_finite(_BY_CLASS)
     return None if found is None else model.outcome.in_own_order(found[None])

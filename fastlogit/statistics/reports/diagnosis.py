@@ -96,7 +96,7 @@ def diagnose(fit: Fit) -> Diagnosis:
     inflation = _variance_inflation(fit)
     findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
     figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
-    if fit.family.name == "ordinal" and fit.family.n_classes > 2:
+    if fit.family.has_thresholds and fit.family.n_classes > 2:
         finding, figures["proportionality_p_value"] = _proportional_odds(fit)
         findings.append(finding)
     if separated := fit.separated_names:
@@ -185,12 +185,12 @@ def _events(fit: Fit) -> Finding:
     if "sampling_weights" in fit.model.origins:  # they stand for people who were never seen
         found = predicted(fit, shard)
         totals = np.array([shard.counts @ found.share_of(label) for label in range(family.n_classes)])
-    rarest = totals.sum() - totals.max() if family.name == "ordinal" else totals.min()
+    rarest = totals.sum() - totals.max() if family.has_thresholds else totals.min()
     n_terms = len(fit.estimated(fit.column_places[:, 0]))
-    outcome = "outside the commonest class" if family.name == "ordinal" else "of the rarest outcome"
+    outcome = "outside the commonest class" if family.has_thresholds else "of the rarest outcome"
     message = f"There are {rarest:,.0f} cases {outcome} for {n_terms} coefficient{'s' * (n_terms != 1)}."
     if few := bool(rarest < _LEAST_EVENTS * n_terms):
-        advice = "profile intervals" if fit.firth or family.name == "ordinal" else "firth=True"
+        advice = "profile intervals" if fit.firth or family.has_thresholds else "firth=True"
         message += f" With under {_LEAST_EVENTS} each, estimates run too large and Wald intervals mislead."
         message += f" Use fewer terms, or {advice}."
     return Finding("events per term", few, [], message)

@@ -33,7 +33,7 @@ def summary(fit: Fit, inference: Inference, alpha: float, method: str, scores: d
 
 
 def _title(fit: Fit) -> str:
-    family = "" if fit.family.name == "binomial" else f"{fit.family.name} "
+    family = "" if fit.family.has_event else f"{fit.family.name} "
     kind = f"{family}{_LINK_NAMES[fit.family.link]} regression"
     return f"{kind.capitalize()} of {fit.model.outcome.name}" + ", with Firth's penalty" * fit.firth
 
@@ -41,18 +41,18 @@ def _title(fit: Fit) -> str:
 def odds_label(fit: Fit) -> str:
     """Whose odds the odds ratios multiply. It is short, or pandas would hide columns to make room for it."""
     outcome = fit.model.outcome
-    if fit.family.name == "multinomial":
+    if fit.family.has_reference_class:
         return f"{outcome.name}, against {outcome.classes[0]}"
-    if fit.family.name == "ordinal":
+    if fit.family.has_thresholds:
         return f"higher {outcome.name}"
     return f"{outcome.name} = {outcome.classes[1]}" if outcome.classes else outcome.name
 
 
 def _about_outcome(fit: Fit) -> tuple[str, str]:
     (name, classes, fractional, _), totals = fit.model.outcome, fit.rows.weights.class_totals
-    if fit.family.name == "multinomial":
+    if fit.family.has_reference_class:
         return "Reference class", f"{name} = {classes[0]}"
-    if fit.family.name == "ordinal":
+    if fit.family.has_thresholds:
         return "Order", " < ".join(map(str, classes)) + " (a positive coefficient favours higher classes)"
     share = f"{100 * totals[1] / totals.sum():.3g}%"
     if fractional:
@@ -180,7 +180,7 @@ NOT_CONVERGED = (
 
 
 def separation_message(fit: Fit) -> str:
-    available = fit.family.link == "logit" and fit.family.name != "ordinal" and not fit.covariance.robust
+    available = fit.family.link == "logit" and not fit.family.has_thresholds and not fit.covariance.robust
     remedy = "pass firth=True" if available else "use a logit model with firth=True and model-based errors"
     return (
         f"Some rows are separated, and can be predicted perfectly. There is no finite estimate for "
