@@ -1,9 +1,10 @@
 """`regress`: estimates with their uncertainty. Each folder imports only those before it.
 
-inputs     formulas, tables and per-row options become a design and a response
-fitting    the exact optimum, with aliasing, separation and Firth's penalty
-inference  covariances, intervals, tests, predictions, effects and influence
-reports    the summary, the evaluation and the diagnosis
+inputs         formulas, tables and per-row options become a design and a response
+row_variances  the uncertainty of each row's predictors, which inference and Firth's penalty both need
+fitting        the exact optimum, with aliasing, separation and Firth's penalty
+inference      covariances, intervals, tests, predictions, effects and influence
+reports        the summary, the evaluation and the diagnosis
 """
 
 try:

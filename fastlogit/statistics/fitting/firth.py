@@ -14,8 +14,8 @@ from fastlogit.kernels import classes, inference, vectors
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.exact import ExactFit, descend
-from fastlogit.statistics.fitting.local import add_leverage, local_model, predictor_variances
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.row_variances import add_leverage, local_model, predictor_variances
 
 ROUGH_TOL = 1e-2  # in standard errors
 _FINAL_TOL = 1e-11

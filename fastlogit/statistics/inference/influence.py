@@ -7,10 +7,10 @@ from fastlogit.data.vectors import read
 from fastlogit.kernels import classes, inference
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.binomial import BinomialTerms
-from fastlogit.statistics.fitting.local import add_leverage, local_model
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.row_variances import add_leverage, local_model
 
 _COLUMNS = ["hat", "cooks", "resid_response", "resid_pearson", "resid_deviance", "resid_standardized"]
 

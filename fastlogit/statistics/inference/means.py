@@ -12,9 +12,9 @@ from fastlogit.kernels import inference, vectors
 from fastlogit.kernels.program import ONES, Program, Slot
 from fastlogit.objective.family import Family
 from fastlogit.objective.predictor import Predictor
-from fastlogit.statistics.fitting.local import add_distribution, add_shifted
 from fastlogit.statistics.inputs.products import add_product_to, add_scaled
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.row_variances import add_distribution, add_shifted
 
 _WIDEST_ROW = 128  # values of scratch a row, in one read
 # Enough for an error of about 1e-13 with the complementary log-log link, which is the least smooth.

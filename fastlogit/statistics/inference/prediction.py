@@ -11,7 +11,6 @@ from fastlogit.exceptions import warn
 from fastlogit.kernels import classes
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction
-from fastlogit.statistics.fitting.local import distribution, local_model, predictor_variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
 from fastlogit.statistics.inference.probabilities import EventProbability
@@ -19,6 +18,7 @@ from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.reading import Inputs
 from fastlogit.statistics.inputs.tables import missing_rows
+from fastlogit.statistics.row_variances import distribution, local_model, predictor_variances
 
 SCALES = ("probability", "odds", "linear")
 _COLUMNS = ["estimate", "se", "low", "high"]

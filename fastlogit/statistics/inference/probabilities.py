@@ -12,9 +12,9 @@ from fastlogit.kernels.program import Program, Slot, by_row
 from fastlogit.objective.binomial import LINKS
 from fastlogit.objective.family import Family
 from fastlogit.objective.predictor import ClassProbabilities, Output, Prediction, Predictor, is_small
-from fastlogit.statistics.fitting.local import add_variances
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.matrix import MatrixEncoder
+from fastlogit.statistics.row_variances import add_variances
 
 
 @dataclass(frozen=True)

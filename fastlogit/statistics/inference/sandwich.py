@@ -14,10 +14,10 @@ from fastlogit.objective.ordinal import OrdinalTerms
 from fastlogit.objective.rows import Rows
 from fastlogit.objective.sharded_rows import ShardedRows
 from fastlogit.optimize.exact import ExactFit
-from fastlogit.statistics.fitting.local import add_leverage
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.row_variances import add_leverage
 
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
 _MOST_SCORES, _WINDOW_SCORES = 2**21, 2**18

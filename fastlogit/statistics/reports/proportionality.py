@@ -13,10 +13,10 @@ from fastlogit.kernels import vectors
 from fastlogit.kernels.program import Program, Slot, by_row
 from fastlogit.objective.predictor import Prediction
 from fastlogit.optimize.curvature.whitening import whiten
-from fastlogit.statistics.fitting.local import distribution
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
 from fastlogit.statistics.inputs.products import widened
+from fastlogit.statistics.row_variances import distribution
 
 _MOST_PARAMETERS, _MOST_VALUES = 2000, 2**26
 _LEAST_CHANCE = 1e-15
