@@ -140,6 +140,33 @@ def test_a_fork_while_other_threads_fit():
 
 
 @can_fork
+def test_other_fits_are_paused_at_a_fork_and_so_hold_no_lock_of_blas():
+    code = """
+        import sys
+        places = []
+        # Hooks that were registered earlier run later, so this one sees the threads as the fork does.
+        os.register_at_fork(before=lambda: places.append(sys._current_frames()[worker.ident].f_code.co_name))
+        import fastlogit.forking
+        fastlogit.forking._LONGEST_WAIT_FOR_PAUSES = 60  # however busy the machine is
+        def keep_fitting(record):
+            started.set()
+            while True:
+                fastlogit.solve(X[:2000, :3], y[:2000], l1=1.0)
+        started = threading.Event()
+        options = {"callback": keep_fitting}
+        worker = threading.Thread(target=fastlogit.solve, args=(X[:99, :3], y[:99]), kwargs=options, daemon=True)
+        fastlogit.solve(X[:2000, :3], y[:2000], l1=1.0)
+        worker.start()
+        started.wait()
+        for _ in range(20):
+            fork_and_run(lambda: None)
+        assert places.count("pause_during_fork") >= 18, places
+        os._exit(0)
+    """
+    run(FORK_AND_RUN + textwrap.dedent(code))
+
+
+@can_fork
 def test_a_fork_while_another_thread_loads_a_part_of_the_package():
     code = """
         import fastlogit, sys, time

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numba
 
+from fastlogit.forking import pause_during_fork
 from fastlogit.kernels import driver
 from fastlogit.kernels.host_limits import allowed_threads, settings_lock, single_threaded_blas, thread_pools
 
@@ -67,6 +68,7 @@ def run_plan(plan: int, n_workers: int, cost: float) -> None:
     In those cases, and where Numba has no threading layer, ordinary threads run the same serial kernel, with the
     same result.
     """
+    pause_during_fork()
     process = _process
     if n_workers == 1:
         return _serial_call()(plan, 0)
