@@ -263,6 +263,27 @@ def test_ctrl_c_ends_a_fit_and_the_next_one_works():
     """)
 
 
+@pytest.mark.parametrize("step", [0, 1], ids=["limiting", "restoring"])
+def test_ctrl_c_while_the_limit_on_blas_changes(step):
+    run(f"""
+        import itertools, threading, threadpoolctl
+        from fastlogit.kernels.threads import single_threaded_blas
+        before, join, calls = threadpoolctl.threadpool_info(), threading.Thread.join, itertools.count()
+        def interrupted_join(thread):
+            join(thread)
+            if next(calls) == {step}:
+                raise KeyboardInterrupt
+        threading.Thread.join = interrupted_join
+        try:
+            with single_threaded_blas():
+                pass
+        except KeyboardInterrupt:
+            assert threadpoolctl.threadpool_info() == before
+        else:
+            raise AssertionError("not interrupted")
+    """)
+
+
 def test_thread_limits_in_the_environment_are_respected(monkeypatch):
     from fastlogit.kernels.threads import count_threads
 

@@ -33,7 +33,7 @@ def allowed_threads() -> int:
             limits.append(int(outermost))
     with settings_lock:
         limits += [pool.num_threads for pool in thread_pools("openmp").lib_controllers]
-        limits += _blas_hold.host_limits if _blas_hold.n_holders else _blas_limits()
+        limits += _blas_hold.host_limits if _blas_hold.limiter else _blas_limits()
     return min(limit for limit in limits if limit)
 
 
@@ -88,57 +88,73 @@ def _blas_pools_that_tell() -> list[Any]:
 
 
 class _BlasHold:
-    """The fits that hold BLAS at one thread, and what the host had set before the first."""
+    """The fits that hold BLAS at one thread, and what the host had set before the first.
+
+    Each step can be repeated, so that Ctrl-C in the middle of one does no harm.
+    """
 
     def __init__(self) -> None:
-        self.n_holders = 0
+        self.holders: set[object] = set()
         self.host_limits: list[int] = []
         self.limiter: Any = None
+        self._changing = threading.Lock()
 
-    def acquire(self) -> None:
+    def acquire(self, holder: object) -> None:
         with settings_lock:
-            if not self.n_holders:
+            self.holders.add(holder)
+            if self.limiter is None:
                 self.host_limits = _blas_limits()
-                pools = thread_pools("blas")
-                self.limiter = _on_short_lived_thread(lambda: pools.limit(limits=1))
-            self.n_holders += 1
+                _on_short_lived_thread(self.update_blas)
 
-    def release(self) -> None:
+    def release(self, holder: object) -> None:
         with settings_lock:
-            self.n_holders -= 1
-            if not self.n_holders and self is _blas_hold:
-                _on_short_lived_thread(self.limiter.restore_original_limits)
+            self.holders.discard(holder)
+            if not self.holders:
+                _on_short_lived_thread(self.update_blas)
+
+    def update_blas(self) -> None:
+        with self._changing:
+            if self.holders and self.limiter is None:
+                self.limiter = thread_pools("blas").limit(limits=1)
+            elif not self.holders and self.limiter is not None:
+                self.limiter.restore_original_limits()
+                self.limiter = None
 
 
-def _on_short_lived_thread(action: Callable[[], Any]) -> Any:
+def _on_short_lived_thread(action: Callable[[], None]) -> None:
     """Some BLAS builds keep their limit per thread. Set from a thread that ends, it cannot stick to a caller's."""
-    results = []
-    thread = threading.Thread(target=lambda: results.append(action()))
+    thread = threading.Thread(target=action)
     try:
         thread.start()
     except RuntimeError:  # the interpreter is exiting, or the process may have no more threads
-        return action()
-    thread.join()
-    return results[0]
+        action()
+    else:
+        thread.join()
 
 
 @contextlib.contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Hold BLAS at one thread until the last overlapping fit ends: its threads would spin beside ours."""
     hold = _blas_hold
-    hold.acquire()
+    holder = object()
     try:
+        hold.acquire(holder)
         yield
     finally:
-        hold.release()
+        try:
+            hold.release(holder)
+        except KeyboardInterrupt:
+            hold.release(holder)
+            raise
 
 
 def _release_blas_in_child() -> None:
     global _blas_hold
     inherited = _blas_hold
     _blas_hold = _BlasHold()
-    if inherited.n_holders:
+    if inherited.limiter is not None:
         inherited.limiter.restore_original_limits()
+        inherited.limiter = None
 
 
 _blas_hold = _BlasHold()
