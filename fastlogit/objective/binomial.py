@@ -7,10 +7,9 @@ import scipy.special
 
 from fastlogit.data.design import Basis, Design
 from fastlogit.kernels import binomial, vectors
+from fastlogit.kernels.binomial import LINKS
 from fastlogit.kernels.program import Program, Slot
 from fastlogit.objective.family import Block, Family, Terms
-
-LINKS = {"logit": 0, "probit": binomial.PROBIT, "cloglog": binomial.CLOGLOG}
 
 
 def quantile(link: str, below: np.ndarray, above: np.ndarray) -> np.ndarray:
@@ -36,7 +35,8 @@ class Binomial(Family):
     name, n_classes, k, n_intercepts = "binomial", 2, 1, 1
 
     def __init__(self, link: str = "logit") -> None:
-        self.link, self.row_cost = link, 1.5 if link == "logit" else 30.0
+        self.use_link(link)
+        self.row_cost = 1.5 if link == "logit" else 30.0
 
     def null_intercepts(self, class_totals: np.ndarray) -> np.ndarray:
         # A class with no weight starts with a probability that is lost in rounding, but a finite intercept.
@@ -66,6 +66,9 @@ class BinomialTerms(Terms):
         out = self.program.scratch()
         self.program.add(binomial.link_information, LINKS[self.family.link], self.block.eta, self.block.weights, out)
         return out
+
+    def use_expected_information(self) -> None:
+        self.curvature = self.information()
 
     def curve(self, change: Slot, intercept_change: np.ndarray) -> tuple[Slot, Slot]:
         out = self.program.scratch()

@@ -28,16 +28,43 @@ def effect(
     result: Result, variable: str | None = None, *, at: Mapping[str, Any] | None = None, alpha: float = 0.05,
     ax: Axes | None = None,
 ) -> Axes:  # fmt: skip
-    """The probability as `variable` varies, which is the first one by default.
+    """The probability as one variable varies, with its band and the data.
 
-    `at` fixes other variables, and a list of values gives a curve for each. The remaining terms are held at their
-    averages, and a variable that interacts with these at its mean or its commonest level. The data are not adjusted
-    for any of that: they are drawn row by row up to 500 rows, and beyond that as rates in groups.
+    The other terms are held at their averages, and a variable that interacts with this one at its mean or its
+    commonest level. The data are not adjusted for any of that: they are drawn row by row up to 500 rows, and beyond
+    that as rates in groups.
+
+    Parameters
+    ----------
+    result : Result
+        What `regress` returned.
+    variable : str, optional
+        By default, the model's first.
+    at : dict, optional
+        Values for other variables. A list gives a curve for each of its values.
+    alpha : float, default 0.05
+        One less the level of the intervals: 0.05 gives 95%.
+    ax : matplotlib.axes.Axes, optional
+        Where to draw. By default, in a new figure.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from fastlogit import plot, regress
+    >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
+    >>> result = regress("cured ~ dose", doses, trials="patients")
+    >>> plot.effect(result, "dose").get_xlabel()
+    'dose'
     """
     fit, z = fit_of(result), critical_value(alpha)
     settings, labels = _settings(at or {}), shown_classes(fit)
     if len(settings) > 1 and len(labels) > 1:
         raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
+    fit.check_rows_unchanged()
     finite = fit.finite[fit.column_places].all(axis=1)
     sweeps = [sweep(fit.model.encoder, fit.shard, variable, setting, finite) for setting in settings.values()]
     along, ax, handles = sweeps[0], axes_or_new(ax), list[object]()
@@ -88,11 +115,12 @@ def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str, beside: f
 
 def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: str) -> object:
     shard, x = fit.shard, along.observed
-    shares, weights = share_of(shard.response.y, label, fit.family.n_classes), shard.row_weights
+    shares = share_of(shard.response.y[along.known], label, fit.family.n_classes)
+    weights = shard.row_weights[along.known]
     if along.levels is None and fit.family.name == "binomial" and len(x) <= _MOST_DOTS:
         sizes = 22 * np.sqrt(weights / weights.mean())
         return ax.scatter(x, shares, sizes, color, alpha=np.clip(60 / len(x), 0.2, 0.8), linewidths=0)
-    counts = shard.counts
+    counts = shard.counts[along.known]
     n_bins = int(np.clip(counts.sum() ** (1 / 3), 3, 30))
     groups = x if along.levels is not None else group_by_value(x, weights, n_bins)
     bins = summarise(groups, x, shares, weights, counts)

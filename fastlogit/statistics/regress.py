@@ -15,13 +15,16 @@ from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
-from fastlogit.statistics.inputs.formula import FormulaEncoder, parse
+from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.large.reading import is_source, open_data
 from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
+from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.options import check_options, check_order
+from fastlogit.statistics.inputs.parsing import parse
 from fastlogit.statistics.inputs.tables import as_table, column_names
+from fastlogit.statistics.inputs.totals import could_be_counts
 from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
 from fastlogit.statistics.result import Result
 
@@ -48,27 +51,51 @@ def regress(
 
     Parameters
     ----------
-    formula : str, or X as an array, a sparse matrix or a table
-    data : the formula's pandas, Polars or Arrow table, or y
-        Rows with a missing value in a used column are left out. Data larger than memory may be `Batches`, a Dask
-        collection or, with a formula, a Parquet file, folder or dataset.
-    family : "binomial", "multinomial" or "ordinal"
-    link : "logit", "probit" or "cloglog"
+    formula : str, array, sparse matrix or table
+        A formula, or X.
+    data : table, dict, source of batches or array-like
+        The formula's pandas, Polars or Arrow table, or y. Rows where a term is missing are left out. Data larger than
+        memory may be `Batches`, a Dask collection or, with a formula, a Parquet file, folder or dataset.
+    family : {"binomial", "multinomial", "ordinal"}, default "binomial"
+        Two classes, counts or shares; several classes; or several in order.
+    link : {"logit", "probit", "cloglog"}, default "logit"
+        A multinomial model has only the logit.
     reference : optional
         The class that is not the event, or against which a multinomial model's others are compared.
-    trials, offset, freq_weights, sampling_weights, cluster : a column's name or an array, optional
-        With `trials`, the response counts successes. A frequency is a number of identical rows. True stands for
-        the third item of each of `Batches`, which is otherwise taken as frequencies.
-    cov_type : "nonrobust", "HC0", "HC1" or "HC3", optional
+    trials : str or array-like, optional
+        The number of trials, of which the response counts the successes. This and the other per-row options take a
+        column's name or an array. True stands for the third item of each of `Batches`, which is otherwise frequencies.
+    offset : str or array-like, optional
+        Added to the linear predictor.
+    freq_weights : str or array-like, optional
+        The number of identical rows that each stands for.
+    sampling_weights : str or array-like, optional
+        The inverse of each row's chance of being sampled.
+    cov_type : {"nonrobust", "HC0", "HC1", "HC3"}, optional
         The default is "HC0" with `cluster`, `sampling_weights` or a fractional response, and else "nonrobust".
-    firth : bool
+    cluster : str or array-like, optional
+        The group within which rows may be correlated.
+    firth : bool, default False
         Firth's penalty, which removes most small-sample bias and keeps every estimate finite.
-    fit_intercept : bool
+    fit_intercept : bool, default True
         For X. A formula leaves out its intercept with `0 +`.
     n_jobs : int, optional
         The number of threads. It changes no bit of the result.
-    verbose : int
+    verbose : int, default 0
         1 shows a progress bar for each read of data that are not in memory.
+
+    Returns
+    -------
+    Result
+        The estimates, with methods for tests, intervals, predictions and checks.
+
+    Examples
+    --------
+    >>> from fastlogit import regress
+    >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+    >>> result = regress("cured ~ treated", trial, trials="patients")
+    >>> result.params.round(3).to_dict()
+    {'Intercept': -0.847, 'treated': 1.695}
     """
     if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")
@@ -123,7 +150,8 @@ def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any)
         advice = " For chunks, pass Batches(a function that opens them afresh)." if isinstance(data, Iterator) else ""
         raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.{advice}")
     columns = column_names(frame)
-    response, encoder = parse(formula, columns, _spare_columns(columns, given), scope)
+    response, terms, intercept = parse(formula, columns, _spare_columns(columns, given), scope)
+    encoder = FormulaEncoder(terms, intercept)
     for expression in (response, *encoder.expressions.values()):
         expression.align(frame)
     return response, encoder
@@ -149,9 +177,17 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
+    has_weighted_shares = outcome.fractional and "freq_weights" in model.origins
+    if has_weighted_shares and cov_type is None and not clustered and could_be_counts(rows):
+        raise ValueError(
+            f"{outcome.name!r} is a share, and freq_weights may be its number of trials or a number of identical "
+            "rows. The standard errors differ. For trials, as with R's weights=, give the count of successes as the "
+            "response and pass trials=. For identical rows, say so with cov_type='HC0'."
+        )
     is_sampled, totals = "sampling_weights" in model.origins, training.totals
     kind = cov_type or ("HC0" if outcome.fractional or is_sampled or clustered else "nonrobust")
     weight_scale = float(rows.weights.class_totals.sum() / totals.n_trials) if is_sampled else 1.0
     found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
+    with naming_lost_rows(lambda: training.missing_by_column):
+        uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
     return Fit(training, found, uncertainty, totals, firth, weight_scale)

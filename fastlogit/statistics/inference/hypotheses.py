@@ -8,18 +8,30 @@ import pandas as pd
 import scipy.special
 
 from fastlogit.exceptions import ConvergenceWarning, warn
-from fastlogit.statistics.fitting.descent import descend_holding
+from fastlogit.optimize.curvature.whitening import whiten
+from fastlogit.optimize.exact import minimize_exactly
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.fitting.firth import other_starts
-from fastlogit.statistics.fitting.whitening import whiten
 from fastlogit.statistics.inference.constraints import read_constraints
 from fastlogit.statistics.inference.fit import Fit, lengths
 from fastlogit.statistics.inference.frames import index_of
-from fastlogit.statistics.inference.profile import objective
+from fastlogit.statistics.inference.profile import least_holding, objective
+
+UNTESTABLE = "Clustered errors cannot measure the effect of a single cluster."
 
 
 class ChiSquared(NamedTuple):
-    """A test's statistic, its degrees of freedom and its p-value."""
+    """The result of a chi-squared test.
+
+    Attributes
+    ----------
+    statistic : float
+        NaN if the test is not possible.
+    df : int
+        The degrees of freedom.
+    p_value : float
+        The chance of so large a statistic if the hypothesis holds.
+    """
 
     statistic: float
     df: int
@@ -32,7 +44,12 @@ class ChiSquared(NamedTuple):
 
     @property
     def pvalue(self) -> float:
-        """statsmodels' spelling."""
+        """`p_value`, in statsmodels' spelling.
+
+        Returns
+        -------
+        float
+        """
         return self.p_value
 
 
@@ -41,6 +58,8 @@ def wald_test(fit: Fit, constraints: Any) -> ChiSquared:
     if (unknown := matrix.any(axis=0) & ~fit.finite).any():
         bad = fit.names_where(unknown)
         raise ValueError(f"A Wald test needs finite estimates, but these are aliased or separated: {bad}. Use drop1().")
+    if fit.covariance.is_unknown(matrix).any():
+        raise ValueError(f"These constraints compare whole clusters. {UNTESTABLE}")
     found = _wald(matrix @ fit.estimate.theta - values, matrix @ fit.covariance.root)
     if np.isnan(found.statistic):
         raise ValueError("The contrasts' covariance is singular: there are too few clusters or rows for this test.")
@@ -58,7 +77,7 @@ def _wald(distances: np.ndarray, root: np.ndarray) -> ChiSquared:
 
 def wald_of_zeros(fit: Fit, places: np.ndarray) -> ChiSquared:
     places = fit.estimated(places)
-    if not (len(places) and fit.finite[places].all()):
+    if not (len(places) and fit.finite[places].all()) or fit.covariance.unknown_parameters[places].any():
         return ChiSquared(np.nan, len(places), np.nan)
     return _wald(fit.estimate.theta[places], fit.covariance.root[places])
 
@@ -81,24 +100,39 @@ def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clust
 def _likelihood_ratio(fit: Fit, dropped: list[int]) -> tuple[ChiSquared, float]:
     """The test that some columns' coefficients are zero, and the loss without them."""
     if fit.firth:
-        return _penalised_ratio(fit, fit.estimated(fit.column_places[dropped]))
+        return _ratio_holding(fit, fit.estimated(fit.column_places[dropped]))
     encoder = fit.model.encoder
     smaller = estimate(fit.rows, np.delete(np.arange(len(encoder.names)), dropped), encoder.intercept)
     _check_converged(smaller.converged)
-    loss = smaller.curvature.loss
+    loss = smaller.loss
     return ChiSquared.of(2 * (loss - fit.loss), len(fit.estimate.free) - len(smaller.free)), loss
 
 
-def _penalised_ratio(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
-    """The smaller model keeps the full model's penalty, as a profile interval does."""
+def _ratio_holding(fit: Fit, places: np.ndarray) -> tuple[ChiSquared, float]:
+    """The same for single parameters. The smaller model keeps any penalty of the full one, as a profile does."""
     if not len(places):
         return ChiSquared.of(0, 0), fit.loss
-    function, theta, likelihood = objective(fit), fit.estimate.theta, fit.estimate.likelihood(fit.rows)
-    root = fit.estimate.curvature.root
-    starts = other_starts(likelihood, theta, root) or [likelihood.null_theta()]
-    found = descend_holding(function, [theta, *starts], root, places, np.zeros(len(places)), 1e-8)
-    _check_converged(found.converged)
-    return ChiSquared.of(2 * (found.value - function(theta)[0]), len(places)), likelihood.evaluate(found.theta)[0]
+    problem = objective(fit)
+    theta = fit.estimate.theta
+    information = fit.estimate.information
+    starts = (other_starts(problem, theta, information) or [problem.null_theta()]) if fit.firth else []
+    found, converged = least_holding(problem, [theta, *starts], information, places, np.zeros(len(places)), 1e-8)
+    _check_converged(converged)
+    statistic = 2 * (found.value - problem.evaluate(theta).value)
+    return ChiSquared.of(statistic, len(places)), fit.rows.evaluate(found.theta)[0]
+
+
+def likelihood_ratios(fit: Fit, places: np.ndarray) -> np.ndarray:
+    """For each place, the statistic that its parameter is zero: the test that a profile interval inverts."""
+    statistics = np.full(len(places), np.nan)
+    for row, place in enumerate(places):
+        if fit.finite[place]:
+            statistics[row] = _ratio_holding(fit, np.array([place]))[0].statistic
+        elif np.isinf(fit.values[place]):  # there is no optimum to start from
+            smaller = minimize_exactly(objective(fit).holding(np.array([place])))
+            _check_converged(smaller.converged)
+            statistics[row] = max(2 * (smaller.loss - fit.loss), 0.0)
+    return statistics
 
 
 def _check_converged(converged: bool) -> None:
@@ -134,5 +168,5 @@ def model_test(fit: Fit) -> tuple[str, ChiSquared]:
     if not fit.trusts_likelihood:
         return "Wald test", wald_of_zeros(fit, places)
     if fit.firth:
-        return "Penalised likelihood-ratio test", _penalised_ratio(fit, places)[0]
+        return "Penalised likelihood-ratio test", _ratio_holding(fit, places)[0]
     return "Likelihood-ratio test", ChiSquared.of(2 * (fit.null_loss - fit.loss), len(places))

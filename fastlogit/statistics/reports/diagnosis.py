@@ -9,39 +9,75 @@ import pandas as pd
 
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import ChiSquared
-from fastlogit.statistics.inference.influence import influence
-from fastlogit.statistics.reports.binning import group_by_value, summarise
+from fastlogit.statistics.reports.calibration import calibration_test
+from fastlogit.statistics.reports.dispersion import dispersion_test
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.linearity import linearity_tests
 from fastlogit.statistics.reports.proportionality import is_affordable, proportionality_tests
 from fastlogit.statistics.reports.text import listing, p_equals
 
 _LEVEL = 0.01  # of each check as a whole, however many terms or classes it covers
-_MOST_INFLATION, _LEAST_EVENTS, _CALIBRATION_BINS = 10, 10, 10
-_VISIBLE_GAP, _VISIBLE_DISPERSION = 0.05, 1.2  # with many rows, a departure can be certain and yet not matter
+_MOST_INFLATION = 10
+_LEAST_EVENTS = 10
+_VISIBLE_DISPERSION = 1.2  # with many rows, a departure can be certain and yet not matter
 
 
 class Finding(NamedTuple):
+    """What one check found.
+
+    Attributes
+    ----------
+    check : str
+        Its name, such as "linearity".
+    doubtful : bool
+        Whether the model fails it.
+    terms : list of str
+        The terms in doubt.
+    message : str
+        The finding in words, with advice.
+    checked : bool
+        False if the data could not settle some or all of it.
+    """
+
     check: str
     doubtful: bool
-    terms: list[str]  # those in doubt
+    terms: list[str]
     message: str
-    checked: bool = True  # False if the data could not settle some or all of it
+    checked: bool = True
 
     @property
     def verdict(self) -> str:
+        """The finding in one word.
+
+        Returns
+        -------
+        {"ok", "DOUBTFUL", "unchecked"}
+        """
         return "DOUBTFUL" if self.doubtful else "ok" if self.checked else "unchecked"
 
 
 class Diagnosis:
-    """Print it. `findings` has one entry for each check, and `terms` the figures behind them."""
+    """The checks of a model. Print it, loop over it, or pick one, as in `diagnosis["linearity"]`.
+
+    Attributes
+    ----------
+    findings : list of Finding
+        One for each check.
+    terms : pandas.DataFrame
+        By term: `vif`, `linearity_p_value` and, for an ordinal model, `proportionality_p_value`.
+    """
 
     def __init__(self, findings: list[Finding], terms: pd.DataFrame) -> None:
         self.findings, self.terms = findings, terms
 
     @property
     def doubtful(self) -> list[str]:
-        """The checks that the model does not pass."""
+        """The checks that the model does not pass.
+
+        Returns
+        -------
+        list of str
+        """
         return [finding.check for finding in self.findings if finding.doubtful]
 
     def __iter__(self) -> Iterator[Finding]:
@@ -56,7 +92,8 @@ class Diagnosis:
 
 
 def diagnose(fit: Fit) -> Diagnosis:
-    tests, inflation = linearity_tests(fit), _variance_inflation(fit)
+    tests = linearity_tests(fit)
+    inflation = _variance_inflation(fit)
     findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
     figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
     if fit.family.name == "ordinal" and fit.family.n_classes > 2:
@@ -93,8 +130,8 @@ def _judged(fit: Fit, check: str, tests: dict[str, ChiSquared], failed: str, pas
 def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
     scale = "log-odds are" if fit.family.link == "logit" else f"{fit.family.link} is"
     failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a spline, such as bs({{}}, df=4)."
-    passed = "No numeric term fits clearly better as a curve."
-    return _judged(fit, "linearity", tests, failed, passed if tests else "No term is a line that could be a curve.")
+    passed = "No numeric term fits clearly better as a curve." if tests else "No term is a line that could be a curve."
+    return _judged(fit, "linearity", tests, failed, passed)
 
 
 def _proportional_odds(fit: Fit) -> tuple[Finding, dict[str, float]]:
@@ -104,7 +141,8 @@ def _proportional_odds(fit: Fit) -> tuple[Finding, dict[str, float]]:
         return Finding(check, False, [], "The model is too large for this check.", False), {}
     tests = proportionality_tests(fit)
     failed = "The effect of {} differs between thresholds. Try family='multinomial'."
-    finding = _judged(fit, check, tests, failed, "No term's effect clearly differs between thresholds.")
+    passed = "No term's effect clearly differs between thresholds."
+    finding = _judged(fit, check, tests, failed, passed)
     return finding, {name: test.p_value for name, test in tests.items()}
 
 
@@ -112,7 +150,7 @@ def _variance_inflation(fit: Fit) -> dict[str, float]:
     """Fox and Monette's generalised factor, to the power of one over the term's number of parameters."""
     known = np.zeros(len(fit.finite), bool)
     known[fit.column_places] = fit.finite[fit.column_places]
-    root = fit.estimate.curvature.scaled_root[known]
+    root = fit.estimate.information.scaled_root[known]
     root = root / np.linalg.norm(root, axis=1, keepdims=True)
     inverse_root, position, found = np.linalg.pinv(root, 1e-15).T, known.cumsum() - 1, {}
     for name, term in fit.model.encoder.terms.items():
@@ -159,21 +197,16 @@ def _events(fit: Fit) -> Finding:
 
 
 def _calibration(fit: Fit) -> Finding:
-    """Hosmer and Lemeshow's test, for each class against the rest."""
-    found, counts, failures = predicted(fit, fit.shard), fit.shard.counts, []
+    found = predicted(fit, fit.shard)
     labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
-    for label in labels:
-        chance = found.probabilities[:, label]
-        groups = group_by_value(chance, found.weights, _CALIBRATION_BINS)
-        bins = summarise(groups, chance, found.share_of(label), found.weights, counts)
-        variance, gaps = np.maximum(bins.position * (1 - bins.position), 1e-12), bins.rate - bins.position
-        squares = bins.size * gaps * gaps / variance
-        test, at = ChiSquared.of(squares.sum(), max(len(gaps) - 2, 1)), squares.argmax()
-        if test.p_value * len(labels) < _LEVEL and abs(gaps[at]) > _VISIBLE_GAP * variance[at]:
-            failures.append((test.p_value, label, bins.position[at], bins.rate[at]))
-    if not failures:
+    tests = {label: calibration_test(fit, found, label) for label in labels}
+    if all(np.isnan(test.p_value) for test in tests.values()):
+        return Finding("calibration", False, [], "There are too few cases to compare rates in groups.", False)
+    failing = [label for label, test in tests.items() if test.p_value * len(tests) < _LEVEL and test.is_visible]
+    if not failing:
         return Finding("calibration", False, [], "Observed rates are close to the predicted probabilities.")
-    p_value, label, expected, observed = min(failures)
+    label = min(failing, key=lambda label: tests[label].p_value)
+    p_value, _, expected, observed = tests[label]
     of_class = f" of {fit.model.outcome.classes[label]!r}" if len(labels) > 1 else ""
     message = (
         f"Where the model predicts {expected:.1%}{of_class}, the rate is {observed:.1%} (Hosmer-Lemeshow "
@@ -183,11 +216,10 @@ def _calibration(fit: Fit) -> Finding:
 
 
 def _dispersion(fit: Fit) -> Finding:
-    squares, frequencies = influence(fit)["resid_pearson"].to_numpy() ** 2, fit.shard.details.frequencies
-    pearson = squares.sum() if frequencies is None else squares @ frequencies
-    test = ChiSquared.of(pearson, fit.totals.nobs - len(fit.estimate.free))
-    ratio = test.statistic / test.df
+    ratio, p_value = dispersion_test(fit)
+    if np.isnan(p_value):
+        return Finding("dispersion", False, [], "The groups are too small to show how much they vary.", False)
     message = f"The groups vary {ratio:.2f} times as much as binomial counts would."
-    if doubtful := test.p_value < _LEVEL and ratio > _VISIBLE_DISPERSION:
+    if doubtful := bool(p_value < _LEVEL and ratio > _VISIBLE_DISPERSION):
         message += " The standard errors are too small: pass cov_type='HC1'."
     return Finding("dispersion", doubtful, [], message)
