@@ -10,6 +10,7 @@ from fastlogit.optimize.records import Iteration, Status
 from fastlogit.solving.objective import Objective
 from fastlogit.solving.path import Path, path
 from fastlogit.solving.solve import Solution, solve
+from fastlogit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from fastlogit.estimators.saving import load
     from fastlogit.statistics.regress import regress
 
-__version__ = "0.1.0"
 __all__ = [
     "Batches",
     "ConvergenceWarning",

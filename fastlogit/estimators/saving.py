@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from fastlogit import __version__
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.cross_validation import LogisticRegressionCV
@@ -22,6 +21,7 @@ from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Iteration, Status
 from fastlogit.parser_lock import parser_lock
 from fastlogit.solving.names import has_names
+from fastlogit.version import __version__
 
 FORMAT_VERSION = 1
 _FORMAT = "fastlogit model"

@@ -4,16 +4,13 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
 from fastlogit.objective.family import Family
-
-if TYPE_CHECKING:
-    from fastlogit.objective.memory_rows import MemoryRows
 
 
 class Weights(NamedTuple):
@@ -99,8 +96,8 @@ class Rows(ABC):
         return self.moves(theta, step).largest * self.inflation
 
     @abstractmethod
-    def total(self, function: Callable[["MemoryRows"], Sequence[Any]]) -> list[Any]:
-        """Call `function` on each shard of the rows, and add up its results element by element.
+    def total(self, function: Callable[[Any], Sequence[Any]]) -> list[Any]:
+        """Call `function` on each shard of the rows, a `MemoryRows`, and add up its results element by element.
 
         Rows in memory are one shard. `function` may be sent to another process, and must `run` what it builds.
         """
