@@ -14,8 +14,8 @@ from fastlogit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
+    from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
-    from fastlogit.estimators.saving import load
     from fastlogit.statistics.regress import regress
 
 __all__ = [
@@ -40,7 +40,7 @@ __all__ = [
 _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
-    "load": "estimators.saving",
+    "load": "estimators.loading",
     "regress": "statistics.regress",
 }
 

@@ -12,10 +12,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.schema import Schema
-from fastlogit.estimators.base import LogisticModel
-from fastlogit.estimators.cross_validation import LogisticRegressionCV
 from fastlogit.estimators.export import core_attributes
-from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.plain_values import NotPlain, decode, encode
 from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Iteration, Status
@@ -25,18 +22,19 @@ from fastlogit.version import __version__
 
 FORMAT_VERSION = 1
 _FORMAT = "fastlogit model"
-_ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV)}
 _ATTRIBUTES = (
     *("classes_", "intercept_", "n_iter_", "n_features_in_", "feature_names_in_", "n_passes_"),
     *("C_", "l1_ratio_", "Cs_", "l1_ratios_", "scores_", "coefs_paths_"),
 )
 
 
-def save(model: LogisticModel, path: str | os.PathLike[str]) -> None:
-    name = next(name for name, kind in _ESTIMATORS.items() if isinstance(model, kind))
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    # A user's subclass is saved as the estimator that it extends.
+    kind = next(kind for kind in type(model).__mro__ if kind.__module__.startswith("fastlogit."))
+    name = kind.__name__
     arrays: list[np.ndarray] = []
     header = {"format": _FORMAT, "version": FORMAT_VERSION, "written_by": __version__, "estimator": name}
-    header["parameters"] = _encode_parameters(model, _ESTIMATORS[name]().get_params(), arrays)
+    header["parameters"] = _encode_parameters(model, kind().get_params(), arrays)
     try:
         header["state"] = {key: encode(value, arrays) for key, value in _state(model).items()}
     except NotPlain as error:
@@ -45,7 +43,7 @@ def save(model: LogisticModel, path: str | os.PathLike[str]) -> None:
     _write_atomically(Path(path), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **members)
 
 
-def _encode_parameters(model: LogisticModel, defaults: dict[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
+def _encode_parameters(model: Any, defaults: dict[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
     encoded = {}
     for name in defaults:
         value = getattr(model, name)
@@ -97,35 +95,8 @@ def _write_atomically(path: Path, **members: Any) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> LogisticModel:
-    """Read a model that `save` wrote. No code in the file is run.
-
-    Parameters
-    ----------
-    path : str or path-like
-        The file.
-
-    Returns
-    -------
-    LogisticRegression or LogisticRegressionCV
-        The fitted estimator.
-
-    Raises
-    ------
-    ValueError
-        If the file is damaged, is not a model, or has a newer format.
-
-    Examples
-    --------
-    >>> import pathlib, tempfile
-    >>> import fastlogit
-    >>> model = fastlogit.LogisticRegression().fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     model.save(pathlib.Path(folder, "model.fastlogit"))
-    ...     loaded = fastlogit.load(pathlib.Path(folder, "model.fastlogit"))
-    >>> loaded.predict([[3]]).tolist()
-    ['yes']
-    """
+def read(path: str | os.PathLike[str], estimators: dict[str, Any]) -> Any:
+    """`estimators` has the classes by name. They import this module, so it cannot import them."""
     with open(path, "rb") as file:
         try:
             _check_archive(file)
@@ -134,7 +105,7 @@ def load(path: str | os.PathLike[str]) -> LogisticModel:
                 if header["format"] != _FORMAT:
                     raise ValueError("it has another format")
                 if header["version"] <= FORMAT_VERSION:
-                    return _rebuild(header, archive)
+                    return _rebuild(header, archive, estimators)
         except ImportError:
             raise
         except Exception as error:  # each layer of the file fails in ways of its own
@@ -153,11 +124,11 @@ def _check_archive(file: Any) -> None:
     file.seek(0)
 
 
-def _rebuild(header: dict[str, Any], archive: Any) -> LogisticModel:
+def _rebuild(header: dict[str, Any], archive: Any, estimators: dict[str, Any]) -> Any:
     parameters, state = (
         {key: decode(value, archive) for key, value in header[part].items()} for part in ("parameters", "state")
     )
-    model = _ESTIMATORS[header["estimator"]](**parameters)
+    model = estimators[header["estimator"]](**parameters)
     vars(model).update({name: state[name] for name in ("coef_", *_ATTRIBUTES) if name in state})
     if "history" in state:
         model.history_, model.status_ = tuple(Iteration(*row) for row in state["history"]), Status(state["status"])
