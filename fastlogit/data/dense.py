@@ -34,14 +34,14 @@ class DensePart(Part):
     def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
         """tile[i, j] = (x[i, j] - centre[j]) * scale[j] * factor[i]."""
 
-    @abstractmethod
-    def _multiply_one(self, program: Program, coef: Slot, eta: Slot) -> None: ...
+    def _multiply_one(self, program: Program, coef: Slot, eta: Slot) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _accumulate_one(self, program: Program, slope: Slot, sums: Slot) -> None: ...
+    def _accumulate_one(self, program: Program, slope: Slot, sums: Slot) -> None:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _extremes(self, program: Program, highest: Slot, negated_lowest: Slot) -> None: ...
+    def _extremes(self, program: Program, highest: Slot, negated_lowest: Slot) -> None:
+        raise NotImplementedError
 
     def _tile(self, program: Program, centre: np.ndarray, scale: np.ndarray) -> Slot:
         stride = tile_stride(self.n_columns)

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit.data.dense import DensePart, tile_stride
 from fastlogit.data.part import Part, Ranges
 from fastlogit.data.sparse import SparsePart
-from fastlogit.kernels import sparse, tiles
+from fastlogit.kernels import sparse, tiles, vectors
 from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot, by_row, whole
 from fastlogit.kernels.simd import LANES, padded
 
@@ -154,7 +154,7 @@ class Design:
         """
         centre, scale = (whole(np.ascontiguousarray(self._to_parts(side))) for side in basis)
         n_sparse = self.n_columns - self.n_dense
-        tile, stride = self._gram_tile(program, centre, scale, factor, k, precise or n_sparse > 0)
+        tile, stride = self._gram_tile(program, basis, factor, k, precise or n_sparse > 0)
         n_tiled, size = (self.n_dense + 1) * k, (self.n_columns + 1) * k
         g_stride = padded(size, 2 * LANES)
         G = program.sums(size * g_stride)
@@ -188,16 +188,56 @@ class Design:
 
         return symmetric
 
-    def _gram_tile(
-        self, program: Program, centre: Slot, scale: Slot, factor: Slot, k: int, precise: bool
-    ) -> tuple[Slot, int]:
-        dtype = np.float64 if precise else np.float32
-        stride, row_factor = tile_stride(self.n_dense + 1), factor if k == 1 else ONES
-        tile = program.scratch(stride, dtype if k == 1 else np.float64)
+    def tile(self, program: Program, basis: Basis, factor: Slot, dtype: type[np.floating]) -> tuple[Slot, int]:
+        """The block's dense columns in `basis` and in the parts' order, with a 1 appended, times each row's `factor`."""
+        centre, scale = (whole(np.ascontiguousarray(self._to_parts(side))) for side in basis)
+        stride = tile_stride(self.n_dense + 1)
+        tile = program.scratch(stride, dtype)
         for part, first in self.spans:
             if isinstance(part, DensePart):
-                part.pack(program, centre.skip(first), scale.skip(first), row_factor, tile.skip(first), stride)
-        program.add(tiles.set_column, row_factor, tile.skip(self.n_dense), stride)
+                part.pack(program, centre.skip(first), scale.skip(first), factor, tile.skip(first), stride)
+        program.add(tiles.set_column, factor, tile.skip(self.n_dense), stride)
+        return tile, stride
+
+    def in_basis(self, basis: Basis, dtype: type[np.floating]) -> np.ndarray:
+        """The values of a design that is all dense."""
+        values = np.empty((self.n_rows, self.n_columns), dtype)
+        program = Program(self.n_rows, self.row_cost, 16)
+        program.add(vectors.write_rows, *self.tile(program, basis, ONES, dtype), self.n_columns, by_row(values))
+        program.run(1)
+        return values if self.order is None else values[:, self._place]
+
+    def border(
+        self, program: Program, basis: Basis, weights: Slot, columns: np.ndarray, width: int
+    ) -> Callable[[], np.ndarray]:
+        """The weighted products of `columns` in `basis` with the first `width` of them, which begin with all dense ones."""
+        part = self.parts[-1]
+        assert isinstance(part, SparsePart)
+        place = np.full(self.n_columns, -1, np.int32)
+        place[self._place[columns[self.n_dense :]]] = np.arange(self.n_dense, len(columns))
+        centre, scale = (np.ascontiguousarray(self._to_parts(side)[self.n_dense :]) for side in basis)
+        room = 2 * (self.n_dense + part.longest_row) + 1
+        spare = program.scratch(0, np.int64, extra=room), program.scratch(0, extra=room)
+        sums = program.sums(len(columns) * width)
+        inputs = *part.block(), centre, scale, place[self.n_dense :], weights
+        program.add(
+            sparse.border, *inputs, *self.tile(program, basis, ONES, np.float64), self.n_dense, width, sums, *spare
+        )
+
+        def assembled() -> np.ndarray:
+            products = program[sums].reshape(-1, width)
+            products[:width] += products[:width].T - np.diag(products.diagonal())
+            if self.order is not None:
+                dense = self._place[columns[: self.n_dense]]
+                products[: self.n_dense] = products[dense]
+                products[:, : self.n_dense] = products[:, dense]
+            return products
+
+        return assembled
+
+    def _gram_tile(self, program: Program, basis: Basis, factor: Slot, k: int, precise: bool) -> tuple[Slot, int]:
+        dtype = np.float64 if precise else np.float32
+        tile, stride = self.tile(program, basis, factor if k == 1 else ONES, dtype if k == 1 else np.float64)
         if k == 1:
             return tile, stride
         wide_stride = tile_stride((self.n_dense + 1) * k)

@@ -71,6 +71,13 @@ def aligned_empty(size: int) -> np.ndarray:
     return memory[start : start + size]
 
 
+def single_zeros(n_rows: int, width: int) -> np.ndarray:
+    """A float32 matrix of zeros that starts on a cache line."""
+    values = aligned_empty(n_rows * width // 2 + 1).view(np.float32)[: n_rows * width].reshape(n_rows, width)
+    values[:] = 0
+    return values
+
+
 class Program:
     """Add stages, then `run` as often as needed, changing input arrays in place between runs.
 
@@ -78,9 +85,18 @@ class Program:
     bit. One thread at a time may run a program.
     """
 
-    def __init__(self, n_rows: int, row_cost: float, block_rows: int = MAX_BLOCK_ROWS // 2) -> None:
+    def __init__(
+        self,
+        n_rows: int,
+        row_cost: float,
+        block_rows: int = MAX_BLOCK_ROWS // 2,
+        sum_type: type[np.floating] = np.float64,
+    ) -> None:
+        self.sum_type = sum_type  # a program with float32 sums has no maxima
+        self._per_word = 1 if sum_type is np.float64 else 2
         self.n_rows, self.row_cost, self.block_rows = n_rows, row_cost, block_rows
         self.shared: dict[Any, Any] = {}  # what earlier stages left in scratch for later ones to reuse
+        self.run_first: list[Program] = []  # programs that make this one's inputs ready
         self._records: list[int] = []
         self._arguments: list[Any] = []
         self._n_stages = self._n_sums = self._n_maxima = 0
@@ -96,8 +112,8 @@ class Program:
 
     def sums(self, size: int = 1) -> Slot:
         """Values that stages add to. A vector may spill past the end: there is a cache line to spare."""
-        slot = Slot(np.float64, driver.IN_SUMS, 8 * self._n_sums, size=size)
-        self._n_sums += padded(size, 8) + 8
+        slot = Slot(self.sum_type, driver.IN_SUMS, 8 * self._n_sums, size=size)
+        self._n_sums += padded(-(-size // self._per_word), 8) + 8
         return slot
 
     def maxima(self, size: int = 1) -> Slot:
@@ -121,6 +137,7 @@ class Program:
         self._records += (stage.address(tuple(kinds)), len(kinds), *record)
         self._arguments.append(arguments)
         self._n_stages += 1
+        self.n_threads = 0  # so that the next run prepares again
 
     @contextlib.contextmanager
     def temporary_stages(self) -> Iterator[None]:
@@ -137,6 +154,8 @@ class Program:
     def run(self, n_threads: int) -> None:
         if n_threads != self.n_threads:
             self._prepare(n_threads)
+        for program in self.run_first:
+            program.run(n_threads)
         plan = self._plan
         for first in range(0, self._n_chunks, self._wave):
             count = min(self._wave, self._n_chunks - first)
@@ -149,12 +168,14 @@ class Program:
 
     def __getitem__(self, slot: Slot) -> np.ndarray:
         """A view of a result, good until the next run."""
-        start = slot.offset // 8 + (self._n_sums if slot.base == driver.IN_MAXIMA else 0)
+        start = slot.offset // 8 * self._per_word + (self._n_sums if slot.base == driver.IN_MAXIMA else 0)
         return self._totals[start : start + slot.size]
 
     def _chunk_rows(self, n_results: int) -> int:
         cost = self.n_rows * self.row_cost
         most = cost / max(_LEAST_CHUNK_COST, _COST_PER_RESULT * n_results)
+        if cost > 2 * _LEAST_CHUNK_COST + _COST_PER_RESULT / 5 * n_results:
+            most = max(most, 2)  # a second chunk saves half the time, so it can afford more
         wanted = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
         n_chunks = 1 << (wanted.bit_length() - 1)  # a power of two shares out evenly on most machines
         return padded(max(1, -(-self.n_rows // n_chunks)), self.block_rows)
@@ -174,10 +195,12 @@ class Program:
         header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
         self._plan = np.array(header + self._records, dtype=np.int64)
         self._plan_address = address(self._plan)
-        self._totals, self._merge = partials, None
+        self._totals = partials = partials.view(self.sum_type)
+        self._merge = None
         if self._n_chunks > 1 and n_results:
-            self._totals, self._wave_span = aligned_empty(n_results), np.zeros(2, np.int64)
-            self._merge = Program(n_results, 0.5 * self._wave)
-            sources = by_row(partials), self._wave_span, self._n_sums, n_results
+            self._totals = aligned_empty(n_results).view(self.sum_type)
+            self._wave_span = np.zeros(2, np.int64)
+            self._merge = Program(len(self._totals), 0.5 * self._wave)
+            sources = by_row(partials), self._wave_span, self._n_sums * self._per_word, len(self._totals)
             self._merge.add(driver.merge_partials, START, *sources, by_row(self._totals))
         self.n_threads = n_threads

@@ -10,7 +10,7 @@ _STEP, _FIRST_MIX, _SECOND_MIX = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B
 
 
 @inline
-def _uniform(counter: int) -> float:
+def uniform(counter: int) -> float:
     """The SplitMix64 generator's output at position `counter`, in [0, 1)."""
     bits = np.uint64(counter + 1) * _STEP
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST_MIX
@@ -23,7 +23,7 @@ def _candidate(
     run_number: int, seed: int, run: int, n_rows: int, y: Pointer, weights: Pointer, rates: Pointer
 ) -> tuple:
     """A random row of this run, its weight, its chance of being kept, and a random number to decide by."""
-    position = _uniform(run_number + (seed << 36)) * run
+    position = uniform(run_number + (seed << 36)) * run
     row = run_number * run + int(position)
     inside = min(row, n_rows - 1)
     weight = (1.0 if weights is None else weights[inside]) * (row < n_rows)

@@ -100,6 +100,7 @@ def _define_arithmetic(operators: list[Any], instruction: str) -> None:
 _define_arithmetic([operator.add, operator.iadd], "fadd")
 _define_arithmetic([operator.sub], "fsub")
 _define_arithmetic([operator.mul], "fmul")
+_define_arithmetic([operator.truediv], "fdiv")
 
 
 @intrinsic(prefer_literal=True)

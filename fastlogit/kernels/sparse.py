@@ -223,3 +223,48 @@ def longest_norm(n: int, starts: Pointer, values: Pointer, out: Pointer) -> None
             x = load(zero, values, e, min(starts[i + 1] - e, 2 * LANES))
             squares += x * x
         out[0] = max(out[0], total(squares))
+
+
+@Stage
+def border(
+    n: int,
+    starts: Pointer,
+    indices: Pointer,
+    values: Pointer,
+    centre: Pointer,
+    scale: Pointer,
+    place: Pointer,
+    weights: Pointer,
+    tile: Pointer,
+    tile_stride: int,
+    n_dense: int,
+    width: int,
+    G: Pointer,
+    places: Pointer,
+    spare: Pointer,
+) -> None:
+    """Add the weighted products of some columns with the first `width` of them, which begin with the tile's.
+
+    A sparse column's row in G is its `place`, or it has none if that is negative. A pair among the first `width`
+    lands on either side of the diagonal. `places` and `spare` have room for two rows' entries.
+    """
+    for i in range(n):
+        for j in range(n_dense):
+            places[j], spare[j] = j, tile[i * tile_stride + j]
+        # The border's entries gather at the front, and the others from the back, with no branch.
+        n_inside = n_dense
+        end = outside = 2 * (n_dense + starts[i + 1] - starts[i])
+        for e in range(starts[i], starts[i + 1]):
+            j = indices[e]
+            places[n_inside] = places[outside] = place[j]
+            spare[n_inside] = spare[outside] = (_entry(values, e) - centre[j]) * scale[j]
+            n_inside += (place[j] >= 0) & (place[j] < width)
+            outside -= place[j] >= width
+        for a in range(n_inside):
+            out, weighted = advance(G, places[a] * width), spare[a] * weights[i]
+            for b in range(a + 1):
+                out[places[b]] += weighted * spare[b]
+        for a in range(outside + 1, end + 1):
+            out, weighted = advance(G, places[a] * width), spare[a] * weights[i]
+            for b in range(n_inside):
+                out[places[b]] += weighted * spare[b]

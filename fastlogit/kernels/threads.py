@@ -1,5 +1,6 @@
 """How many threads to use, and how to start them without harming the host process."""
 
+import collections
 import contextlib
 import ctypes
 import functools
@@ -14,12 +15,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numba
+import numpy as np
 
 from fastlogit.forking import pause_during_fork
 from fastlogit.kernels import driver
 from fastlogit.kernels.host_limits import allowed_threads, settings_lock, single_threaded_blas, thread_pools
 
-__all__ = ["count_threads", "keeping_start_method", "run_plan", "single_threaded_blas"]
+__all__ = ["count_threads", "for_each", "keeping_start_method", "run_plan", "single_threaded_blas"]
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among the flags in /proc/self/stat
 
@@ -81,7 +83,23 @@ def run_plan(plan: int, n_workers: int, cost: float) -> None:
         if seconds > 2e-3 + 2e-9 * cost:
             process.spare_until = time.monotonic() + min(20 * seconds, 0.2)
     else:
-        _run_on_spare_threads(plan, n_workers)
+        _run_on_spare_threads(functools.partial(_serial_call(), plan), n_workers)
+
+
+def for_each(task: Callable[[int], None], count: int, n_threads: int) -> None:
+    """Call `task` on each number below `count`, on ordinary threads. It suits tasks that spend their time in BLAS."""
+    remaining = iter(range(count))
+    errors = np.geterr()
+
+    def work(worker: int) -> None:
+        try:
+            with np.errstate(**errors):
+                for number in remaining:
+                    task(number)
+        finally:
+            collections.deque(remaining, maxlen=0)  # after an error or Ctrl-C, the others start no more
+
+    _run_on_spare_threads(work, min(count, n_threads))
 
 
 @functools.cache
@@ -133,14 +151,14 @@ def _run_on_numba_threads(plan: int, n_workers: int) -> float:
             numba.set_num_threads(before)
 
 
-def _run_on_spare_threads(plan: int, n_workers: int) -> None:
-    work, helpers = _serial_call(), []
+def _run_on_spare_threads(work: Callable[[int], None], n_workers: int) -> None:
+    helpers = []
     try:
         # At interpreter exit the pool takes no work, and this thread claims every chunk.
         with contextlib.suppress(RuntimeError):
             for worker in range(1, n_workers):
-                helpers.append(_process.spare_pool.submit(work, plan, worker))
-        work(plan, 0)
+                helpers.append(_process.spare_pool.submit(work, worker))
+        work(0)
     finally:
         _wait_for([helper for helper in helpers if not helper.cancel()])
 

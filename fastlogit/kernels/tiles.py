@@ -39,6 +39,27 @@ def _band(
     return length(zero)
 
 
+@inline
+def _tall_band(
+    zero: Vector, depth: int, A: Pointer, across: int, down: int, B: Pointer, b_stride: int, C: Pointer, c_stride: int
+) -> int:
+    """Two whole bands at once, so that a narrow result too has enough sums under way to hide their latency."""
+    s0 = s1 = s2 = s3 = s4 = s5 = s6 = s7 = zero
+    for k in range(depth):
+        b, a = load(zero, B, k * b_stride, None), advance(A, k * down)
+        s0 += b * a[0]
+        s1 += b * a[across]
+        s2 += b * a[2 * across]
+        s3 += b * a[3 * across]
+        s4 += b * a[4 * across]
+        s5 += b * a[5 * across]
+        s6 += b * a[6 * across]
+        s7 += b * a[7 * across]
+    for row, sums in enumerate((s0, s1, s2, s3, s4, s5, s6, s7)):
+        add_to(C, row * c_stride, sums)
+    return length(zero)
+
+
 @Stage
 def product(
     n: int,
@@ -73,8 +94,10 @@ def product(
                     j += _band(widest, depth, a, across, down, b, b_stride, c, c_stride, height - i)
                 elif right - j > length(one):
                     j += _band(two, depth, a, across, down, b, b_stride, c, c_stride, height - i)
-                else:
+                elif lower or (band | 1) * BAND + BAND > height:
                     j += _band(one, depth, a, across, down, b, b_stride, c, c_stride, height - i)
+                else:  # the first of two bands does both
+                    j += length(one) if band % 2 else _tall_band(one, depth, a, across, down, b, b_stride, c, c_stride)
 
 
 @Stage

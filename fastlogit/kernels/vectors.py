@@ -16,6 +16,15 @@ def to_float(n: int, values: Pointer, out: Pointer) -> None:
 
 
 @Stage
+def rows_to_float(n: int, values: Pointer, k_stride: int, out: Pointer, out_stride: int) -> None:
+    """Values so small that their products would be subnormal, which is slow, become zero."""
+    for i in range(n):
+        source, target = advance(values, i * k_stride), advance(out, i * out_stride)
+        for c in range(k_stride):
+            target[c] = 0.0 if abs(source[c]) < 1e-25 else source[c]
+
+
+@Stage
 def begin_predictors(n: int, intercept: Pointer, offset: Pointer | None, eta: Pointer, k_stride: int) -> None:
     """eta = intercept + offset."""
     if k_stride == 1:

@@ -6,14 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from fastlogit.data.design import Basis, Design
+from fastlogit.data.matrices import as_matrix
 from fastlogit.data.part import Ranges
 from fastlogit.data.sampling import draw
 from fastlogit.data.vectors import read
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import ONES, Program, Slot, by_row
+from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Block, Family, Terms
+from fastlogit.objective.multinomial import MultinomialTerms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
 from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
@@ -34,7 +38,10 @@ class MemoryRows(Rows):
         self.pass_cost = self.n_rows * (design.pass_cost(family.k) + family.row_cost)
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
         self._predictor = Predictor(design, family)
+        self.entries_per_row = design.sparse_entries
         self.known_ranges: Ranges | None = None
+        self._class_pairs: ClassPairs | None = None
+        self._evaluated_at: np.ndarray | None = None
         self._kept_theta, self._is_checked = np.empty(0), False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
@@ -113,6 +120,7 @@ class MemoryRows(Rows):
                 self.known_ranges = ranges()
         else:
             self.run(program, theta)
+        self._evaluated_at = theta
         loss, gradient = results()
         if not self._is_checked and not np.isfinite(gradient).all():
             self.design.check_finite(self.n_threads)
@@ -173,6 +181,38 @@ class MemoryRows(Rows):
         self.run(program, theta)
         linear, squares = moments()
         return Diagonal(program[total].copy(), linear, squares, program[intercepts].copy())
+
+    def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
+        if self._class_pairs is None:
+            terms = self._evaluation[0]
+            assert isinstance(terms, MultinomialTerms)
+            mean_weight = self.weights.class_totals.sum() / self.n_rows
+            self._class_pairs = ClassPairs(self.design, terms, mean_weight, self.n_threads)
+            self._evaluated_at = None
+        if theta is not None:
+            if self._evaluated_at is not theta:
+                self.evaluate(theta)
+            self._class_pairs.set_next_rate()
+        return self._class_pairs
+
+    def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
+        terms = self.terms()
+        terms.program.row_cost += (self.design.n_dense + self.entries_per_row) ** 2 / 2
+        products = self.design.border(terms.program, basis, terms.diagonal()[0], columns, width)
+        self.run(terms.program, theta)
+        return products()
+
+    @functools.cached_property
+    def compressed_columns(self) -> scipy.sparse.csc_array:
+        design = self.design.take(np.arange(self.n_rows), self.n_threads) if self.design.n_dense else self.design
+        return scipy.sparse.csc_array(as_matrix(design), dtype=np.float64)
+
+    def row_curvatures(self, theta: np.ndarray) -> np.ndarray:
+        terms = self.terms()
+        curvatures = np.empty(self.n_rows)
+        terms.program.add(vectors.write_rows, terms.diagonal()[0], 1, 1, by_row(curvatures))
+        self.run(terms.program, theta)
+        return curvatures
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()

@@ -10,6 +10,7 @@ import numpy as np
 
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
+from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Family
 
 
@@ -54,6 +55,7 @@ class Rows(ABC):
     meter: Meter
     pass_cost: float  # rough nanoseconds on one core
     hessian_cost: float
+    entries_per_row = 0.0  # in sparse columns
     inflation = 1.0  # for a sample: the most rows of average weight that one of its rows stands for
     is_sharded = False  # the rows are not in memory: a read is dear, and `sample` gives one that is at hand
     hessian_is_free = False  # beside the cost of reading the rows for the gradient
@@ -90,6 +92,26 @@ class Rows(ABC):
 
     @abstractmethod
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
+
+    def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
+        """A stand-in for the Hessian at `theta`. Only for a multinomial model on dense rows in memory.
+
+        From the first call on, each `evaluate` draws it. With None, that is all that happens.
+        """
+        raise NotImplementedError
+
+    def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
+        """Part of the Hessian, as `Design.border` describes it. Only for one predictor on sparse rows in memory."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def compressed_columns(self) -> Any:
+        """X as a SciPy matrix, by columns. Only for rows in memory."""
+        raise NotImplementedError
+
+    def row_curvatures(self, theta: np.ndarray) -> np.ndarray:
+        """Only for one predictor on rows in memory."""
+        raise NotImplementedError
 
     def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:
         """For a sample: the most that a row's move comes to, when multiplied by the rows that it stands for."""

@@ -1,5 +1,6 @@
 """The Newton step by conjugate gradients, for when a curvature is too rough to give it."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -23,7 +24,7 @@ def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
     residual = DEFAULT_TOL * math.sqrt(NO_CURVATURE * problem.magnitude(point))
     gradient = curvature.whiten(problem.penalty.violation(point.theta, point.gradient))
     accuracy = min(residual / (math.sqrt(gradient @ gradient) or 1.0), 0.01)
-    return conjugate_step(curvature, problem, point, accuracy)._replace(is_true=True)
+    return dataclasses.replace(conjugate_step(curvature, problem, point, accuracy), is_true=True)
 
 
 def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float) -> Step:
@@ -31,10 +32,7 @@ def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accurac
     product = curvature.exact_product(problem, point)
     if not problem.penalty.smooth:
         return _step_in_orthant(curvature, product, point, accuracy)
-    gradient = curvature.whitened_gradient(point)
-    whitened, is_solved = solve(product, -gradient, accuracy)
-    step = Step.newton(curvature.unwhiten(whitened), whitened, abs(float(whitened @ gradient)))
-    return step._replace(is_solved=is_solved)
+    return Step.newton(curvature, point, *solve(product, -curvature.whitened_gradient(point), accuracy))
 
 
 def solve(product: Product, target: np.ndarray, accuracy: float) -> tuple[np.ndarray, bool]:
@@ -58,7 +56,7 @@ def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accur
     target = problem.with_least_l1(target)
     gain = max(-0.5 * float((gradient + residual) @ whitened), 0.0)
     squared_norm = max(float((residual - gradient) @ whitened), gain)
-    return Step(target - point.theta, whitened, squared_norm, gain, target, is_solved=is_solved)
+    return Step(curvature, point, whitened, squared_norm, gain, target, is_solved=is_solved)
 
 
 def _minimize_in_box(

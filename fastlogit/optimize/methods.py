@@ -17,7 +17,8 @@ from fastlogit.optimize.bfgs import Product
 from fastlogit.optimize.conjugate import MOST_PRODUCTS
 from fastlogit.optimize.curvature.base import Curvature, Step
 
-_MOST_AXES = 24  # gradients, after which L-BFGS starts afresh
+_MOST_AXES = 40  # gradients, after which L-BFGS starts afresh
+_MOST_AXIS_VALUES = 2**23  # with very many parameters there are fewer axes, down to a quarter
 _MOST_TRIALS = 4  # in one of its iterations; more show that the curvature is wrong
 _MOST_PROBES = 60
 _LONGEST = 1e4  # a step's length, in steps of the curvature's own
@@ -68,8 +69,7 @@ def trust_region(
     whitened, point = trials[-1]
     if found.x.any():
         return Move(point, whitened, max(radius, 2 * math.sqrt(whitened @ whitened)))
-    step = Step.newton(point.theta - origin.theta, whitened, -float(gradient @ whitened))
-    move = line_search(problem, origin, step, first=point)
+    move = line_search(problem, Step.newton(curvature, origin, whitened), first=point)
     return move and move._replace(radius=2 * math.sqrt(move.whitened @ move.whitened))
 
 
@@ -84,16 +84,17 @@ class _Span:
     """
 
     def __init__(self, size: int) -> None:
-        self.axes = np.empty((_MOST_AXES, size))
+        self.most_axes = min(max(_MOST_AXIS_VALUES // size, _MOST_AXES // 4), _MOST_AXES)
+        self.axes = np.empty((self.most_axes, size))
         self.n_axes = 0
 
     def coordinates(self, vector: np.ndarray) -> np.ndarray:
         """Gram-Schmidt: the part of `vector` that is outside the span becomes a new axis."""
-        if self.n_axes == _MOST_AXES:
+        if self.n_axes == self.most_axes:
             raise _GaveUp
         known = self.axes[: self.n_axes]
         shares = known @ vector
-        coordinates = np.zeros(_MOST_AXES)
+        coordinates = np.zeros(self.most_axes)
         coordinates[: self.n_axes] = shares
         new = np.subtract(vector, shares @ known, out=self.axes[self.n_axes])
         if (rest := math.sqrt(new @ new)) > 1e-7 * math.sqrt(shares @ shares):  # any less is rounding error
@@ -135,11 +136,11 @@ def lbfgs(problem: Problem, origin: Point, curvature: Curvature, accept: Callabl
         trials.clear()
         move = Move(point, whitened - position)
         position = whitened
-        if not accept(move) or span.n_axes == _MOST_AXES:
+        if not accept(move) or span.n_axes == span.most_axes:
             raise StopIteration
 
-    options = {"maxcor": _MOST_AXES, "ftol": 0, "gtol": 0}
-    start = np.zeros(_MOST_AXES)
+    options = {"maxcor": span.most_axes, "ftol": 0, "gtol": 0}
+    start = np.zeros(span.most_axes)
     with contextlib.suppress(_GaveUp):
         scipy.optimize.minimize(
             value_and_gradient, start, method="L-BFGS-B", jac=True, callback=after_iteration, options=options
@@ -155,7 +156,6 @@ class _Probe(NamedTuple):
 
 def line_search(
     problem: Problem,
-    origin: Point,
     step: Step,
     *,
     first: Point | None = None,
@@ -173,11 +173,12 @@ def line_search(
     may_extend
         Whether to go past length 1 while the objective still falls steeply.
     """
+    origin = step.origin
     penalty = problem.penalty
     magnitude = problem.magnitude(origin)
 
     def probe(length: float, point: Point | None = None) -> _Probe:
-        point = point or problem.evaluate(penalty.clip(step.end_from(origin, length)))
+        point = point or problem.evaluate(penalty.clip(step.end(length)))
         slope = float(point.gradient @ step.direction) + penalty.absolute_change(origin.theta, point.theta) / length
         return _Probe(length, point.value - origin.value, slope, point)
 

@@ -21,7 +21,7 @@ class Costs:
 
     # One iteration, beyond its pass.
     iteration: float = 1.5e5
-    iteration_per_parameter: float = 100
+    iteration_per_parameter: float = 40
 
     # A matrix, beyond the rows' products.
     matrix_per_entry: float = 10
@@ -32,6 +32,15 @@ class Costs:
     narrow: int = 16  # parameters, up to which single precision saves nothing
     passes_without_matrix: float = 25  # what a fit takes on a cheaper curvature; correlated columns take more
     passes_to_solve: float = 24  # what conjugate gradients take to confirm a step
+
+    # Curvatures for problems that are too large for a matrix.
+    least_memory: int = 2**28  # bytes that one may take, or as much as X if that is more
+    border_widths: tuple[int, int] = (128, 1024)
+    block_rows_per_column: int = 6
+    rows_for_a_variance: int = 64
+    block_per_product: float = 0.012  # in single precision
+    pair_product: float = 0.5  # for each value of X
+    most_stiffness: float = 25  # of a row, for dual ascent
 
     # A sample of the rows.
     least_sample: int = 4000
@@ -46,7 +55,7 @@ class Costs:
     row_space_rows: int = 400
 
     working_set_columns: int = 512
-    patience: int = 20  # iterations, after which a slow search takes true Newton steps
+    patience: int = 60  # iterations, after which a slow search takes true Newton steps
     slow: int = 12  # iterations that are still to go
     far: float = 0.2  # the sum of the decrements over which a curvature goes out of date
 
@@ -60,6 +69,8 @@ class Start(enum.Enum):
     NULL_MODEL = enum.auto()
     SAMPLE = enum.auto()  # the optimum of a sample of the rows
     ROUNDED_COPY = enum.auto()  # that of a 16-bit copy of X
+    SINGLE_PRECISION = enum.auto()  # that found with rounded products
+    DUAL_ASCENT = enum.auto()
     ROW_SPACE = enum.auto()  # that of a problem with one column for each row
 
 
@@ -67,6 +78,10 @@ class Kind(enum.Enum):
     """The curvatures. `curvature/forming.py` maps each to its class."""
 
     DIAGONAL = enum.auto()
+    BORDERED = enum.auto()
+    COLUMNS = enum.auto()  # the weighted sparse columns themselves, for coordinate descent
+    EIGENBASIS = enum.auto()
+    PER_CLASS = enum.auto()
     SAMPLE_MATRIX = enum.auto()
     MATRIX = enum.auto()
     INFORMATION = enum.auto()  # the matrix as inference needs it: undamped, and factored in order
@@ -74,6 +89,10 @@ class Kind(enum.Enum):
     @property
     def is_matrix(self) -> bool:
         return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION)
+
+    @property
+    def is_by_class(self) -> bool:
+        return self in (Kind.EIGENBASIS, Kind.PER_CLASS)
 
 
 class Method(enum.Enum):
@@ -93,6 +112,7 @@ class Shape(NamedTuple):
     pass_cost: float
     hessian_cost: float
     n_dense: int  # columns
+    entries_per_row: float = 0.0  # in sparse columns
     is_smooth: bool = True
     has_l1: bool = False
     in_memory: bool = True
@@ -109,6 +129,7 @@ class Shape(NamedTuple):
             pass_cost=rows.pass_cost,
             hessian_cost=rows.hessian_cost,
             n_dense=int(np.count_nonzero(rows.is_dense)),
+            entries_per_row=rows.entries_per_row,
             is_smooth=problem.penalty.smooth,
             has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
             in_memory=not rows.is_sharded,
@@ -125,6 +146,48 @@ class Shape(NamedTuple):
             return math.inf
         factoring = self.size**2 * (COSTS.matrix_per_entry + COSTS.factor_per_cube * self.size)
         return self.hessian_cost * n_rows / self.n_rows + factoring
+
+    @property
+    def border(self) -> tuple[int, int]:
+        """The width and height of a bordered curvature's products. Applying them costs less than a pass."""
+        narrowest, widest = COSTS.border_widths
+        n_products = int(min(self.pass_cost / 2, COSTS.least_memory / 32))  # threads hold copies
+        width = min(max(n_products // self.n_columns, narrowest, self.n_dense), widest, self.n_columns)
+        return width, min(max(n_products // width, width), self.n_columns)
+
+    def cost(self, kind: Kind, sample_size: int = 0) -> float:
+        """Of forming a curvature. It is infinite for one that does not suit the problem, or would not fit in memory."""
+        n_columns = self.n_columns
+        can_skip_matrix = self.is_smooth and self.in_memory
+        by_class = can_skip_matrix and self.n_predictors > 1 and self.is_dense and n_columns <= COSTS.largest_matrix
+        match kind:
+            case Kind.DIAGONAL:
+                return self.pass_cost
+            case Kind.BORDERED if (
+                can_skip_matrix
+                and self.n_predictors == 1
+                and self.n_dense < min(self.border[0], COSTS.border_widths[0])
+            ):
+                return (
+                    2 * self.pass_cost
+                    + self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
+                    + 4 * math.prod(self.border)
+                )
+            case Kind.COLUMNS if (
+                not self.is_smooth and self.in_memory and self.n_predictors == 1 and self.n_dense < self.entries_per_row
+            ):
+                return 3 * self.pass_cost
+            case Kind.EIGENBASIS if by_class:
+                return self.n_predictors * COSTS.rows_for_a_variance * n_columns**2 * 3 * COSTS.block_per_product
+            case Kind.PER_CLASS if by_class and 4 * self.size * n_columns <= max(
+                COSTS.least_memory, 4 * self.n_rows * n_columns
+            ):
+                return self.size * n_columns**2 * (COSTS.block_rows_per_column + 2) * COSTS.block_per_product
+            case Kind.SAMPLE_MATRIX if sample_size:
+                return self.matrix_cost(sample_size)
+            case Kind.MATRIX:
+                return self.matrix_cost(self.n_rows)
+        return math.inf
 
     @property
     def is_tiny(self) -> bool:
@@ -159,25 +222,31 @@ class Plan(NamedTuple):
         return is_tall and _is_plain(shape) and shape.n_columns >= COSTS.narrow
 
     def passes_for(self, kind: Kind) -> float:
-        """The cost of forming a matrix, in iterations."""
+        """The cost of forming a curvature, in iterations."""
         shape = self.shape
-        n_rows = self.sample_size if kind is Kind.SAMPLE_MATRIX else shape.n_rows
         iteration = shape.pass_cost + COSTS.iteration + COSTS.iteration_per_parameter * shape.size
-        return shape.matrix_cost(n_rows) / iteration
+        return shape.cost(kind, self.sample_size) / iteration
 
     def is_running_late(self, progress: Progress) -> bool:
         """Whether cheap steps are using up the iterations, so that each must now be a true Newton step."""
-        patience = min(max(COSTS.patience, self.settings.max_iter / 5), 2 * COSTS.patience)
+        patience = min(self.settings.max_iter / 2, COSTS.patience)
         return not self.settings.rough and progress.n_iterations >= patience and self._is_slow(progress)
 
     def method(self, kind: Kind, progress: Progress) -> Method:
         # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
         suits_scipy = self.shape.is_smooth and not progress.at_rounding
         solver = self.settings.solver
+        if kind is Kind.COLUMNS and not progress.is_late:
+            return Method.LINE_SEARCH
         if not kind.is_matrix:
             if not suits_scipy:
                 return Method.NEWTON_CG
-            return Method.TRUST_REGION if progress.is_late or solver == "trust-region" else Method.LBFGS
+            has_cheap_products = kind.is_by_class and solver == "auto"
+            return (
+                Method.TRUST_REGION
+                if progress.is_late or has_cheap_products or solver == "trust-region"
+                else Method.LBFGS
+            )
         if progress.is_late and self.shape.is_smooth and self.renews is None:
             return Method.NEWTON_CG
         if not suits_scipy or (solver == "auto" and self.renews is not None):
@@ -185,11 +254,13 @@ class Plan(NamedTuple):
         # L-BFGS rescales the model at every step. That helps far from the optimum, and unsettles it nearby.
         return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and self.settings.rough) else Method.TRUST_REGION
 
-    def forcing(self, progress: Progress) -> float:
+    def forcing(self, kind: Kind, progress: Progress) -> float:
         """How closely to solve for a Newton step by products that cost a pass (Nocedal and Wright, section 7.1).
 
         Far from the optimum the quadratic model is poor, so solving it closely is a waste until iterations run short.
         """
+        if kind.is_by_class:  # a sample's Hessian is not worth solving with more closely than it resembles the whole
+            return min(max(math.sqrt(progress.decrement), 0.1), 0.5)
         loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
         return min(max(0.5 * math.sqrt(progress.decrement), 0.03), loosest)
 
@@ -199,13 +270,28 @@ class Plan(NamedTuple):
             return kind if self.renews else None
         if kind.is_matrix:
             return self._renewal_of_matrix(kind, progress, is_damped)
-        # Once as much has been spent without a matrix as one costs, buying it at most doubles the best time.
-        matrix = Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX
-        if self._is_slow(progress) and progress.n_passes > self.passes_for(matrix):
-            return matrix
+        if kind is Kind.COLUMNS:
+            return kind if progress.distance > __import__("builtins").CD else None
+        if kind.is_by_class:
+            return self._renewal_by_class(kind, progress)
+        # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
+        for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED:
+            if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
+                return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
-        is_due = progress.passes_on_curvature >= (COSTS.slow / 3 if is_damped else COSTS.slow)
+        is_due = progress.passes_on_curvature >= max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
         return kind if is_due and progress.distance > COSTS.far and self._is_slow(progress) else None
+
+    def _renewal_by_class(self, kind: Kind, progress: Progress) -> Kind | None:
+        shape = self.shape
+        product = COSTS.pair_product * shape.n_rows * shape.n_columns
+        last_step = product * progress.passes_in_step
+        # Whole blocks save about half the products of the steps to come, each of which gains nearly a digit.
+        saved = 0.6 * last_step * (self._steps_left(progress, 0.15) + 1)
+        if kind is Kind.EIGENBASIS and saved > shape.cost(Kind.PER_CLASS) and progress.decrement < COSTS.far:
+            return Kind.PER_CLASS
+        is_due = product * progress.passes_on_curvature > shape.cost(kind)
+        return kind if is_due and progress.distance > COSTS.far else None
 
     def _renewal_of_matrix(self, kind: Kind, progress: Progress, is_damped: bool) -> Kind | None:
         affordable = 4 * progress.passes_on_curvature  # so that matrices take a bounded share of the time
@@ -257,12 +343,23 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     if shape.hessian_is_free:
         return plan._replace(curvature=Kind.MATRIX, renews=True)
     if sample_size:
-        pays = plan.passes_for(Kind.SAMPLE_MATRIX) <= 2 * COSTS.passes_without_matrix
-        return plan._replace(curvature=Kind.SAMPLE_MATRIX) if pays else plan
-    # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
-    n_matrices = 3 if 2 * shape.n_rows < COSTS.sample_rows_per_parameter * shape.size else 2
-    pays = n_matrices * plan.passes_for(Kind.MATRIX) <= COSTS.passes_without_matrix
-    return plan._replace(curvature=Kind.MATRIX) if pays else plan
+        matrix = Kind.SAMPLE_MATRIX
+        passes = plan.passes_for(matrix) / 2  # it brings a start too
+    else:
+        # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
+        matrix = Kind.MATRIX
+        passes = plan.passes_for(matrix) * (3 if 2 * shape.n_rows < COSTS.sample_rows_per_parameter * shape.size else 2)
+    if shape.cost(Kind.EIGENBASIS) < math.inf and passes > COSTS.passes_without_matrix / 2:
+        start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
+        return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
+    if passes <= COSTS.passes_without_matrix:
+        return plan._replace(curvature=matrix)
+    if shape.cost(Kind.COLUMNS) < math.inf:
+        return plan._replace(curvature=Kind.COLUMNS)
+    # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
+    if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
+        return plan._replace(start=Start.DUAL_ASCENT)
+    return plan._replace(curvature=Kind.BORDERED) if plan.passes_for(Kind.BORDERED) < COSTS.slow else plan
 
 
 def uses_working_sets(shape: Shape) -> bool:
@@ -294,7 +391,9 @@ def _sample_size(shape: Shape, tol: float) -> int:
     least = max(COSTS.sample_rows_per_parameter * shape.size, COSTS.least_sample)
     if not shape.in_memory:
         return least  # a source has only the one that its first read kept
-    if least > shape.n_rows // 2 or (not shape.is_dense and shape.matrix_cost(shape.n_rows) < COSTS.quick_matrix):
+    if least > shape.n_rows // 2:
+        return 0
+    if not (shape.is_dense or COSTS.quick_matrix < shape.matrix_cost(shape.n_rows) < math.inf):
         return 0
     most = max(least, shape.n_rows // COSTS.rows_per_sample_row)
     sizes = least * (1.5 * most / least) ** np.linspace(0, 1)  # the model has a margin, so a little less may do

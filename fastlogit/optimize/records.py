@@ -129,6 +129,7 @@ class Progress(NamedTuple):
     radius: float = math.inf  # of the trust region, in whitened variables
     n_iterations: int = 0
     n_passes: float = 0.0
+    passes_in_step: float = 0.0  # the last one
     n_setbacks: int = 0  # steps that made no progress because of rounding
     n_drifts: int = 0  # steps that failed the stopping rule only by moving a row too far
     at_rounding: bool = False  # a step's gain is now mostly rounding error
@@ -149,6 +150,7 @@ class Progress(NamedTuple):
             radius=radius,
             n_iterations=self.n_iterations + 1,
             n_passes=n_passes,
+            passes_in_step=n_passes - self.n_passes,
             n_setbacks=self.n_setbacks + (self.at_rounding and rate > 0.9),
             at_rounding=decrement < rounding_level,
             distance=self.distance + self.decrement,

@@ -76,15 +76,15 @@ class Search:
             return moved
         if method is Method.TRUST_REGION:
             product = curvature.hessian_product(point, secants)
-            accuracy = curvature.product_accuracy or self.plan.forcing(progress)
+            accuracy = curvature.product_accuracy or self.plan.forcing(curvature.kind, progress)
             return self._after(
                 state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius)
             )
         if method is Method.NEWTON_CG:
-            step = conjugate_step(curvature, problem, point, self.plan.forcing(progress))
+            step = conjugate_step(curvature, problem, point, self.plan.forcing(curvature.kind, progress))
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
         may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
-        return self._after(state, methods.line_search(problem, point, step, may_extend=may_extend))
+        return self._after(state, methods.line_search(problem, step, may_extend=may_extend))
 
     def _descend_by_lbfgs(self, state: State) -> State:
         """SciPy keeps L-BFGS's memory, so it takes step after step until the search has other business."""
@@ -141,7 +141,7 @@ class Search:
             return state._replace(status=separation.status_without_end(problem, self.settings, state.progress))
         if drift.beyond is not None:
             return self._judged(self._confirmed(state._replace(point=drift.beyond), must_form=True))
-        return self._after(state, methods.line_search(problem, point, state.step, longest=drift.longest))
+        return self._after(state, methods.line_search(problem, state.step, longest=drift.longest))
 
     # Curvature
 
@@ -220,6 +220,6 @@ class Search:
         # The last step goes untested, and any but Newton's own might spoil a point that is already good.
         is_newton = state.curvature.kind.is_matrix or (step.is_true and self.problem.penalty.smooth)
         if state.evidence.trust is Trust.SOUND and is_newton:
-            state = state._replace(estimate=Point(step.end_from(point), point.value - step.gain, point.gradient))
+            state = state._replace(estimate=Point(step.end(), point.value - step.gain, point.gradient))
         self.history.record(state.result.value, state.progress.decrement)
         return state._replace(status=status)

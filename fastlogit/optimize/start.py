@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.objective import leverage
+from fastlogit.objective.dual_ascent import dual_ascent
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.objective.rounded_rows import rounded_copy
+from fastlogit.objective.rounded_rows import in_single_precision, rounded_copy
 from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.bfgs import Secants
@@ -39,11 +40,17 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
         start = _optimum_in_row_space(problem, settings)
     if start is None and plan.start is Start.ROUNDED_COPY:
         start = _from_rounded_copy(problem, settings)
+    if start is None and plan.start is Start.SINGLE_PRECISION:
+        start = _from_single_precision(problem, settings)
+    if start is None and plan.start is Start.DUAL_ASCENT:
+        start = dual_ascent(problem, settings.tol, COSTS.most_stiffness)
     rows = start.sample if isinstance(start, Beginning) else None
     if rows is None and plan.sample_size:
         rows = _draw_sample(problem, plan.sample_size)
     if plan.sample_size:
         plan = make_plan(plan.shape, settings, 0 if rows is None else rows.n_rows)
+    if plan.curvature.is_by_class:
+        problem.rows.class_pairs(None)
     if start is None and rows is not None:
         start = _from_sample(problem, plan, problem.on(rows))
     elif not isinstance(start, Beginning):
@@ -145,6 +152,14 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     return Beginning(
         point, None, state.curvature, state.curvature.reused_for(problem), state.secants, state.progress.rate
     )
+
+
+def _from_single_precision(problem: Problem, settings: Settings) -> Beginning | None:
+    if (rows := in_single_precision(problem.rows)) is None:
+        return None
+    state = search(problem.on(rows), _ROUNDED._replace(solver=settings.solver), History(rows), None)
+    curvature = state.curvature.reused_for(problem)
+    return Beginning(first_point(problem, state.result.theta), hint=state.curvature, curvature=curvature)
 
 
 def _optimum_in_row_space(problem: Problem, settings: Settings) -> np.ndarray | None:

@@ -1,8 +1,9 @@
 """What every curvature can do: whiten a vector, give a step, and say how far it can be believed."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,21 +17,29 @@ from fastlogit.optimize.stopping import Trust
 NO_CURVATURE = 1e-14  # a direction with this share of its columns' curvature cannot be told from an aliased one
 
 
-class Step(NamedTuple):
-    direction: np.ndarray
+@dataclass(frozen=True)
+class Step:
+    curvature: "Curvature"
+    origin: Point
     whitened: np.ndarray
     squared_norm: float  # d' H d
     gain: float  # the fall in the objective that the model predicts
-    target: np.ndarray | None = None  # under L1 or bounds: theta + direction, with zeros and bounds hit exactly
+    target: np.ndarray | None = None  # under L1 or bounds: where it ends, with zeros and bounds hit exactly
     is_true: bool = False  # it comes from the Hessian itself, and not from a model
     is_solved: bool = False  # conjugate gradients reached their accuracy
 
     @classmethod
-    def newton(cls, direction: np.ndarray, whitened: np.ndarray, squared_norm: float) -> "Step":
-        return cls(direction, whitened, squared_norm, 0.5 * squared_norm)
+    def newton(cls, curvature: "Curvature", origin: Point, whitened: np.ndarray, is_solved: bool = False) -> "Step":
+        squared_norm = abs(float(curvature.whitened_gradient(origin) @ whitened))
+        return cls(curvature, origin, whitened, squared_norm, 0.5 * squared_norm, is_solved=is_solved)
 
-    def end_from(self, origin: Point, length: float = 1.0) -> np.ndarray:
-        return self.target if length == 1 and self.target is not None else origin.theta + length * self.direction
+    @functools.cached_property
+    def direction(self) -> np.ndarray:
+        """Found only on demand, since SciPy's methods take steps of their own."""
+        return self.curvature.unwhiten(self.whitened) if self.target is None else self.target - self.origin.theta
+
+    def end(self, length: float = 1.0) -> np.ndarray:
+        return self.target if length == 1 and self.target is not None else self.origin.theta + length * self.direction
 
 
 class Curvature(ABC):
@@ -74,9 +83,7 @@ class Curvature(ABC):
 
     def step(self, point: Point, secants: Secants) -> Step:
         """The Newton step of the model, as the secants have updated it."""
-        gradient = self.whitened_gradient(point)
-        whitened = -secants.solve(gradient)
-        return Step.newton(self.unwhiten(whitened), whitened, abs(float(gradient @ whitened)))
+        return Step.newton(self, point, -secants.solve(self.whitened_gradient(point)))
 
     def learn(self, secants: Secants, old: Point, new: Point, whitened_step: np.ndarray) -> Secants:
         change = self.whitened_gradient(old)

@@ -2,6 +2,9 @@
 
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature.base import Curvature
+from fastlogit.optimize.curvature.bordered import BorderedCurvature
+from fastlogit.optimize.curvature.by_class import PerClass, SharedEigenbasis
+from fastlogit.optimize.curvature.columns import SparseColumns
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
@@ -18,6 +21,14 @@ def form(
     match kind:
         case Kind.DIAGONAL:
             return (DiagonalCurvature if is_smooth else ProximalDiagonal)(problem, point, basis)
+        case Kind.BORDERED:
+            return BorderedCurvature(problem, point, basis, *plan.shape.border)
+        case Kind.COLUMNS:
+            return SparseColumns(problem, point, basis)
+        case Kind.EIGENBASIS:
+            return SharedEigenbasis(problem, point, basis, previous)
+        case Kind.PER_CLASS:
+            return PerClass(problem, point, basis, previous)
         case Kind.SAMPLE_MATRIX | Kind.MATRIX:
             is_precise = plan.is_precise or (previous is not None and previous.is_precise)
             return (DenseCurvature if is_smooth else ProximalDense)(problem, point, basis, source, is_precise)

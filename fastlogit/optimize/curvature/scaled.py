@@ -119,4 +119,4 @@ class ProximalCurvature(ScaledCurvature):
         gain = -(gradient @ whitened + 0.5 * squared_norm + penalty.absolute_change(point.theta, target))
         # Along an aliased direction a step can lower the penalty and have no curvature to show for it.
         squared_norm = max(squared_norm, gain - NO_CURVATURE * point.value)
-        return Step(target - point.theta, whitened, squared_norm, max(gain, 0.0), target)
+        return Step(self, point, whitened, squared_norm, max(gain, 0.0), target)

@@ -1,0 +1,35 @@
+"""A design's values as a NumPy or SciPy matrix."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fastlogit.data.dense import ColumnMajor, RowMajor
+from fastlogit.data.design import Design
+from fastlogit.data.part import Part
+from fastlogit.data.sparse import Codes, Csr
+
+
+def as_matrix(design: Design) -> Any:
+    """Its dense parts must be ones that `take` has made."""
+    blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
+    if any(map(scipy.sparse.issparse, blocks)):
+        blocks = [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks]
+        matrix = scipy.sparse.hstack(blocks, format="csr")
+    else:
+        matrix = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.hstack(blocks)
+    return matrix if design.order is None else matrix[:, np.argsort(design.order)]
+
+
+def _values(part: Part) -> Any:
+    if isinstance(part, RowMajor):
+        return part.values
+    if isinstance(part, ColumnMajor):
+        return part.owner
+    if isinstance(part, Codes):
+        arrays = np.ones(part.codes.size), part.codes.ravel(), np.arange(part.n_rows + 1) * part.codes.shape[1]
+    else:
+        assert isinstance(part, Csr)
+        arrays = part.values, part.indices, part.starts
+    return scipy.sparse.csr_array(arrays, shape=(part.n_rows, part.n_columns))

@@ -1,0 +1,120 @@
+"""A cheap stand-in for the Hessian of a multinomial model on dense columns.
+
+A row adds x x' times diag(p) - p p' to the Hessian, and that matrix is the sum over pairs of classes a, b of
+p_a p_b (e_a - e_b) (e_a - e_b)'. Once a fit is under way, few classes of a row have much probability. So each
+evaluation keeps a few for each row, by importance sampling. A product with their Hessian then costs a small part of a
+pass. Gradients still come from every class, so the optimum is unchanged.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.data.design import Basis, Design
+from fastlogit.data.sampling import draw
+from fastlogit.kernels import pairs
+from fastlogit.kernels.program import ONES, START, Program, by_row, single_zeros
+from fastlogit.kernels.simd import LANES, padded
+from fastlogit.objective.multinomial import MultinomialTerms
+
+_DRAWS_PER_PARAMETER = 30  # Newton's method then gains about a digit a step
+_MOST_DRAWS_PER_ROW = 24
+_WIDEST = 48
+_MOST_DAMPING = 0.2
+
+
+class ClassSample(NamedTuple):
+    """Rows drawn for each class in turn, by their curvature in that class."""
+
+    rows: np.ndarray
+    weights: np.ndarray  # the curvature that each stands for
+    starts: np.ndarray  # where each class's rows begin
+
+
+class ClassPairs:
+    """It adds a stage to the program of `terms`, and describes the point at which that last ran."""
+
+    def __init__(self, design: Design, terms: MultinomialTerms, mean_weight: float, n_threads: int) -> None:
+        self.design = design
+        self.k = terms.family.k
+        self.mean_weight = mean_weight
+        self.n_threads = n_threads
+        self.size = padded(design.n_columns + 1, 2 * LANES)  # of a class's row: its coefficients, then its intercept
+        self._width = min(
+            terms.k_stride + 1, _WIDEST, max(design.n_columns // 4, 4)
+        )  # the pairs take less memory than X
+        self._counts = np.zeros(design.n_rows, np.uint8)
+        self._classes = np.zeros((design.n_rows, self._width), np.uint16)
+        self._shares = np.zeros((design.n_rows, self._width), np.float32)
+        self._n_draws = min(_DRAWS_PER_PARAMETER * self.k * design.n_columns, _MOST_DRAWS_PER_ROW * design.n_rows)
+        self._settings = np.array([self._n_draws / design.n_rows / 4, 1 / mean_weight, _MOST_DAMPING])
+        self._evaluation = terms.program
+        self._mass = terms.program.sums()
+        inputs = terms.mean, terms.others, terms.best, terms.block.y, terms.block.weights, self._settings
+        terms.program.add(pairs.draw, START, terms.k_stride, *inputs, self._width, *self._sample(), self._mass)
+
+    def _sample(self) -> tuple:
+        return by_row(self._counts), by_row(self._classes), by_row(self._shares)
+
+    def set_next_rate(self, like: "ClassPairs | None" = None) -> None:
+        """As the fit improves, less probability is left to the other classes, and that is drawn more often."""
+        like = like or self
+        self._settings[2] = like._settings[2]
+        self._settings[0] = self._n_draws / max(like._evaluation[like._mass][0], 1e-30)
+
+    def set_next_damping(self, decrement: float) -> None:
+        """A row whose own class has almost no probability pulls hard and has no curvature, so Newton overshoots.
+
+        Its own class is therefore given some of the likeliest one's probability. That fades as the fit converges.
+        """
+        self._settings[2] = _MOST_DAMPING * min(decrement, 1)
+
+    def product(self, basis: Basis) -> Callable[[np.ndarray | None], np.ndarray]:
+        """A function that multiplies a direction in `basis`, of shape (columns + 1, classes), by the loss's Hessian.
+
+        Given None, it returns each class's curvature-weighted sums of the columns, and of ones.
+        """
+        direction = single_zeros(self.k, self.size)
+        programs = {True: self._program(basis, direction), False: self._program(basis, None)}
+        n_columns = self.design.n_columns
+        order = self.design.order
+        places = slice(n_columns + 1) if order is None else np.append(np.argsort(order), n_columns)
+
+        def multiply(values: np.ndarray | None) -> np.ndarray:
+            unit = 1.0
+            if values is not None:
+                unit = float(np.linalg.norm(values)) or 1.0  # single precision has little range
+                direction[:, places] = values.T / unit
+            program, sums = programs[values is not None]
+            program.run(self.n_threads)
+            found = program[sums].reshape(self.k, self.size)[:, places].T
+            return np.multiply(found, unit * self.mean_weight, dtype=np.float64, order="C")
+
+        return multiply
+
+    def _program(self, basis: Basis, direction: np.ndarray | None) -> tuple:
+        pairs_per_row = min(self._n_draws / self.design.n_rows, self.k) / 2
+        program = Program(self.design.n_rows, self.size * (0.1 + 0.07 * pairs_per_row), 16, np.float32)
+        tile, stride = self.design.tile(program, basis, ONES, np.float32)
+        sums = program.sums(self.k * self.size)
+        slopes = program.scratch(0, np.float32, extra=self._width)
+        program.add(pairs.product, tile, stride, self.size, self._width, *self._sample(), direction, slopes, sums)
+        return program, sums
+
+    def rows_by_class(self, count: int) -> ClassSample:
+        """About `count` rows for each class."""
+        is_kept = np.arange(self._width, dtype=np.uint8) < self._counts[:, None]
+        rows = np.repeat(np.arange(len(is_kept)), self._counts)
+        classes = self._classes[is_kept]
+        shares = self._shares[is_kept].astype(np.float64)
+        curvature = shares * (np.bincount(rows, shares)[rows] - shares)
+        rates = count / np.maximum(np.bincount(classes, curvature, self.k), 1e-300)
+        drawn = draw(classes, curvature, rates, self.n_threads)
+        order = np.argsort(classes[drawn.rows], kind="stable")
+        starts = np.searchsorted(drawn.y[order], np.arange(self.k + 1))
+        return ClassSample(rows[drawn.rows[order]], drawn.weights[order] * self.mean_weight, starts)
+
+    def values(self, rows: np.ndarray, basis: Basis) -> np.ndarray:
+        """Those rows of X in `basis`, in single precision."""
+        return self.design.take(rows, 1).in_basis(basis, np.float32)
