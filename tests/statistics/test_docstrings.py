@@ -9,7 +9,7 @@ import pytest
 from fastlogit import plot, regress
 from fastlogit.statistics.result import Result
 
-MEMBERS = [getattr(each, "fget", each) for name, each in vars(Result).items() if not name.startswith("_")]
+MEMBERS = [getattr(each, "fget", each) for name, each in inspect.getmembers(Result) if not name.startswith("_")]
 FUNCTIONS = [regress, *MEMBERS, *(getattr(plot, name) for name in plot.__all__)]
 
 
