@@ -56,7 +56,7 @@ class Design:
             else:
                 self.n_dense += part.n_columns
 
-    def _to_parts(self, values: np.ndarray) -> np.ndarray:
+    def to_parts(self, values: np.ndarray) -> np.ndarray:
         return values if self.order is None else values[self.order]
 
     @functools.cached_property
@@ -103,7 +103,7 @@ class Design:
 
     def fill(self, buffer: np.ndarray, coef: np.ndarray) -> None:
         """Put `coef`, of shape (columns, k), into a `coef_buffer`."""
-        buffer[:-1, : coef.shape[1]] = self._to_parts(coef)
+        buffer[:-1, : coef.shape[1]] = self.to_parts(coef)
 
     def multiply(self, program: Program, buffer: np.ndarray, eta: Slot) -> None:
         """eta += X coef."""
@@ -132,7 +132,7 @@ class Design:
 
     def moments(self, program: Program, basis: Basis, weights: Slot, k: int) -> Callable[[], np.ndarray]:
         """The weighted sums of each column in `basis`, and of its square: shape (2, columns, k)."""
-        centre, scale = (np.ascontiguousarray(self._to_parts(side)) for side in basis)
+        centre, scale = (np.ascontiguousarray(self.to_parts(side)) for side in basis)
         k_stride, pending = predictor_stride(k), []
         for part, first in self.spans:
             span = slice(first, first + part.n_columns)
@@ -152,7 +152,7 @@ class Design:
         A sparse column may be centred only if it is stored in every row. Unless `precise`, products of dense
         columns are taken in single precision.
         """
-        centre, scale = (whole(np.ascontiguousarray(self._to_parts(side))) for side in basis)
+        centre, scale = (whole(np.ascontiguousarray(self.to_parts(side))) for side in basis)
         n_sparse = self.n_columns - self.n_dense
         tile, stride = self._gram_tile(program, basis, factor, k, precise or n_sparse > 0)
         n_tiled, size = (self.n_dense + 1) * k, (self.n_columns + 1) * k
@@ -190,7 +190,7 @@ class Design:
 
     def tile(self, program: Program, basis: Basis, factor: Slot, dtype: type[np.floating]) -> tuple[Slot, int]:
         """The block's dense columns in `basis` and in the parts' order, with a 1 appended, times each row's `factor`."""
-        centre, scale = (whole(np.ascontiguousarray(self._to_parts(side))) for side in basis)
+        centre, scale = (whole(np.ascontiguousarray(self.to_parts(side))) for side in basis)
         stride = tile_stride(self.n_dense + 1)
         tile = program.scratch(stride, dtype)
         for part, first in self.spans:
@@ -215,7 +215,7 @@ class Design:
         assert isinstance(part, SparsePart)
         place = np.full(self.n_columns, -1, np.int32)
         place[self._place[columns[self.n_dense :]]] = np.arange(self.n_dense, len(columns))
-        centre, scale = (np.ascontiguousarray(self._to_parts(side)[self.n_dense :]) for side in basis)
+        centre, scale = (np.ascontiguousarray(self.to_parts(side)[self.n_dense :]) for side in basis)
         room = 2 * (self.n_dense + part.longest_row) + 1
         spare = program.scratch(0, np.int64, extra=room), program.scratch(0, extra=room)
         sums = program.sums(len(columns) * width)
@@ -248,12 +248,16 @@ class Design:
     def take(self, rows: np.ndarray, n_threads: int) -> "Design":
         return Design([part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of)
 
-    def select(self, columns: np.ndarray, n_threads: int) -> "Design":
-        """Only the columns in this mask."""
-        mask = self._to_parts(columns)
+    def select(self, columns: np.ndarray, n_threads: int, sparse_type: type | None = None) -> "Design":
+        """Only the columns in this mask. Sparse floats are rounded to `sparse_type`, if that is given."""
+        mask = self.to_parts(columns)
         kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
-        parts = [part.select(own, n_threads) for part, own in kept if len(own)]
+        parts = [
+            part.select(own, n_threads, sparse_type) if isinstance(part, SparsePart) else part.select(own, n_threads)
+            for part, own in kept
+            if len(own)
+        ]
         name_of = self.name_of  # not `self`, whose parts may then be freed
         return Design(parts, self.n_rows, order, lambda column: name_of(int(np.flatnonzero(columns)[column])))
 

@@ -31,6 +31,10 @@ class SparsePart(Part):
     @abstractmethod
     def longest_row(self) -> int: ...
 
+    def by_length(self, rows: np.ndarray) -> np.ndarray:
+        """These rows, shortest first. The CPU can then predict where each ends, which halves the time of short ones."""
+        return rows
+
     def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
         if k_stride == 1:
             program.add(sparse.multiply, *self.block(), coef, eta)
@@ -43,7 +47,7 @@ class SparsePart(Part):
         else:
             program.add(sparse.accumulate_many, *self.block(), squared, slope, sums, k_stride)
 
-    def select(self, columns: np.ndarray, n_threads: int) -> Part:
+    def select(self, columns: np.ndarray, n_threads: int, float_type: type | None = None) -> Part:
         renumber = np.full(self.n_columns, -1, np.int32)
         renumber[columns] = np.arange(len(columns))
         starts = np.zeros(self.n_rows + 1, np.int64)
@@ -52,7 +56,7 @@ class SparsePart(Part):
         counting.run(n_threads)
         size = np.cumsum(starts, out=starts)[-1]
         indices = np.empty(size, np.uint16 if len(columns) < 2**16 else np.int32)
-        values = np.empty(size, self.value_type)
+        values = np.empty(size, float_type if float_type and self.value_type.kind == "f" else self.value_type)
         copying.add(sparse.pick, *self.block(), renumber, by_row(starts), indices, values)
         copying.run(n_threads)
         return Csr(starts, indices, values, len(columns))
@@ -91,6 +95,10 @@ class Csr(SparsePart):
     @functools.cached_property
     def longest_row(self) -> int:
         return int(np.diff(self.starts).max(initial=0))
+
+    def by_length(self, rows: np.ndarray) -> np.ndarray:
+        lengths = np.minimum(self.starts[rows + 1] - self.starts[rows], 255).astype(np.uint8)
+        return rows[np.argsort(lengths, kind="stable")]
 
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         p = self.n_columns

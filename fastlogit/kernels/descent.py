@@ -1,11 +1,9 @@
-"""Steps toward the minimum of a quadratic with an L1 penalty and bounds."""
+"""Steps toward the minimum of a small quadratic with an L1 penalty and bounds. They never touch X."""
 
 import math
 
-import numpy as np
-
-from fastlogit.kernels.compiler import Matrix, Places, Pointer, Routine, Rows, Values, inline
-from fastlogit.kernels.parameters import is_free, list_free, orthant, shrunk, violation
+from fastlogit.kernels.compiler import Matrix, Places, Pointer, Routine, Values, inline
+from fastlogit.kernels.parameters import is_free, list_free, orthant, violation
 from fastlogit.kernels.pointers import advance, start_of
 from fastlogit.kernels.simd import LANES, load, total, zeros
 
@@ -133,73 +131,3 @@ def slide(
         row, change, x[j] = advance(start_of(matrix), j * len(x)), moved[a] - x[j], moved[a]
         for i in range(len(x)):
             gradient[i] += change * row[i]
-
-
-@Routine
-def weigh_columns(
-    starts: Places,
-    rows: Rows,
-    values: Values,
-    roots: Values,
-    stretch: Values,
-    new_starts: Places,
-    new_rows: Rows,
-    new_values: Values,
-    moments: Matrix,
-) -> None:
-    """Copy compressed columns, times their `stretch` and their rows' `roots`, without the rows whose root is zero.
-
-    `moments` gets each new column's product with `roots`, and with itself.
-    """
-    out = 0
-    for j in range(len(stretch)):
-        linear = squares = 0.0
-        for e in range(starts[j], starts[j + 1]):
-            root = roots[rows[e]]
-            new_rows[out], new_values[out] = rows[e], values[e] * stretch[j] * root
-            linear += new_values[out] * root
-            squares += new_values[out] * new_values[out]
-            out += root != 0
-        new_starts[j + 1], moments[0, j], moments[1, j] = out, linear, squares
-
-
-@Routine
-def sweep_columns(
-    order: Places,
-    starts: Places,
-    rows: Rows,
-    values: Values,
-    shares: Values,
-    rest: Values,
-    gradient: Values,
-    start: Values,
-    l1: Values,
-    lower: Values,
-    upper: Values,
-    x: Values,
-    moves: Values,
-) -> float:
-    """As `sweep`, once, for the matrix Z' Z - shares shares' + diag(rest), which has ones on its diagonal.
-
-    Z is in compressed columns. `moves` holds Z (x - start), and then shares' (x - start). Return the sum of the squared
-    changes.
-    """
-    changes, common = 0.0, moves[-1]
-    for j in order:
-        first, end = starts[j], starts[j + 1]
-        even = odd = 0.0
-        for e in range(first, end - 1, 2):
-            even += values[np.uint64(e)] * moves[np.uint32(rows[np.uint64(e)])]
-            odd += values[np.uint64(e + 1)] * moves[np.uint32(rows[np.uint64(e + 1)])]
-        if (end - first) % 2:
-            even += values[end - 1] * moves[rows[end - 1]]
-        slope = gradient[j] + (even + odd - shares[j] * common) + rest[j] * (x[j] - start[j])
-        new = min(max(shrunk(x[j] - slope, l1[j]), lower[j]), upper[j])
-        if (change := new - x[j]) != 0:
-            x[j] = new
-            changes += change * change
-            common += change * shares[j]
-            for e in range(first, end):
-                moves[np.uint32(rows[np.uint64(e)])] += change * values[np.uint64(e)]
-    moves[-1] = common
-    return changes

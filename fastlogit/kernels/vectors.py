@@ -62,6 +62,13 @@ def times(n: int, first: Pointer, second: Pointer, out: Pointer) -> None:
 
 
 @Stage
+def at_least(n: int, values: Pointer, others: Pointer, share: Pointer, out: Pointer) -> None:
+    """Raise each value to a share of the other's size."""
+    for i in range(n):
+        out[i] = max(values[i], share[0] * abs(others[i]))
+
+
+@Stage
 def square_root(n: int, values: Pointer, out: Pointer) -> None:
     """Rounding can leave a curvature just below zero; that counts as zero."""
     for i in range(n):

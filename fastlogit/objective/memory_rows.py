@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fastlogit.data.design import Basis, Design
-from fastlogit.data.matrices import as_matrix
 from fastlogit.data.part import Ranges
 from fastlogit.data.sampling import draw
 from fastlogit.data.vectors import read
@@ -20,7 +18,8 @@ from fastlogit.objective.family import Block, Family, Terms
 from fastlogit.objective.multinomial import MultinomialTerms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
-from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
+from fastlogit.objective.rows import Meter, Moves, Rows
+from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
 
@@ -202,17 +201,12 @@ class MemoryRows(Rows):
         self.run(terms.program, theta)
         return products()
 
-    @functools.cached_property
-    def compressed_columns(self) -> scipy.sparse.csc_array:
-        design = self.design.take(np.arange(self.n_rows), self.n_threads) if self.design.n_dense else self.design
-        return scipy.sparse.csc_array(as_matrix(design), dtype=np.float64)
-
-    def row_curvatures(self, theta: np.ndarray) -> np.ndarray:
+    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
         terms = self.terms()
         curvatures = np.empty(self.n_rows)
-        terms.program.add(vectors.write_rows, terms.diagonal()[0], 1, 1, by_row(curvatures))
+        terms.program.add(vectors.at_least, terms.diagonal()[0], terms.slope, np.array([damping]), by_row(curvatures))
         self.run(terms.program, theta)
-        return curvatures
+        return WeightedRows(self.design, curvatures, self.n_threads)
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()

@@ -51,6 +51,12 @@ class Penalty(NamedTuple):
         parameters.violations(theta, gradient, self.l1, self.lower, self.upper, out := np.empty(len(theta)))
         return out
 
+    def is_free(self, theta: np.ndarray) -> np.ndarray:
+        """Which parameters are at neither a kink nor a bound."""
+        if self.smooth:
+            return np.ones(len(theta), bool)
+        return ((theta != 0) | (self.l1 == 0)) & (self.lower < theta) & (theta < self.upper)
+
     def orthant(self, theta: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """Three rows: the L1 part's slope, and the box in which it holds. A zero opens toward the downhill side."""
         parameters.orthants(theta, gradient, self.l1, self.lower, self.upper, out := np.empty((3, len(theta))))

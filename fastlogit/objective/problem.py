@@ -263,7 +263,7 @@ class Problem:
 
     def centred(self, gradient: np.ndarray, centre: np.ndarray, factors: np.ndarray) -> np.ndarray:
         """The gradient for columns that have `centre`, of shape (columns, 1 or k), taken off; times `factors`."""
-        out = np.empty(self.size)
+        out = np.empty(len(gradient))
         parameters.centre_gradient(gradient, centre, self.family.k, self.family.has_thresholds, factors, out)
         return out
 

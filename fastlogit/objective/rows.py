@@ -12,6 +12,7 @@ from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
 from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Family
+from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 
 class Weights(NamedTuple):
@@ -26,15 +27,6 @@ class Moves(NamedTuple):
     largest: float  # among rows with weight and curvature
     harmful: float  # the largest that makes a row's own outcome less likely
     in_log_odds: float = 0.0  # as `largest`, for the links in whose tails a small move changes the odds much
-
-
-class Diagonal(NamedTuple):
-    """Sums of the rows' curvatures h: alone, and times each column z of a basis and its square."""
-
-    total: np.ndarray
-    linear: np.ndarray
-    squares: np.ndarray
-    intercepts: np.ndarray  # the intercepts' own diagonal
 
 
 @dataclass
@@ -104,13 +96,11 @@ class Rows(ABC):
         """Part of the Hessian, as `Design.border` describes it. Only for one predictor on sparse rows in memory."""
         raise NotImplementedError
 
-    @functools.cached_property
-    def compressed_columns(self) -> Any:
-        """X as a SciPy matrix, by columns. Only for rows in memory."""
-        raise NotImplementedError
+    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
+        """The Hessian at `theta`. Only for one predictor on rows in memory.
 
-    def row_curvatures(self, theta: np.ndarray) -> np.ndarray:
-        """Only for one predictor on rows in memory."""
+        Each row's curvature is raised to at least `damping` times its slope.
+        """
         raise NotImplementedError
 
     def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:

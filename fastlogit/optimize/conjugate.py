@@ -27,9 +27,9 @@ def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
     return dataclasses.replace(conjugate_step(curvature, problem, point, accuracy), is_true=True)
 
 
-def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float) -> Step:
-    """Solve with `problem`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
-    product = curvature.exact_product(problem, point)
+def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float, product: Product | None = None) -> Step:
+    """Solve until the residual has shrunk by `accuracy`; by default, with `problem`'s Hessian at this very point."""
+    product = product or curvature.exact_product(problem, point)
     if not problem.penalty.smooth:
         return _step_in_orthant(curvature, product, point, accuracy)
     return Step.newton(curvature, point, *solve(product, -curvature.whitened_gradient(point), accuracy))

@@ -190,7 +190,7 @@ def line_search(
     start = _Probe(0.0, 0.0, -(step.gain + 0.5 * step.squared_norm), origin)
     found = _backtrack(probe, start, probe(1.0, first), magnitude)
     # Curvature falls as rows leave the boundary, so far from the optimum Newton's step is too short.
-    while may_extend and penalty.smooth and 1 <= found.length < _LONGEST and start.slope < -1e-6 * magnitude:
+    while may_extend and 1 <= found.length < _LONGEST and start.slope < -1e-6 * magnitude:
         steepness = found.slope / start.slope
         if steepness < 0.1 or (further := probe(found.length * min(1 + 2.5 * steepness, 2))).rise >= found.rise:
             break

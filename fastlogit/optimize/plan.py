@@ -35,11 +35,13 @@ class Costs:
 
     # Curvatures for problems that are too large for a matrix.
     least_memory: int = 2**28  # bytes that one may take, or as much as X if that is more
-    border_widths: tuple[int, int] = (128, 1024)
+    border_width: int = 128
     block_rows_per_column: int = 6
     rows_for_a_variance: int = 64
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
+    least_leverage: float = 1e-3  # of a row that thinning keeps
+    sample_accuracy: float = 0.1  # about how closely a thinned or sampled Hessian resembles the whole
     most_stiffness: float = 25  # of a row, for dual ascent
 
     # A sample of the rows.
@@ -57,6 +59,8 @@ class Costs:
     working_set_columns: int = 512
     patience: int = 60  # iterations, after which a slow search takes true Newton steps
     slow: int = 12  # iterations that are still to go
+    slowest_rate: float = 0.7  # of proximal gradient steps
+    near: float = 5e-3  # the decrement from which the rows' curvatures hardly change
     far: float = 0.2  # the sum of the decrements over which a curvature goes out of date
 
 
@@ -79,7 +83,7 @@ class Kind(enum.Enum):
 
     DIAGONAL = enum.auto()
     BORDERED = enum.auto()
-    COLUMNS = enum.auto()  # the weighted sparse columns themselves, for coordinate descent
+    THINNED = enum.auto()  # the rows that have most curvature
     EIGENBASIS = enum.auto()
     PER_CLASS = enum.auto()
     SAMPLE_MATRIX = enum.auto()
@@ -113,6 +117,7 @@ class Shape(NamedTuple):
     hessian_cost: float
     n_dense: int  # columns
     entries_per_row: float = 0.0  # in sparse columns
+    is_binomial: bool = True
     is_smooth: bool = True
     has_l1: bool = False
     in_memory: bool = True
@@ -130,6 +135,7 @@ class Shape(NamedTuple):
             hessian_cost=rows.hessian_cost,
             n_dense=int(np.count_nonzero(rows.is_dense)),
             entries_per_row=rows.entries_per_row,
+            is_binomial=problem.family.n_intercepts == 1 and not problem.family.has_thresholds,
             is_smooth=problem.penalty.smooth,
             has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
             in_memory=not rows.is_sharded,
@@ -150,39 +156,37 @@ class Shape(NamedTuple):
     @property
     def border(self) -> tuple[int, int]:
         """The width and height of a bordered curvature's products. Applying them costs less than a pass."""
-        narrowest, widest = COSTS.border_widths
         n_products = int(min(self.pass_cost / 2, COSTS.least_memory / 32))  # threads hold copies
-        width = min(max(n_products // self.n_columns, narrowest, self.n_dense), widest, self.n_columns)
+        width = min(COSTS.border_width, self.n_columns)
         return width, min(max(n_products // width, width), self.n_columns)
 
+    def suits(self, kind: Kind) -> bool:
+        """Whether a curvature that is neither a matrix nor the diagonal is for such a problem, and fits in memory."""
+        if not self.in_memory:
+            return False
+        if kind is Kind.THINNED:
+            return not self.is_smooth and self.is_binomial and self.n_dense < self.entries_per_row
+        if kind is Kind.BORDERED:
+            return self.is_smooth and self.n_predictors == 1 and self.n_dense < min(self.n_columns, COSTS.border_width)
+        memory = max(COSTS.least_memory, 4 * self.n_rows * self.n_columns)
+        needed = 4 * self.size * self.n_columns if kind is Kind.PER_CLASS else 16 * self.n_columns**2
+        return self.is_smooth and self.n_predictors > 1 and self.is_dense and needed <= memory
+
     def cost(self, kind: Kind, sample_size: int = 0) -> float:
-        """Of forming a curvature. It is infinite for one that does not suit the problem, or would not fit in memory."""
-        n_columns = self.n_columns
-        can_skip_matrix = self.is_smooth and self.in_memory
-        by_class = can_skip_matrix and self.n_predictors > 1 and self.is_dense and n_columns <= COSTS.largest_matrix
+        """Of forming a curvature. It is infinite for one that does not suit the problem."""
+        block_row = self.n_columns**2 * COSTS.block_per_product
         match kind:
             case Kind.DIAGONAL:
                 return self.pass_cost
-            case Kind.BORDERED if (
-                can_skip_matrix
-                and self.n_predictors == 1
-                and self.n_dense < min(self.border[0], COSTS.border_widths[0])
-            ):
-                return (
-                    2 * self.pass_cost
-                    + self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
-                    + 4 * math.prod(self.border)
-                )
-            case Kind.COLUMNS if (
-                not self.is_smooth and self.in_memory and self.n_predictors == 1 and self.n_dense < self.entries_per_row
-            ):
-                return 3 * self.pass_cost
-            case Kind.EIGENBASIS if by_class:
-                return self.n_predictors * COSTS.rows_for_a_variance * n_columns**2 * 3 * COSTS.block_per_product
-            case Kind.PER_CLASS if by_class and 4 * self.size * n_columns <= max(
-                COSTS.least_memory, 4 * self.n_rows * n_columns
-            ):
-                return self.size * n_columns**2 * (COSTS.block_rows_per_column + 2) * COSTS.block_per_product
+            case Kind.THINNED if self.suits(kind):
+                return 4 * self.pass_cost
+            case Kind.BORDERED if self.suits(kind):
+                products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
+                return 2 * self.pass_cost + products + 4 * math.prod(self.border)
+            case Kind.EIGENBASIS if self.suits(kind):
+                return 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
+            case Kind.PER_CLASS if self.suits(kind):
+                return self.size * (COSTS.block_rows_per_column + 2) * block_row
             case Kind.SAMPLE_MATRIX if sample_size:
                 return self.matrix_cost(sample_size)
             case Kind.MATRIX:
@@ -236,33 +240,39 @@ class Plan(NamedTuple):
         # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
         suits_scipy = self.shape.is_smooth and not progress.at_rounding
         solver = self.settings.solver
-        if kind is Kind.COLUMNS and not progress.is_late:
-            return Method.LINE_SEARCH
-        if not kind.is_matrix:
-            if not suits_scipy:
+        if kind.is_matrix:
+            if progress.is_late and self.shape.is_smooth and self.renews is None:
                 return Method.NEWTON_CG
-            has_cheap_products = kind.is_by_class and solver == "auto"
-            return (
-                Method.TRUST_REGION
-                if progress.is_late or has_cheap_products or solver == "trust-region"
-                else Method.LBFGS
-            )
-        if progress.is_late and self.shape.is_smooth and self.renews is None:
-            return Method.NEWTON_CG
-        if not suits_scipy or (solver == "auto" and self.renews is not None):
-            return Method.LINE_SEARCH
-        # L-BFGS rescales the model at every step. That helps far from the optimum, and unsettles it nearby.
-        return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and self.settings.rough) else Method.TRUST_REGION
+            if not suits_scipy or (solver == "auto" and self.renews is not None):
+                return Method.LINE_SEARCH
+            # L-BFGS rescales the model at every step. That helps far from the optimum, and unsettles it nearby.
+            prefers_lbfgs = self.settings.rough
+        elif suits_scipy:
+            if progress.is_late:
+                return Method.TRUST_REGION
+            prefers_lbfgs = not kind.is_by_class  # their products cost a small part of a pass
+        else:
+            # Proximal gradient steps cost one pass each. Once the zeros have settled, conjugate gradients are faster.
+            is_early = progress.decrement > COSTS.near and not progress.is_late and not self.shape.is_smooth
+            is_cheap = is_early and kind is Kind.DIAGONAL and self._diagonal_suffices(progress)
+            return Method.LINE_SEARCH if is_cheap else Method.NEWTON_CG
+        return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and prefers_lbfgs) else Method.TRUST_REGION
 
     def forcing(self, kind: Kind, progress: Progress) -> float:
-        """How closely to solve for a Newton step by products that cost a pass (Nocedal and Wright, section 7.1).
+        """How far conjugate gradients should shrink the residual of a Newton step (Nocedal and Wright, section 7.1).
 
         Far from the optimum the quadratic model is poor, so solving it closely is a waste until iterations run short.
         """
-        if kind.is_by_class:  # a sample's Hessian is not worth solving with more closely than it resembles the whole
-            return min(max(math.sqrt(progress.decrement), 0.1), 0.5)
+        decrement = max(progress.decrement, 1e-300)
         loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
-        return min(max(0.5 * math.sqrt(progress.decrement), 0.03), loosest)
+        if kind is Kind.THINNED:
+            return COSTS.sample_accuracy
+        if kind.is_by_class:
+            return min(max(math.sqrt(decrement), COSTS.sample_accuracy), 0.5)
+        if self.shape.is_smooth:
+            return min(max(0.5 * math.sqrt(decrement), 0.03), loosest)
+        # The duality gap of L1 is of first order, so it closes at a decrement well below the square of `tol`.
+        return min(max(10 * decrement, 1e-3 * self.settings.tol**2 / decrement), loosest)
 
     def renewal(self, kind: Kind, progress: Progress, is_damped: bool) -> Kind | None:
         """The curvature to form after a step, if one should save more passes than it costs."""
@@ -270,10 +280,12 @@ class Plan(NamedTuple):
             return kind if self.renews else None
         if kind.is_matrix:
             return self._renewal_of_matrix(kind, progress, is_damped)
-        if kind is Kind.COLUMNS:
-            return kind if progress.distance > __import__("builtins").CD else None
         if kind.is_by_class:
             return self._renewal_by_class(kind, progress)
+        if kind is Kind.THINNED:
+            return kind if progress.distance > COSTS.near / 2 else None
+        if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
+            return Kind.THINNED
         # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
         for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED:
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
@@ -320,6 +332,11 @@ class Plan(NamedTuple):
         budget = max(COSTS.passes_to_solve, 2 * progress.n_passes)
         return Kind.MATRIX if self.passes_for(Kind.MATRIX) < budget else None
 
+    def _diagonal_suffices(self, progress: Progress) -> bool:
+        """Under L1 or bounds. A decrement above 1 promises a gain that no objective has to give."""
+        is_fast = progress.rate < COSTS.slowest_rate or progress.rate == math.inf
+        return is_fast and progress.decrement < 1 and progress.passes_in_step < COSTS.slow
+
     def _steps_left(self, progress: Progress, rate: float) -> float:
         """Until the decrement reaches the tolerance, if each step multiplies it by `rate`."""
         remaining = min(self.settings.tol / max(progress.decrement, 1e-300), 1)
@@ -354,8 +371,6 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
     if passes <= COSTS.passes_without_matrix:
         return plan._replace(curvature=matrix)
-    if shape.cost(Kind.COLUMNS) < math.inf:
-        return plan._replace(curvature=Kind.COLUMNS)
     # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
     if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
         return plan._replace(start=Start.DUAL_ASCENT)

@@ -81,7 +81,9 @@ class Search:
                 state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius)
             )
         if method is Method.NEWTON_CG:
-            step = conjugate_step(curvature, problem, point, self.plan.forcing(curvature.kind, progress))
+            is_exact = progress.is_late or curvature.kind.is_matrix
+            product = None if is_exact else curvature.hessian_product(point, secants)
+            step = conjugate_step(curvature, problem, point, self.plan.forcing(curvature.kind, progress), product)
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
         may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
         return self._after(state, methods.line_search(problem, step, may_extend=may_extend))
@@ -151,7 +153,7 @@ class Search:
         return State(point, curvature, secants, step, progress.on_new_curvature(*self._decrement(point, step)))
 
     def _renewed(self, state: State, kind: Kind) -> State:
-        curvature = form(kind, self.plan, self.problem, state.point, state.curvature, self.sample)
+        curvature = form(kind, self.plan, self.problem, state.point, state.curvature, self.sample, state.progress.decrement)
         return self._on_curvature(state.point, curvature, state.progress, None)
 
     def _confirmed(self, state: State, must_form: bool = False) -> State:

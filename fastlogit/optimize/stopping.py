@@ -94,4 +94,4 @@ def _further_steps_may_settle_it(progress: Progress, evidence: Evidence) -> bool
     if evidence.trust is Trust.SAMPLED:
         return is_fast or progress.rate == math.inf  # no step has been tried yet
     # Closing a duality gap takes about as many passes as confirming the step would.
-    return evidence.trust is Trust.NONE and evidence.gap < math.inf and (is_fast or not progress.at_rounding)
+    return evidence.trust is Trust.NONE and evidence.gap < math.inf and (is_fast or not progress.n_setbacks)

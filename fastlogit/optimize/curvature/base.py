@@ -39,7 +39,13 @@ class Step:
         return self.curvature.unwhiten(self.whitened) if self.target is None else self.target - self.origin.theta
 
     def end(self, length: float = 1.0) -> np.ndarray:
-        return self.target if length == 1 and self.target is not None else self.origin.theta + length * self.direction
+        """Where it leads. A longer one takes no coefficient past zero, where the slope of L1 changes."""
+        if self.target is not None and length == 1:
+            return self.target
+        end = self.origin.theta + length * self.direction
+        if self.target is not None and length > 1:
+            end[(end * self.target <= 0) & (self.curvature.problem.penalty.l1 > 0)] = 0
+        return end
 
 
 class Curvature(ABC):

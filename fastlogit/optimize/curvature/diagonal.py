@@ -6,7 +6,7 @@ from fastlogit.data.design import Basis
 from fastlogit.kernels import parameters
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.objective.rows import Diagonal
+from fastlogit.objective.weighted_rows import Diagonal
 from fastlogit.optimize.bfgs import Secants
 from fastlogit.optimize.curvature.base import NO_CURVATURE
 from fastlogit.optimize.curvature.scaled import ProximalCurvature, ScaledCurvature
@@ -39,5 +39,6 @@ class ProximalDiagonal(ProximalCurvature, DiagonalCurvature):
         self, gradient: np.ndarray, start: np.ndarray, penalty: Penalty, secants: Secants
     ) -> tuple[np.ndarray, float]:
         end = np.empty(len(start))
-        parameters.proximal_step(start, gradient, penalty.l1, penalty.lower, penalty.upper, end)
-        return end, float((end - start) @ (end - start))
+        scale = secants.scale  # the step of Barzilai and Borwein
+        parameters.proximal_step(start, scale * gradient, scale * penalty.l1, penalty.lower, penalty.upper, end)
+        return end, float((end - start) @ (end - start)) / scale

@@ -4,17 +4,20 @@ from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.bordered import BorderedCurvature
 from fastlogit.optimize.curvature.by_class import PerClass, SharedEigenbasis
-from fastlogit.optimize.curvature.columns import SparseColumns
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
+from fastlogit.optimize.curvature.thinned import ThinnedRows
 from fastlogit.optimize.plan import Kind, Plan
 
 
 def form(
-    kind: Kind, plan: Plan, problem: Problem, point: Point, previous: Curvature | None, sample: Problem | None = None
+    kind: Kind, plan: Plan, problem: Problem, point: Point, previous: Curvature | None, sample: Problem | None = None, decrement: float = 1.0
 ) -> Curvature:
-    """`previous` lends what it found out about the columns: their centres, and the precision that they need."""
+    """`previous` lends what it found out about the columns: their centres, and the precision that they need.
+
+    `decrement` is the search's last.
+    """
     source = sample if kind is Kind.SAMPLE_MATRIX and sample is not None else problem
     basis = source.first_basis if previous is None else source.basis_like(previous.basis)
     is_smooth = problem.penalty.smooth
@@ -23,8 +26,8 @@ def form(
             return (DiagonalCurvature if is_smooth else ProximalDiagonal)(problem, point, basis)
         case Kind.BORDERED:
             return BorderedCurvature(problem, point, basis, *plan.shape.border)
-        case Kind.COLUMNS:
-            return SparseColumns(problem, point, basis)
+        case Kind.THINNED:
+            return ThinnedRows(problem, point, basis, decrement)
         case Kind.EIGENBASIS:
             return SharedEigenbasis(problem, point, basis, previous)
         case Kind.PER_CLASS:
