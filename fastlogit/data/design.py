@@ -236,7 +236,8 @@ class Design:
 
 def nonfinite_error(column: str, infinite: bool = False) -> ValueError:
     found = "infinity or a value too large for dtype('float64')" if infinite else "NaN"
-    return ValueError(f"Input X contains {found}. It is in column {column}. Drop those rows, or fill them in.")
+    advice = "" if infinite else " The estimators do that if they are fitted with missing='indicator'."
+    return ValueError(f"Input X contains {found}. It is in column {column}. Drop those rows, or fill them in.{advice}")
 
 
 def _tile_rows(row_bytes: int, most: int) -> int:

@@ -106,7 +106,11 @@ def _pandas_column(name: Any, series: nw.Series) -> Column:
         return _arrow_column(name, pa.chunked_array([values]) if isinstance(values, pa.Array) else values)
     if native.dtype == "category":
         return Column(name, series, Kind.RANKED if native.dtype.ordered else Kind.LISTED)
-    return Column(name, series, Kind.TEXT if series.dtype == nw.String else Kind.VALUES)
+    is_text = series.dtype == nw.String
+    if is_text and native.dtype == object and len(native) and not isinstance(native.iloc[0], str):
+        # narwhals looks only at the first values, and takes them for text if they are all missing.
+        is_text = all(isinstance(value, str) for value in native.dropna().iloc[:1])
+    return Column(name, series, Kind.TEXT if is_text else Kind.VALUES)
 
 
 def _polars_columns(frame: Any, positions: Sequence[int]) -> Iterator[Column | np.ndarray]:

@@ -27,6 +27,8 @@ def as_design(
             "X is a path. Read the file first, or in parts with fastlogit.Batches; `regress` reads Parquet."
         )
     is_sparse = scipy.sparse.issparse(X)
+    if not is_sparse and isinstance(X[0] if isinstance(X, list) and X else X, dict):
+        raise TypeError("X holds records, which only a fitted estimator takes. Make them a table first.")
     if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
         from fastlogit.data.frames import as_frame  # loads narwhals
         from fastlogit.data.table import table_design

@@ -116,6 +116,7 @@ class Spellings:
 
     def __init__(self, name: Any, levels: Collection[Any]) -> None:
         self._name = name
+        levels = [level for level in levels if level is not None]
         self._example = next(iter(levels), None)
         self._types = set(map(_broad_type, set(map(type, levels))))
         text = [level for level in levels if isinstance(level, str)]
@@ -126,8 +127,9 @@ class Spellings:
         """For a model that has no estimate for a new level."""
         self._refuse_known(unseen)
         known = self._in_another_case(unseen[0])
-        advice = "Without a penalty there is no estimate for it." if known is None else f"It saw {known!r}."
-        raise ValueError(f"Column {self._name!r} has the level {unseen[0]!r}, which the fit did not see. {advice}")
+        found = "a missing value (NaN or None)" if unseen[0] is None else f"the level {unseen[0]!r}"
+        advice = "The model takes no new levels there." if known is None else f"It saw {known!r}."
+        raise ValueError(f"Column {self._name!r} has {found}, which the fit did not see. {advice}")
 
     def accept(self, unseen: list[Any]) -> None:
         """For a model that has one. Still refuse a value that must be a known level, and warn of one that may be."""
@@ -145,7 +147,7 @@ class Spellings:
 
     def _refuse_known(self, unseen: list[Any]) -> None:
         for value in unseen:
-            if self._types and _broad_type(type(value)) not in self._types:
+            if value is not None and self._types and _broad_type(type(value)) not in self._types:
                 raise ValueError(
                     f"Column {self._name!r} holds {value!r}, but the fit saw levels of another type, such as "
                     f"{self._example!r}. Convert the column to the type that it had."

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,37 @@ from fastlogit.data.levels import Spellings, joint_levels
 
 @dataclass
 class Schema:
-    """`levels` maps the position of each categorical column to its levels, each of which is a design column."""
+    """`levels` maps the position of each categorical column to its levels, each of which is a design column.
+
+    The level of missing values is None, and comes last.
+    """
 
     names: list[Any]
     levels: dict[int, list[Any]] = field(default_factory=dict)
     empty_levels: dict[int, list[int]] = field(default_factory=dict)  # declared, but in no row
     text_columns: frozenset[int] = field(default=frozenset(), compare=False)  # factors that nobody declared
+    flagged: list[int] = field(default_factory=list)  # design columns whose indicators of gaps follow all the others
+    blank_columns: frozenset[int] = frozenset()  # with no value in this batch, so that their type is not known
 
     def design_names(self) -> list[str]:
-        return [
-            label
-            for position, name in enumerate(self.names)
-            for label in (
-                [f"{name}[{level}]" for level in self.levels[position]] if position in self.levels else [str(name)]
-            )
-        ]
+        names = []
+        for position, name in enumerate(self.names):
+            if position in self.levels:
+                missing = "<missing>" if "missing" in self.levels[position] else "missing"
+                names += [f"{name}[{missing if level is None else level}]" for level in self.levels[position]]
+            else:
+                names.append(str(name))
+        return with_indicator_names(names, self.flagged)
+
+    @functools.cached_property
+    def n_columns(self) -> int:
+        """Of the design."""
+        return sum(map(len, self.spans)) + len(self.flagged)
+
+    @functools.cached_property
+    def first_columns(self) -> list[int]:
+        """The first design column of each of the table's columns, and then each indicator's."""
+        return [span.start for span in self.spans] + list(range(self.n_columns - len(self.flagged), self.n_columns))
 
     @functools.cached_property
     def spans(self) -> list[range]:
@@ -50,7 +66,7 @@ class Schema:
     def check_levels(self) -> None:
         """Refuse text whose levels show that a file was misread."""
         for position in sorted(self.text_columns):
-            check_text(self.levels[position], self.names[position])
+            check_text([level for level in self.levels[position] if level is not None], self.names[position])
 
     @functools.cached_property
     def _spellings(self) -> dict[int, Spellings]:
@@ -87,6 +103,9 @@ class Schema:
                 f"Every batch must have the same columns in the same order, but one has {found!r} where an earlier "
                 f"one has {expected!r}."
             )
+        if self.blank_columns or later.blank_columns:
+            joint = self._typed_like(later).union(later._typed_like(self))
+            return replace(joint, blank_columns=self.blank_columns & later.blank_columns)
         if mixed := self.levels.keys() ^ later.levels.keys():
             position = min(mixed)
             raise numbers_and_labels_error(self.names[position], (self.levels | later.levels)[position])
@@ -94,9 +113,27 @@ class Schema:
             return self
         joint = Schema(self.names, text_columns=self.text_columns & later.text_columns)
         for position, own in self.levels.items():
-            levels = joint_levels(own, later.levels[position], self.names[position])
+            both = own, later.levels[position]
+            first, second = ([level for level in each if level is not None] for each in both)
+            levels = joint_levels(first, second, self.names[position])
+            if any(None in each[-1:] for each in both):
+                levels = [*levels, None]
             joint.levels[position] = levels
             present = self.level_numbers[position].keys() | later.level_numbers[position].keys()
             if len(present) < len(levels):
                 joint.empty_levels[position] = [number for number, level in enumerate(levels) if level not in present]
         return joint
+
+    def _typed_like(self, other: "Schema") -> "Schema":
+        """Each blank column as a factor if it is one in the `other` schema, and else as numbers."""
+        levels = {position: own for position, own in self.levels.items() if position not in self.blank_columns}
+        factors = self.blank_columns & other.levels.keys()
+        factors |= self.blank_columns & other.blank_columns & self.levels.keys()
+        levels |= {position: [None] for position in factors}
+        text_columns = (self.text_columns - self.blank_columns) | factors
+        return Schema(self.names, dict(sorted(levels.items())), self.empty_levels, text_columns)
+
+
+def with_indicator_names(names: list[str], flagged: list[int]) -> list[str]:
+    """The names of the design columns, and then those of the indicators of their gaps."""
+    return names + [f"{names[column]}[missing]" for column in flagged]

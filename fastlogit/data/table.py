@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow tables. Numeric columns are read in place, and the others become codes."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Collection
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from fastlogit.data.amounts import first_word
 from fastlogit.data.categorical import MISSING, Coded, encode
 from fastlogit.data.dense import ColumnMajor, Pieces, dense_part, is_plain
-from fastlogit.data.design import Design, nonfinite_error
+from fastlogit.data.design import Design
 from fastlogit.data.frames import Column, Kind, pandas_categoricals, read_columns
 from fastlogit.data.levels import mixed_types_error
 from fastlogit.data.part import Part
@@ -46,9 +47,13 @@ def table_design(
         if not was_factor and not column.is_factor:
             numeric[position] = _numeric_pieces(column)
             continue
-        coded[position] = _codes(column, n_threads)
+        codes = encode(column, n_threads)
         if fitted is not None and not was_factor:
-            raise _labels_for_numbers_error(column.name, coded[position].values)
+            if codes.values != [None]:
+                raise labels_for_numbers_error(column.name, [value for value in codes.values if value is not None])
+            numeric[position] = [np.full(len(frame), np.nan)]  # with no value, a column may have any type
+            continue
+        coded[position] = codes
         if column.kind is Kind.TEXT:
             text_columns.add(position)
     schema = fitted or _schema(names, coded, frozenset(text_columns))
@@ -93,14 +98,7 @@ def _as_one_array(frame: nw.DataFrame) -> np.ndarray | None:
     return None
 
 
-def _codes(column: Column, n_threads: int) -> Coded:
-    coded = encode(column, n_threads)
-    if coded.has_missing:
-        raise nonfinite_error(repr(column.name))
-    return coded
-
-
-def _labels_for_numbers_error(name: Any, labels: list[Any]) -> ValueError:
+def labels_for_numbers_error(name: Any, labels: list[Any]) -> ValueError:
     example = f", such as {first_word(labels) or labels[0]!r}" if labels else ""
     return ValueError(f"Column {name!r} holds labels{example}, but it was numeric when the model was fitted.")
 
@@ -112,12 +110,20 @@ def _numeric_pieces(column: Column) -> list[np.ndarray]:
     library = series.implementation
     if library.is_pandas_like() and hasattr(native.dtype, "fill_value"):
         raise ValueError(f"Column {name!r} is sparse. Pass X.sparse.to_coo(), or make the column dense.")
-    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown)):
+    if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.String, nw.Unknown)):
         raise ValueError(f"Column {name!r} has type {dtype}, which cannot be used. Convert it to numbers or labels.")
-    if series.null_count():
-        raise nonfinite_error(repr(name))
-    if dtype in (nw.Object, nw.Unknown, nw.Decimal, nw.Int128, nw.UInt128):
-        return [_objects_as_numbers(series.to_list(), name)]
+    has_nulls = series.null_count() > 0
+    if dtype in (nw.Object, nw.String, nw.Unknown, nw.Decimal, nw.Int128, nw.UInt128):
+        if not has_nulls:
+            return [_objects_as_numbers(series.to_list(), name)]
+        is_present = ~series.is_null().to_numpy()
+        values = np.full(len(series), np.nan)
+        values[is_present] = _objects_as_numbers(list(itertools.compress(series.to_list(), is_present)), name)
+        return [values]
+    if has_nulls:  # kernels know a gap only as NaN, so this column is copied
+        if library.is_pandas_like():
+            return [native.to_numpy(np.float32 if dtype == nw.Float32 else np.float64, na_value=np.nan)]
+        return [(series.cast(nw.Float64) if dtype == nw.Boolean else series).to_numpy()]
     if library.is_polars() or library.is_pyarrow():
         n_pieces = native.n_chunks() if library.is_polars() else native.num_chunks
         if n_pieces > 8 + len(series) // _FEW_ROWS:  # tiny pieces cost more to list than to join
@@ -162,11 +168,15 @@ def _numeric_parts(numeric: dict[int, list[np.ndarray]]) -> tuple[list[Part], li
 
 def _schema(names: list[Any], coded: dict[int, Coded], text_columns: frozenset[int]) -> Schema:
     levels = {position: column.levels(names[position]) for position, column in coded.items()}
+    for position, column in coded.items():
+        if column.has_missing:
+            levels[position] = [*(level for level in levels[position] if level is not None and level == level), None]
     schema = Schema(names, levels, text_columns=text_columns)
     schema.check_levels()
     for position, column in coded.items():
-        if len(column.present) < len(schema.levels[position]):
-            schema.empty_levels[position] = np.setdiff1d(range(len(schema.levels[position])), column.present).tolist()
+        if len(column.present) < len(levels[position]):
+            present = set(column.values)
+            schema.empty_levels[position] = [i for i, level in enumerate(levels[position]) if level not in present]
     return schema
 
 

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import IO, Any
 
 import numpy as np
 import scipy.sparse
@@ -11,37 +12,24 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit.data.design import Design
 from fastlogit.data.frames import standard_table
-from fastlogit.data.inputs import as_design
-from fastlogit.data.schema import Schema
+from fastlogit.data.records import Entries
+from fastlogit.data.schema import with_indicator_names
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Source
-from fastlogit.estimators.inputs import (
-    check_not_empty,
-    check_several_classes,
-    family_for,
-    read_labels,
-    weighted_response,
-)
-from fastlogit.estimators.prediction import accuracy, mean_score, predict
-from fastlogit.estimators.sources import sharded_training
+from fastlogit.estimators.contributions import training_means
+from fastlogit.estimators.inputs import family_for, read_any_offset
+from fastlogit.estimators.new_rows import read_new_rows
+from fastlogit.estimators.parameters import engine_solver
+from fastlogit.estimators.prediction import accuracy, contributions, mean_score, predict
+from fastlogit.estimators.training import Training, large_training, memory_training
+from fastlogit.exceptions import warn
 from fastlogit.kernels.threads import count_threads
-from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.problem import Problem
-from fastlogit.objective.rows import Rows
-from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, check_size, searched_columns
-from fastlogit.solving.setup import check_response, penalised_columns
+from fastlogit.solving.setup import penalised_columns
 from fastlogit.solving.sources import open_source
 
-_ROWS_OF_ONE_THREAD = 16  # the least in a block. Finding the allowed threads takes as long as predicting so few
 _shared_family = functools.lru_cache(family_for)  # small predictions keep a program for each family object
-
-
-class Training(NamedTuple):
-    rows: Rows
-    columns: Columns
-    classes: np.ndarray
-    dtype: type[np.floating]
 
 
 class LogisticModel(ClassifierMixin, BaseEstimator):
@@ -51,33 +39,21 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     class_weight: Any
     fit_intercept: bool
     n_jobs: int | None
+    missing: str
+    solver: str
+    unseen: str
     verbose: int
+    _has_offset = False
+    _given_offset: Any = None  # for scorers, which predict from X alone
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
+    def _read_training(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
         if is_large(X):
-            return self._read_large_training(X, y, sample_weight)
-        n_threads = count_threads(self.n_jobs)
-        design, schema = as_design(X, n_threads)
-        check_not_empty(design, design.n_columns)
-        classes, codes = read_labels(y, design.n_rows, n_threads)
-        check_several_classes(classes)
-        family = family_for(len(classes))
-        check_size(design.n_columns, family, MAX_RESULT_VALUES)
-        response = weighted_response(family, classes, codes, sample_weight, self.class_weight, n_threads)
-        return self._training(MemoryRows(design, family, response, n_threads), schema, classes, design.result_type)
+            return large_training(self, self._open(X, y, sample_weight, offset))
+        return memory_training(self, X, y, sample_weight, offset, count_threads(self.n_jobs))
 
-    def _training(self, rows: Rows, schema: Schema | None, classes: np.ndarray, dtype: type[np.floating]) -> Training:
-        check_response(rows, self.fit_intercept)
-        rows, columns = searched_columns(rows, schema, self.bounds)
-        return Training(rows, columns, classes, dtype)
-
-    def _open(self, X: Any, y: Any = None, sample_weight: Any = None) -> Source:
-        return open_source(X, {"y": y, "weights": sample_weight}, count_threads(self.n_jobs), self.verbose)
-
-    def _read_large_training(self, X: Any, y: Any, sample_weight: Any) -> Training:
-        rows, found = sharded_training(self._open(X, y, sample_weight), self.class_weight)
-        _, schema, classes = found.layout
-        return self._training(rows, schema, classes, np.float32 if found.single_precision else np.float64)
+    def _open(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Source:
+        vectors = {"y": y, "weights": sample_weight, "offset": offset}
+        return open_source(X, vectors, count_threads(self.n_jobs), self.verbose)
 
     def _store(self, X: Any, training: Training, problem: Problem, coef: np.ndarray, intercept: Any) -> None:
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
@@ -88,7 +64,8 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = training.columns.count if schema is None else len(schema.names)
+        self.n_features_in_ = training.columns.count - training.n_indicators if schema is None else len(schema.names)
+        self.solver_ = engine_solver(self.solver)
         self.classes_ = training.classes
         dtype = training.dtype
         if dtype is np.float32:  # unless rounding would show in the predictions, as it does for a column of dates
@@ -100,13 +77,26 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         self.intercept_ = np.array(intercept, dtype, ndmin=1)
         self._schema = schema
         self._open_columns = set() if schema is None else penalised_columns(problem, schema)
+        self._gaps = training.gaps
+        self._means = training.means()
+        self._has_offset = training.rows.has_offset
 
     @property
     def coef_names_(self) -> np.ndarray:
-        """The name of each column of `coef_`. A categorical column has one for each level: `name[level]`."""
-        schema = self._schema
-        names = [f"x{j}" for j in range(self.n_features_in_)] if schema is None else schema.design_names()
-        return np.array(names, dtype=object)
+        """The name of each column of `coef_`: `name`, `name[level]` for a factor's level, or `name[missing]`."""
+        if self._schema is not None:
+            return np.array(self._schema.design_names(), dtype=object)
+        names = [f"x{j}" for j in range(self.n_features_in_)]
+        return np.array(with_indicator_names(names, [] if self._gaps is None else self._gaps.flagged), dtype=object)
+
+    @property
+    def baseline_(self) -> np.ndarray:
+        """The mean log-odds of the training rows, without any offset, from which `contributions` are measured."""
+        self._check_fitted()
+        return self.intercept_ + self._dense_coef() @ training_means(self)
+
+    def _columns_open_to_new_levels(self) -> Collection[int]:
+        return getattr(self, "_open_columns", ()) if self.unseen == "ignore" else ()
 
     def _check_fitted(self) -> None:
         if "coef_" not in vars(self):  # scikit-learn's check alone takes longer than predicting a row
@@ -115,104 +105,112 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _dense_coef(self) -> np.ndarray:
         return self.coef_.toarray() if scipy.sparse.issparse(self.coef_) else np.atleast_2d(self.coef_)
 
-    def _prediction(self, X: Any) -> tuple[Prediction, type[np.floating]]:
+    def _prediction(self, X: Any, offset: Any = None) -> tuple[Prediction, type[np.floating]]:
         self._check_fitted()
-        shape: tuple[int, ...] = getattr(X, "shape", ())
-        has_few_rows = len(shape) == 2 and shape[0] <= _ROWS_OF_ONE_THREAD
-        n_threads = 1 if has_few_rows else count_threads(self.n_jobs)
         coef = self._dense_coef()
-        # Coefficients may have been set by hand, with no fit.
-        schema, open_columns = getattr(self, "_schema", None), getattr(self, "_open_columns", ())
-        if hasattr(self, "feature_names_in_") or not (isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)):
-            validate_data(self, standard_table(X), reset=False, skip_check_array=True, ensure_2d=False)
-        design, found = as_design(X, n_threads, schema, open_columns)
-        if schema is None and found is not None and found.levels:
-            raise ValueError(
-                f"Column {found.names[min(found.levels)]!r} holds labels, but the model was fitted on numbers."
-            )
-        if design.n_columns != coef.shape[1]:
-            raise ValueError(
-                f"X has {design.n_columns} features, but {type(self).__name__} is expecting {coef.shape[1]} "
-                "features as input."
-            )
-        check_not_empty(design, design.n_columns)
-        dtype = design.result_type if coef.dtype == np.float32 else np.float64
-        return self._applied_to(design, coef, n_threads), dtype
+        found, n_threads = read_new_rows(self, X, coef)
+        rows: Design | np.ndarray
+        if not isinstance(found, Entries):
+            rows = found
+        elif len(found.values) > 1:
+            rows = found.design(coef.shape[1])
+        else:  # one row needs only its own coefficients, and then a program is at hand
+            rows = found.values
+            coef = coef.take(found.columns[0], axis=1)
+        dtype = found.result_type if coef.dtype == np.float32 and isinstance(found, Design) else np.float64
+        prediction = self._applied_to(rows, coef, n_threads)
+        offset = self._given_offset if offset is None else offset
+        if offset is not None:
+            n_rows = rows.n_rows if isinstance(rows, Design) else len(rows)
+            prediction.offset = read_any_offset(offset, prediction.family, n_rows, n_threads)
+        elif self._has_offset:
+            warn("The model was fitted with an offset, but these rows have none. Pass offset=, or offset=0 to confirm.")
+        return prediction, dtype
 
-    def _applied_to(self, design: Design, coef: np.ndarray, n_threads: int) -> Prediction:
-        return Prediction(design, _shared_family(max(2, len(coef))), (coef.T, self.intercept_), n_threads)
+    def _applied_to(self, rows: Design | np.ndarray, coef: np.ndarray, n_threads: int) -> Prediction:
+        return Prediction(rows, _shared_family(max(2, len(coef))), (coef.T, self.intercept_), n_threads)
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each.
 
         Parameters
         ----------
-        X : array, sparse matrix, table, Batches or Dask collection
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
             Rows with the columns of the fit. For a Dask collection the result is lazy.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
         ndarray of shape (rows,) or (rows, classes)
             The linear predictors.
         """
-        return predict(self, "decision_function", X)
+        return predict(self, "decision_function", X, offset)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The most probable class of each row.
 
         Parameters
         ----------
-        X : array, sparse matrix, table, Batches or Dask collection
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
             Rows with the columns of the fit. For a Dask collection the result is lazy.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
         ndarray of shape (rows,)
             Labels from `classes_`.
         """
-        return predict(self, "predict", X)
+        return predict(self, "predict", X, offset)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The probability of each class.
 
         Parameters
         ----------
-        X : array, sparse matrix, table, Batches or Dask collection
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
             Rows with the columns of the fit. For a Dask collection the result is lazy.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
         ndarray of shape (rows, classes)
             The columns follow `classes_`.
         """
-        return predict(self, "predict_proba", X)
+        return predict(self, "predict_proba", X, offset)
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The logarithm of `predict_proba`, accurate also where a probability rounds to 0 or 1.
 
         Parameters
         ----------
-        X : array, sparse matrix, table, Batches or Dask collection
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
             Rows with the columns of the fit. For a Dask collection the result is lazy.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
         ndarray of shape (rows, classes)
             The columns follow `classes_`.
         """
-        return predict(self, "predict_log_proba", X)
+        return predict(self, "predict_log_proba", X, offset)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> float:
         """The share of rows whose class is predicted rightly.
 
         Parameters
         ----------
-        X : array, sparse matrix, table, Batches or Dask collection
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
             Rows with the columns of the fit. `Batches` bring their own labels and weights.
         y : array of shape (rows,)
             The true labels.
         sample_weight : array of shape (rows,), optional
             How much each row counts.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
@@ -220,29 +218,81 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             The accuracy, from 0 to 1.
         """
         if is_large(X):
-            return mean_score(self, self._open(X, y, sample_weight))
-        return accuracy(self.predict(X), y, sample_weight)
+            return mean_score(self, self._open(X, y, sample_weight, offset))
+        predicted = self.predict(X) if offset is None else self.predict(X, offset=offset)  # a subclass may take none
+        return accuracy(predicted, y, sample_weight)
+
+    def contributions(self, X: Any) -> np.ndarray:
+        """Each input column's part of the log-odds, measured from its mean in the training rows.
+
+        With `baseline_` and any offset, a row's parts add up to `decision_function`. A column's part covers all its
+        levels, or its indicator of a missing value.
+
+        Parameters
+        ----------
+        X : array, sparse matrix, table, record, list of records, Batches or Dask collection
+            Rows with the columns of the fit. For a Dask collection the result is lazy.
+
+        Returns
+        -------
+        ndarray of shape (rows, n_features_in_) or (rows, n_features_in_, classes)
+            The columns follow `feature_names_in_`. With two classes, a positive part speaks for the second.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> import fastlogit
+        >>> X = pd.DataFrame({"age": [20, 30, 40, 50, 60, 70], "plan": ["free", "pro"] * 3})
+        >>> model = fastlogit.LogisticRegression().fit(X, [0, 1, 0, 1, 1, 1])
+        >>> parts = model.contributions({"age": 25, "plan": "pro"})
+        >>> model.feature_names_in_[parts[0].argmin()]  # what lowers the log-odds most
+        'age'
+        """
+        self._check_fitted()
+        return contributions(self, X)
+
+    def to_onnx(self, dtype: Any = None) -> Any:
+        """An ONNX model that reads the raw columns. It needs the `onnx` extra.
+
+        Each column of a table is an input of shape (rows, 1), under its own name. A model that was fitted on an
+        array has one input, "X". The outputs are "label" and "probabilities".
+
+        Parameters
+        ----------
+        dtype : {np.float32, np.float64}, optional
+            The type of the numeric inputs and of the probabilities; by default that of `coef_`. Arithmetic is in
+            float64 either way.
+
+        Returns
+        -------
+        onnx.ModelProto
+            Its `SerializeToString()` gives the bytes of an ONNX file.
+        """
+        from fastlogit.estimators.onnx_export import to_onnx
+
+        self._check_fitted()
+        return to_onnx(self, dtype)
 
     def to_sklearn(self) -> Any:
-        """A model that predicts the same and does not need fastlogit; the way to ONNX.
+        """A model that predicts the same and does not need fastlogit.
 
         Returns
         -------
         sklearn.linear_model.LogisticRegression or sklearn.pipeline.Pipeline
-            It is fitted. For a table with categorical columns it is a `Pipeline` that encodes them first.
+            It is fitted. With categorical columns or `missing="indicator"` it is a `Pipeline` that encodes them first.
         """
         from fastlogit.estimators.export import to_sklearn
 
         self._check_fitted()
         return to_sklearn(self)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model, atomically and without pickle. `fastlogit.load` reads it.
+    def save(self, path: str | os.PathLike[str] | IO[bytes]) -> None:
+        """Write the fitted model, without pickle. `fastlogit.load` reads it.
 
         Parameters
         ----------
-        path : str or path-like
-            The file, which is replaced if it exists.
+        path : str, path-like or binary file
+            A path is replaced atomically. An open file is written from its position, and is left open.
 
         Warns
         -----
@@ -281,4 +331,5 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "indicator"
         return tags

@@ -1,6 +1,7 @@
 """`LogisticRegressionCV`."""
 
 import contextlib
+import copy
 import math
 import numbers
 from typing import Any, NamedTuple, Self
@@ -12,11 +13,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit.data.sources.detect import is_large
-from fastlogit.data.vectors import as_vector
+from fastlogit.data.vectors import as_numbers
 from fastlogit.estimators import folds, scorers
-from fastlogit.estimators.base import LogisticModel, Training
+from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.logistic import LogisticRegression
-from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
+from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver, is_unset
+from fastlogit.estimators.training import Training
 from fastlogit.kernels.threads import single_threaded_blas
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
@@ -25,6 +27,8 @@ from fastlogit.solving.columns import Columns
 from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
 from fastlogit.solving.progress import progress_bar
 from fastlogit.solving.solve import solve_problem, warn_unless_converged
+
+_DEFAULT_GRID = 10
 
 
 class _Grid(NamedTuple):
@@ -55,6 +59,8 @@ class LogisticRegressionCV(LogisticModel):
     ----------
     Cs : int or sequence, default 10
         The values to try. A count spaces them geometrically from 1e-4 to 1e4.
+    alphas : int or sequence, default 10
+        The same values as `1 / C`. Set only one of the two.
     l1_ratios : sequence of float, default (0.0,)
         The values to try, from 0 (ridge) to 1 (lasso).
     cv : int, splitter or iterable of (train, test), optional
@@ -65,22 +71,26 @@ class LogisticRegressionCV(LogisticModel):
         Fit all the rows with the best values. If False, average each fold's best coefficients.
     verbose : int, default 0
         Above 0, show a progress bar.
-    penalty, tol, fit_intercept, class_weight, solver, max_iter, n_jobs, penalty_factor, bounds
+    penalty, tol, fit_intercept, solver, max_iter, n_jobs, penalty_factor, bounds, unseen
         As in `LogisticRegression`.
+    class_weight : dict or "balanced", optional
+        It counts in both the folds' fits and their scores.
+    standardize, missing
+        As in `LogisticRegression`. Each fold takes its scales and means from its own training rows.
     dual, intercept_scaling, random_state, use_legacy_attributes
         Accepted for scikit-learn's sake. They do nothing: the attributes always have the shapes below.
 
     Attributes
     ----------
-    C_, l1_ratio_ : float
+    C_, alpha_, l1_ratio_ : float
         The values that were chosen.
-    Cs_, l1_ratios_ : ndarray
+    Cs_, alphas_, l1_ratios_ : ndarray
         The values that were tried.
     scores_, n_iter_ : ndarray of shape (folds, l1_ratios, Cs)
         Each fit's score on its test rows, and its number of steps.
     coefs_paths_ : ndarray of shape (folds, l1_ratios, Cs, classes or 1, columns + fit_intercept)
         Each fit's coefficients, with any intercept last.
-    classes_, coef_, intercept_, coef_names_, n_passes_, n_features_in_, feature_names_in_
+    classes_, coef_, intercept_, baseline_, coef_names_, n_passes_, n_features_in_, feature_names_in_, solver_
         As in `LogisticRegression`.
 
     Examples
@@ -101,6 +111,7 @@ class LogisticRegressionCV(LogisticModel):
         self,
         *,
         Cs: Any = 10,
+        alphas: Any = 10,
         l1_ratios: Any = (0.0,),
         fit_intercept: bool = True,
         cv: Any = None,
@@ -119,8 +130,12 @@ class LogisticRegressionCV(LogisticModel):
         use_legacy_attributes: Any = False,
         penalty_factor: Any = None,
         bounds: Any = None,
+        standardize: bool = False,
+        missing: str = "error",
+        unseen: str = "ignore",
     ) -> None:
         self.Cs = Cs
+        self.alphas = alphas
         self.l1_ratios = l1_ratios
         self.fit_intercept = fit_intercept
         self.cv = cv
@@ -139,8 +154,13 @@ class LogisticRegressionCV(LogisticModel):
         self.use_legacy_attributes = use_legacy_attributes
         self.penalty_factor = penalty_factor
         self.bounds = bounds
+        self.standardize = standardize
+        self.missing = missing
+        self.unseen = unseen
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: Any, y: Any = None, sample_weight: Any = None, groups: Any = None, *, offset: Any = None, **params: Any
+    ) -> Self:
         """Choose `C` and `l1_ratio`, and fit the model.
 
         Parameters
@@ -153,6 +173,8 @@ class LogisticRegressionCV(LogisticModel):
             It counts in both fitting and scoring.
         groups : array of shape (rows,), optional
             For the splitter.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds, in both fitting and scoring.
         **params
             For the splitter and the scorer, if scikit-learn's metadata routing is enabled.
 
@@ -167,19 +189,19 @@ class LogisticRegressionCV(LogisticModel):
                 "LogisticRegressionCV needs its rows in memory. Choose C on a sample, or with fastlogit.path and "
                 "rows held out, and then fit LogisticRegression to all the data."
             )
-        Cs, l1_ratios = self._read_grid()
-        training = self._read_training(X, y, sample_weight)
-        if sample_weight is not None:  # scorers refuse a single number
-            sample_weight = as_vector(sample_weight, "sample_weight", training.rows.n_rows)
-        split_params, score_params = self._route("fit", params, sample_weight=sample_weight, groups=groups)
+        Cs, alphas = self._read_strengths()
+        l1_ratios = self._read_l1_ratios()
+        training = self._read_training(X, y, sample_weight, offset)
+        split_params, score_params = self._route("fit", params, sample_weight=training.sample_weight, groups=groups)
         settings = Settings(engine_solver(self.solver), self.tol, self.max_iter)
         with single_threaded_blas():
             grid = self._cross_validate(X, training, Cs, l1_ratios, settings, split_params, score_params)
         scored, best_ratio, best_C = grid.best(shared=self.refit)
         if self.refit:
-            C, l1_ratio = float(Cs[best_C[0]]), float(l1_ratios[best_ratio[0]])
-        else:
-            C, l1_ratio = float(Cs[best_C].mean()), float(l1_ratios[best_ratio].mean())
+            best_ratio = best_ratio[:1]
+            best_C = best_C[:1]
+        C = float(Cs[best_C].mean())
+        l1_ratio = float(l1_ratios[best_ratio].mean())
         penalty = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns).penalty(training.rows, C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         if self.refit:
@@ -191,6 +213,8 @@ class LogisticRegressionCV(LogisticModel):
             coef, intercept = average[:, :-1], average[:, -1]
         self._store(X, training, problem, coef, intercept)
         self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
+        self.alpha_ = float(alphas[best_C].mean())
+        self.alphas_ = alphas
         self.scores_, self.n_iter_ = grid.scores, grid.n_iter
         self.n_passes_ = training.rows.meter.rows_read / training.rows.n_rows
         self.coefs_paths_ = _all_columns(grid.paths, training.columns)[..., : None if self.fit_intercept else -1]
@@ -198,16 +222,32 @@ class LogisticRegressionCV(LogisticModel):
             warn_unless_converged(status)
         return self
 
-    def _read_grid(self) -> tuple[np.ndarray, np.ndarray]:
+    def _read_strengths(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values to try, as C and as alpha."""
         if self.penalty is None:
             raise ValueError("With penalty=None there is nothing to cross-validate. Use LogisticRegression.")
-        counted = isinstance(self.Cs, numbers.Integral) and 0 < int(self.Cs) <= 10**6
-        Cs = np.logspace(-4, 4, int(self.Cs)) if counted else read_Cs(self.Cs)
+        has_alphas = not _is_default_grid(self.alphas)
+        has_Cs = not _is_default_grid(self.Cs)
+        if has_alphas and has_Cs:
+            raise ValueError("Set either alphas or Cs, but not both: alpha is 1 / C.")
+        given = self.alphas if has_alphas else self.Cs if has_Cs else _DEFAULT_GRID
+        if isinstance(given, numbers.Integral) and 0 < int(given) <= 10**6:
+            return np.logspace(-4, 4, int(given)), np.logspace(4, -4, int(given))
+        if has_Cs:
+            Cs = read_Cs(given)
+            return Cs, 1 / Cs
+        alphas = as_numbers(given, "alphas").astype(np.float64)
+        if alphas.ndim != 1 or not len(alphas) or not ((alphas >= 0) & (alphas < np.inf)).all():
+            raise ValueError(f"alphas must be a count, or a sequence of finite numbers from zero up; got {given!r}.")
+        with np.errstate(divide="ignore", over="ignore"):
+            return 1 / np.abs(alphas), alphas
+
+    def _read_l1_ratios(self) -> np.ndarray:
         given: Any = [None] if self.l1_ratios is None else self.l1_ratios
         if np.ndim(given) != 1 or not len(given) or not all(map(_is_ratio, given)):
             raise ValueError(f"l1_ratios must be a sequence of numbers from 0 to 1; got {self.l1_ratios!r}.")
         ratios = [effective_l1_ratio(self.penalty, ratio) for ratio in given]
-        return Cs, np.array(ratios[:1] if self.penalty in ("l1", "l2") else ratios)
+        return np.array(ratios[:1] if self.penalty in ("l1", "l2") else ratios)
 
     def _cross_validate(
         self,
@@ -233,11 +273,11 @@ class LogisticRegressionCV(LogisticModel):
         with progress_bar(" fits", grid.scores.size) if self.verbose else contextlib.nullcontext() as bar:
             for fold, split in zip(range(n_folds), splitter.split(X, y, **split_params), strict=True):
                 train, test = (folds.read_fold(indices, rows.n_rows) for indices in split)
-                score = self._fold_score(X, y, training, rows, test, score_params)
-                fold_rows = folds.training_rows(rows, train)
+                own = folds.training_fold(training, train, self.standardize)
+                score = self._fold_score(X, y, training, own, test, score_params)
                 for ratio, l1_ratio in enumerate(l1_ratios):
-                    net = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns)
-                    for c, fit in folds.fold_path(fold_rows, net, Cs, self.fit_intercept, settings):
+                    net = ElasticNet.of(l1_ratio, self.penalty_factor, own.columns)
+                    for c, fit in folds.fold_path(own.rows, net, Cs, self.fit_intercept, settings):
                         at = fold, ratio, c
                         paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
                         grid.scores[at], grid.n_iter[at] = score(fit), fit.n_iter
@@ -247,19 +287,25 @@ class LogisticRegressionCV(LogisticModel):
         return grid
 
     def _fold_score(
-        self, X: Any, y: np.ndarray, training: Training, rows: MemoryRows, test: np.ndarray, params: dict[str, Any]
+        self, X: Any, y: np.ndarray, training: Training, fold: folds.Fold, test: np.ndarray, params: dict[str, Any]
     ) -> scorers.Score:
+        rows = training.rows
+        assert isinstance(rows, MemoryRows)
+        if self.class_weight is not None and scorers.takes_weights(self.scoring):
+            params = params | {"sample_weight": rows.response.weights}  # which include the sample's own
         name = scorers.scorer_name(self.scoring)
         if name in scorers.ROW_SCORES and set(params) <= {"sample_weight"}:
-            return scorers.by_row_mean(name, rows, test, params.get("sample_weight"))
-        model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs)
+            return scorers.by_row_mean(name, fold.rows, test, params.get("sample_weight"))
+        model = LogisticRegression(fit_intercept=self.fit_intercept, n_jobs=self.n_jobs, missing=self.missing)
         problem = Problem(
             rows, ElasticNet.of(0.0, self.penalty_factor, training.columns).penalty(rows, 1.0), self.fit_intercept
         )
         model._store(X, training, problem, np.zeros((rows.family.k, rows.n_columns)), np.zeros(rows.family.k))
+        model._gaps = fold.gaps
+        model._given_offset = None if rows.response.offset is None else rows.response.offset[test]
         return scorers.by_scorer(self.scoring, model, training.columns, X, y, test, params)
 
-    def score(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> float:
         """The score by `scoring`, which is the negative log loss by default.
 
         Parameters
@@ -270,6 +316,8 @@ class LogisticRegressionCV(LogisticModel):
             The true labels.
         sample_weight : array of shape (rows,), optional
             How much each row counts.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
         **params
             For the scorer, if scikit-learn's metadata routing is enabled.
 
@@ -281,13 +329,15 @@ class LogisticRegressionCV(LogisticModel):
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()
         if not is_large(X):
-            return float(scorers.scorer_for(self.scoring, self.classes_, in_fold=False)(self, X, y, **score_params))
+            model = copy.copy(self)
+            model._given_offset = offset
+            return float(scorers.scorer_for(self.scoring, self.classes_, in_fold=False)(model, X, y, **score_params))
         if scorers.scorer_name(self.scoring) not in scorers.ROW_SCORES:
             raise TypeError(
                 f"scoring={self.scoring!r} needs its rows in memory. Only 'accuracy' and 'neg_log_loss' are added up "
                 "batch by batch; for another score, pass the predictions to its metric."
             )
-        return super().score(X, y, sample_weight)
+        return super().score(X, y, sample_weight, offset=offset)
 
     def _route(self, method: str, extra: dict[str, Any], **named: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         """The arguments for the splitter, and those for the scorer."""
@@ -325,6 +375,10 @@ def _all_columns(paths: np.ndarray, columns: Columns) -> np.ndarray:
     if columns.searched is None:
         return paths
     return Columns(columns.count + 1, None, np.append(columns.searched, True)).expand(paths)
+
+
+def _is_default_grid(values: Any) -> bool:
+    return is_unset(values) or (isinstance(values, numbers.Integral) and values == _DEFAULT_GRID)
 
 
 def _is_ratio(value: Any) -> bool:

@@ -1,15 +1,19 @@
 """A fitted model as plain scikit-learn objects."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import sklearn.linear_model
 from sklearn.compose import ColumnTransformer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder
 
+from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
-from fastlogit.estimators.parameters import effective_l1_ratio
+from fastlogit.estimators.parameters import effective_C, effective_l1_ratio
+from fastlogit.estimators.versions import penalty_parameters
 
 
 def core_attributes(model: Any) -> dict[str, Any]:
@@ -27,10 +31,9 @@ def to_sklearn(model: Any) -> Any:
     if hasattr(model, "C_"):
         C, l1_ratio = model.C_, model.l1_ratio_
     else:
-        C, l1_ratio = np.inf if model.penalty is None else model.C, effective_l1_ratio(model.penalty, model.l1_ratio)
+        C, l1_ratio = effective_C(model), effective_l1_ratio(model.penalty, model.l1_ratio)
     plain = sklearn.linear_model.LogisticRegression(
-        C=C,
-        l1_ratio=l1_ratio,
+        **penalty_parameters(C, l1_ratio),
         solver="saga" if l1_ratio else "lbfgs",
         fit_intercept=model.fit_intercept,
         class_weight=model.class_weight,
@@ -38,8 +41,9 @@ def to_sklearn(model: Any) -> Any:
     )
     vars(plain).update(core_attributes(model), n_iter_=np.array([np.max(getattr(model, "n_iter_", 0))], np.int32))
     schema = getattr(model, "_schema", None)
-    if schema is not None and schema.levels:
-        encoder, columns = _encoder(schema, model._open_columns)
+    gaps = getattr(model, "_gaps", None)
+    if gaps is not None or (schema is not None and schema.levels):
+        encoder, columns = _encoder(schema, gaps, model._columns_open_to_new_levels(), model.n_features_in_)
         plain.coef_, plain.n_features_in_ = plain.coef_[:, columns], len(columns)
         return Pipeline([("encode", encoder), ("model", plain)])
     if hasattr(model, "feature_names_in_"):
@@ -47,22 +51,40 @@ def to_sklearn(model: Any) -> Any:
     return plain
 
 
-def _encoder(schema: Schema, open_columns: set[int]) -> tuple[ColumnTransformer, list[int]]:
+def _encoder(
+    fitted: Schema | None, gaps: Gaps | None, open_columns: Collection[int], n_inputs: int
+) -> tuple[ColumnTransformer, list[int]]:
     """A fitted transformer, and the design column of each of its outputs."""
+    schema = fitted or Schema(list(range(n_inputs)))
+    numeric = [position for position in range(n_inputs) if position not in schema.levels]
+    columns = [schema.spans[position].start for position in numeric]
+    steps: list[tuple[str, Any, list[int]]] = [("numeric", "passthrough" if gaps is None else SimpleImputer(), numeric)]
+    example: list[Any] = [0.0] * n_inputs  # one row to fit on, whose numbers become the imputer's means
+    if gaps is not None:
+        positions = dict(zip(columns, numeric))
+        for column, position in positions.items():
+            example[position] = gaps.fill[column]
+        steps.append(("missing", MissingIndicator(features="all"), [positions[column] for column in gaps.flagged]))
+        columns += range(len(gaps.fill), len(gaps.fill) + len(gaps.flagged))
+    for position, numbers in schema.level_numbers.items():
+        levels = [level for level in numbers if level is not None]
+        is_text = not levels or any(isinstance(level, str) for level in levels)
+        if not is_text:
+            levels.sort()  # OneHotEncoder insists on it
+        columns += [schema.spans[position].start + numbers[level] for level in levels]
+        if None in numbers:  # OneHotEncoder tells None from NaN
+            spellings = [None, np.nan] if is_text else [np.nan]
+            levels += spellings
+            columns += [schema.spans[position].start + numbers[None]] * len(spellings)
+        unknown = "ignore" if position in open_columns else "error"
+        steps.append((f"column{position}", OneHotEncoder(categories=[levels], handle_unknown=unknown), [position]))
+        example[position] = levels[0]
+        if None in numbers and not is_text:
+            example[position] = np.nan  # or else the levels would be cast to integers
+    if fitted is None:
+        return ColumnTransformer(steps).fit(np.array([example])), columns
     try:
         import pandas as pd
     except ImportError:
-        raise ImportError("to_sklearn needs pandas for a model with categorical columns: pip install pandas") from None
-
-    numeric = [position for position in range(len(schema.names)) if position not in schema.levels]
-    steps: list[tuple[str, Any, list[int]]] = [("numeric", "passthrough", numeric)]
-    columns = [schema.spans[position].start for position in numeric]
-    example = [0.0] * len(schema.names)  # one row to fit on
-    for position, numbers in schema.level_numbers.items():
-        # OneHotEncoder insists that numeric levels be sorted.
-        levels = list(numbers) if any(isinstance(level, str) for level in numbers) else sorted(numbers)
-        unknown = "ignore" if position in open_columns else "error"
-        steps.append((f"column{position}", OneHotEncoder(categories=[levels], handle_unknown=unknown), [position]))
-        columns += [schema.spans[position].start + numbers[level] for level in levels]
-        example[position] = levels[0]
+        raise ImportError("to_sklearn needs pandas for a model with factors or gaps: pip install pandas") from None
     return ColumnTransformer(steps).fit(pd.DataFrame([example], columns=schema.names)), columns

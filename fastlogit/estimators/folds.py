@@ -2,13 +2,17 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit.data.gaps import Gaps
+from fastlogit.data.moments import measure
+from fastlogit.estimators.training import Training, standardized
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import Response, check_classes
 from fastlogit.optimize.records import Settings, Status
+from fastlogit.solving.columns import Columns
 from fastlogit.solving.path import ElasticNet, follow
 from fastlogit.solving.solve import Solution
 
@@ -26,13 +30,32 @@ def read_fold(indices: Any, n_rows: int) -> np.ndarray:
     return np.ascontiguousarray(indices % n_rows if lowest < 0 else indices, np.int64)
 
 
-def training_rows(rows: MemoryRows, train: np.ndarray) -> MemoryRows:
-    weights = np.bincount(train, minlength=rows.n_rows).astype(np.float64)  # a bootstrap repeats rows
-    if rows.response.weights is not None:
-        weights *= rows.response.weights
-    response = Response.unchecked(rows.family, rows.response.y, weights, None, rows.n_threads)
+class Fold(NamedTuple):
+    rows: MemoryRows  # all the rows, of which only the training rows have weight
+    columns: Columns
+    gaps: Gaps | None
+
+
+def training_fold(training: Training, train: np.ndarray, standardize: bool) -> Fold:
+    """Like a fit to a copy of its rows, a fold fills its gaps and finds its scales from those alone."""
+    rows = training.rows
+    assert isinstance(rows, MemoryRows)
+    n_threads = rows.n_threads
+    counts = np.bincount(train, minlength=rows.n_rows).astype(np.float64)  # a bootstrap repeats rows
+    weights = counts if rows.response.weights is None else counts * rows.response.weights
+    response = Response.unchecked(rows.family, rows.response.y, weights, rows.response.offset, n_threads)
     check_classes(rows.family, response.summary.class_totals, fit_intercept=True, fitting=False)
-    return MemoryRows(rows.design, rows.family, response, rows.n_threads, rows.meter)
+    sample_weight = counts if training.sample_weight is None else counts * training.sample_weight
+    design = rows.design
+    gaps = training.gaps
+    if gaps is not None and training.unfilled is not None:
+        gaps = gaps._replace(fill=measure(training.unfilled, sample_weight, n_threads, with_squares=False).means)
+        design = gaps.applied_to(training.unfilled, n_threads)
+        if training.columns.searched is not None:
+            design = design.select(training.columns.searched, n_threads)
+    fold_rows = MemoryRows(design, rows.family, response, n_threads, rows.meter)
+    columns = standardized(training, fold_rows, sample_weight) if standardize else training.columns
+    return Fold(fold_rows, columns, gaps)
 
 
 def fold_path(

@@ -11,7 +11,7 @@ from fastlogit.data.labels import check_text_classes, encode_labels, missing_lab
 from fastlogit.data.vectors import check_length, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
-from fastlogit.objective.response import Response, make_family, read_weights
+from fastlogit.objective.response import Response, make_family, read_offset
 
 
 def family_for(n_classes: int) -> Family:
@@ -65,18 +65,26 @@ def weighted_response(
     family: Family,
     classes: np.ndarray,
     codes: np.ndarray,
-    sample_weight: Any,
+    weights: np.ndarray | None,
     class_weight: Any,
+    offset: Any,
     n_threads: int,
 ) -> Response:
-    weights = read_weights(sample_weight, "sample_weight", len(codes), n_threads)
-    response = Response.unchecked(family, codes, weights, None, n_threads)
+    offset = read_any_offset(offset, family, len(codes), n_threads)
+    response = Response.unchecked(family, codes, weights, offset, n_threads)
     if class_weight is None:
         return response
     by_row = recode(codes, 0, class_weights(class_weight, classes, response.summary.class_totals), n_threads)
     if weights is not None:
         by_row *= weights
-    return Response.unchecked(family, codes, by_row, None, n_threads)
+    return Response.unchecked(family, codes, by_row, offset, n_threads)
+
+
+def read_any_offset(offset: Any, family: Family, n_rows: int, n_threads: int) -> np.ndarray | None:
+    """A single number serves every row, and every class."""
+    if offset is not None and family.k > 1 and np.ndim(offset) == 0:
+        offset = np.full((n_rows, family.k), offset)
+    return read_offset(offset, family, n_rows, n_threads)
 
 
 def class_weights(class_weight: Any, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -4,8 +4,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastlogit.estimators.base import LogisticModel, Training
-from fastlogit.estimators.parameters import UNSET, check_parameters, effective_l1_ratio, engine_solver
+from fastlogit.estimators.base import LogisticModel
+from fastlogit.estimators.parameters import UNSET, check_parameters, effective_C, effective_l1_ratio, engine_solver
+from fastlogit.estimators.training import Training
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Settings
 from fastlogit.solving.path import ElasticNet
@@ -16,15 +17,17 @@ from fastlogit.solving.solve import solve_problem, warn_unless_converged
 class LogisticRegression(LogisticModel):
     """Logistic regression, binary or multinomial, with scikit-learn's objective and interface.
 
-    It minimises `C * sum(weight * log_loss) + l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|^2`. Columns need
-    no scaling, and the intercept is never penalised.
+    It minimises `C * sum(weight * log_loss) + l1_ratio * |coef|_1 + (1 - l1_ratio) / 2 * |coef|^2`. It reaches
+    the optimum whatever the columns' units, and the intercept is never penalised.
 
     Parameters
     ----------
     penalty : {"l1", "l2", "elasticnet", None}, optional
-        If given, it wins over `l1_ratio`; None also wins over `C`.
+        If given, it wins over `l1_ratio`; None also wins over `C` and `alpha`.
     C : float, default 1
         The inverse of the penalty's strength; `np.inf` is no penalty.
+    alpha : float, default 1
+        The penalty's strength, `1 / C`. Set only one of the two.
     l1_ratio : float, default 0
         From 0 (ridge) to 1 (lasso).
     tol : float, default 1e-4
@@ -49,6 +52,13 @@ class LogisticRegression(LogisticModel):
     bounds : (lower, upper) or dict, optional
         Limits on the coefficients. Each side is None, a number, or one value for each column of `coef_`. A dict has
         a pair for some of a table's columns, as in `{"amount": (0, None)}`.
+    standardize : bool, default False
+        Penalise each numeric column as if it were scaled to unit variance. `coef_` keeps the columns' units.
+    missing : {"error", "indicator"}, default "error"
+        With "indicator", a missing number takes its column's mean, and a column that had one in the fit gets a
+        coefficient `name[missing]`. In a factor, a missing value is always a level.
+    unseen : {"ignore", "error"}, default "ignore"
+        Whether a level that the fit did not see adds zero, or is refused. With no penalty it is always refused.
     dual, intercept_scaling, random_state
         Accepted for scikit-learn's sake. They do nothing.
 
@@ -57,9 +67,11 @@ class LogisticRegression(LogisticModel):
     classes_ : ndarray of shape (classes,)
         The labels, sorted.
     coef_ : ndarray of shape (1, columns) or (classes, columns)
-        The coefficients. A categorical column has one for each level.
+        The coefficients. A categorical column has one for each level. Indicators of missing numbers come last.
     intercept_ : ndarray of shape (1,) or (classes,)
         The intercepts.
+    baseline_ : ndarray of shape (1,) or (classes,)
+        The log-odds from which `contributions` are measured.
     coef_names_ : ndarray of str
         The name of each column of `coef_`.
     n_features_in_ : int
@@ -72,6 +84,8 @@ class LogisticRegression(LogisticModel):
         The number of steps on all the rows.
     history_ : tuple of Iteration
         A record of each of those steps.
+    solver_ : {"auto", "trust-region", "lbfgs"}
+        What `solver` stood for.
     status_ : Status
         Why the fit ended.
 
@@ -93,6 +107,7 @@ class LogisticRegression(LogisticModel):
         penalty: str | None = UNSET,
         *,
         C: float = 1.0,
+        alpha: float = 1.0,
         l1_ratio: float | None = 0.0,
         dual: bool = False,
         tol: float = 1e-4,
@@ -107,9 +122,13 @@ class LogisticRegression(LogisticModel):
         n_jobs: int | None = None,
         penalty_factor: Any = None,
         bounds: Any = None,
+        standardize: bool = False,
+        missing: str = "error",
+        unseen: str = "ignore",
     ) -> None:
         self.penalty = penalty
         self.C = C
+        self.alpha = alpha
         self.l1_ratio = l1_ratio
         self.dual = dual
         self.tol = tol
@@ -124,18 +143,23 @@ class LogisticRegression(LogisticModel):
         self.n_jobs = n_jobs
         self.penalty_factor = penalty_factor
         self.bounds = bounds
+        self.standardize = standardize
+        self.missing = missing
+        self.unseen = unseen
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
         """Fit the model.
 
         Parameters
         ----------
         X : array, sparse matrix, table, Batches or Dask collection
-            It is never changed. `Batches` bring their own labels and weights.
+            It is never changed. `Batches` bring their own labels, weights and offset.
         y : array of shape (rows,)
             Labels of any type, with at least two classes.
         sample_weight : array of shape (rows,), optional
             Multiplies each row's loss.
+        offset : array of shape (rows,) or (rows, classes), optional
+            Added to each row's log-odds.
 
         Returns
         -------
@@ -144,9 +168,10 @@ class LogisticRegression(LogisticModel):
         """
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
-        training = self._read_training(X, y, sample_weight)
+        C = effective_C(self)
+        training = self._read_training(X, y, sample_weight, offset)
         net = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns)
-        penalty = net.penalty(training.rows, np.inf if self.penalty is None else self.C)
+        penalty = net.penalty(training.rows, C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
         with iteration_display(self.verbose) as display:
             settings = Settings(engine_solver(self.solver), self.tol, self.max_iter, display)

@@ -12,7 +12,9 @@ from fastlogit.data.design import Design
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Batch, Source, count_rows
 from fastlogit.data.vectors import as_vector
+from fastlogit.estimators.contributions import contributions_shape, find_contributions, training_means
 from fastlogit.estimators.inputs import read_labels
+from fastlogit.estimators.new_rows import read_new_rows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.solving.sources import batch_response
 
@@ -25,29 +27,56 @@ _METHODS: dict[str, Callable[[Prediction, Any, type[np.floating]], np.ndarray]] 
 }
 
 
-def predict(model: Any, method: str, X: Any) -> Any:
+def predict(model: Any, method: str, X: Any, offset: Any = None) -> Any:
     """What the estimator's `method` returns."""
     if is_large(X):
-        source = model._open(X)
+        source = model._open(X, offset=offset)
         on_batch = functools.partial(_predict_batch, _frozen(model, source), method)
         return source.map_rows(on_batch, functools.partial(_predict_no_rows, model, method, source))
-    prediction, dtype = model._prediction(X)
+    prediction, dtype = model._prediction(X, offset)
     return _METHODS[method](prediction, getattr(model, "classes_", None), dtype)
 
 
 def _predict_batch(model: Any, method: str, batch: Batch) -> np.ndarray:
-    return predict(model, method, batch.X)
+    return predict(model, method, batch.X, batch.vectors.get("offset"))
 
 
 def _predict_no_rows(model: Any, method: str, source: Source) -> np.ndarray:
-    """An empty array of the result's type and width. A wrong X is refused now, and not when it is computed."""
-    X = source.example().X
-    if X.shape[1] != (expected := getattr(model, "n_features_in_", X.shape[1])):
-        raise ValueError(f"X has {X.shape[1]} features, but the model was fitted on {expected}.")
+    """An empty array of the result's type and width."""
+    X = _checked_example(model, source)
     dtypes = [X.dtype] if isinstance(X, np.ndarray) else list(X.dtypes)
     single = all(dtype == np.float32 for dtype in [model.coef_.dtype, *dtypes])
     prediction = model._applied_to(Design([], 0), model._dense_coef()[:, :0], 1)
     return _METHODS[method](prediction, model.classes_, np.float32 if single else np.float64)
+
+
+def _checked_example(model: Any, source: Source) -> Any:
+    """A wrong X is refused now, and not when a lazy result is computed."""
+    X = source.example().X
+    if X.shape[1] != (expected := getattr(model, "n_features_in_", X.shape[1])):
+        raise ValueError(f"X has {X.shape[1]} features, but the model was fitted on {expected}.")
+    return X
+
+
+def contributions(model: Any, X: Any) -> Any:
+    """What the estimator's method of this name returns."""
+    training_means(model)  # a model that lacks them is refused before any reading
+    if is_large(X):
+        source = model._open(X)
+        on_batch = functools.partial(_contributions_of_batch, _frozen(model, source))
+        return source.map_rows(on_batch, functools.partial(_contributions_of_no_rows, model, source))
+    coef = model._dense_coef()
+    rows, n_threads = read_new_rows(model, X, coef)
+    return find_contributions(model, rows if isinstance(rows, Design) else rows.design(coef.shape[1]), n_threads)
+
+
+def _contributions_of_batch(model: Any, batch: Batch) -> np.ndarray:
+    return contributions(model, batch.X)
+
+
+def _contributions_of_no_rows(model: Any, source: Source) -> np.ndarray:
+    _checked_example(model, source)
+    return np.empty((0, *contributions_shape(model)))
 
 
 def _frozen(model: Any, source: Source) -> Any:
@@ -98,5 +127,6 @@ def _weighted_score(model: Any, batch: Batch) -> np.ndarray:
     if weights is not None:
         weights = as_vector(weights, "sample_weight", total)
         total = weights.sum(dtype=np.float64)
-    score = model.score(batch.X, batch_response(batch), weights) if total else 0.0
+    offset = {"offset": batch.vectors["offset"]} if "offset" in batch.vectors else {}
+    score = model.score(batch.X, batch_response(batch), weights, **offset) if total else 0.0
     return np.array([score * total, total])

@@ -1,38 +1,41 @@
 """The model file: a NumPy .npz archive with a JSON header. docs/saving.md describes it."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
 import uuid
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from fastlogit import __version__
+from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.cross_validation import LogisticRegressionCV
 from fastlogit.estimators.export import core_attributes
 from fastlogit.estimators.logistic import LogisticRegression
+from fastlogit.estimators.parameters import engine_solver
 from fastlogit.estimators.plain_values import NotPlain, decode, encode
 from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Iteration, Status
 from fastlogit.parser_lock import parser_lock
 from fastlogit.solving.names import has_names
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "fastlogit model"
 _ESTIMATORS: dict[str, Any] = {kind.__name__: kind for kind in (LogisticRegression, LogisticRegressionCV)}
 _ATTRIBUTES = (
-    *("classes_", "intercept_", "n_iter_", "n_features_in_", "feature_names_in_", "n_passes_"),
-    *("C_", "l1_ratio_", "Cs_", "l1_ratios_", "scores_", "coefs_paths_"),
+    *("classes_", "intercept_", "n_iter_", "n_features_in_", "feature_names_in_", "n_passes_", "solver_"),
+    *("C_", "alpha_", "l1_ratio_", "Cs_", "alphas_", "l1_ratios_", "scores_", "coefs_paths_"),
 )
 
 
-def save(model: LogisticModel, path: str | os.PathLike[str]) -> None:
+def save(model: LogisticModel, path: str | os.PathLike[str] | IO[bytes]) -> None:
     name = next(name for name, kind in _ESTIMATORS.items() if isinstance(model, kind))
     arrays: list[np.ndarray] = []
     header = {"format": _FORMAT, "version": FORMAT_VERSION, "written_by": __version__, "estimator": name}
@@ -42,7 +45,19 @@ def save(model: LogisticModel, path: str | os.PathLike[str]) -> None:
     except NotPlain as error:
         raise ValueError(f"A label, name or level is {error}, which cannot be saved. Convert it to text.") from None
     members: dict[str, Any] = {f"array_{number}": array for number, array in enumerate(arrays)}
-    _write_atomically(Path(path), header=np.frombuffer(json.dumps(header).encode(), np.uint8), **members)
+    members = {"header": np.frombuffer(json.dumps(header).encode(), np.uint8), **members}
+    if isinstance(path, str | os.PathLike):
+        _write_atomically(Path(path), **members)
+        return
+    _check_binary(path, "write")
+    content = io.BytesIO()  # an archive is written with seeks, which a pipe or a compressed file lacks
+    np.savez(content, **members)
+    path.write(content.getvalue())
+
+
+def _check_binary(file: Any, method: str) -> None:
+    if isinstance(file, io.TextIOBase) or not hasattr(file, method):
+        raise TypeError(f"Pass a path, or a file opened in binary mode ('{method[0]}b'); got {type(file).__name__}.")
 
 
 def _encode_parameters(model: LogisticModel, defaults: dict[str, Any], arrays: list[np.ndarray]) -> dict[str, Any]:
@@ -75,6 +90,12 @@ def _state(model: Any) -> dict[str, Any]:
     if (schema := getattr(model, "_schema", None)) is not None:
         state["names"], state["levels"], state["empty_levels"] = schema.names, schema.levels, schema.empty_levels
         state["open_columns"] = sorted(model._open_columns)
+    if (means := getattr(model, "_means", None)) is not None:
+        state["means"] = means
+    if (gaps := getattr(model, "_gaps", None)) is not None:
+        state["fill"] = gaps.fill
+        state["flagged"] = gaps.flagged
+    state["has_offset"] = bool(model._has_offset)
     return state
 
 
@@ -97,13 +118,13 @@ def _write_atomically(path: Path, **members: Any) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> LogisticModel:
+def load(path: str | os.PathLike[str] | IO[bytes]) -> LogisticModel:
     """Read a model that `save` wrote. No code in the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or binary file
+        An open file is read from its position to its end, and is left open.
 
     Returns
     -------
@@ -126,7 +147,17 @@ def load(path: str | os.PathLike[str]) -> LogisticModel:
     >>> loaded.predict([[3]]).tolist()
     ['yes']
     """
-    with open(path, "rb") as file:
+    opened: IO[bytes]
+    if isinstance(path, str | os.PathLike):
+        name = os.fspath(path)
+        opened = open(path, "rb")  # noqa: SIM115
+    else:
+        _check_binary(path, "read")
+        name = "The file"
+        opened = io.BytesIO(path.read())
+        if not opened.getbuffer().nbytes:
+            raise ValueError("The file is at its end. If it was just written, call seek(0) first.")
+    with opened as file:
         try:
             _check_archive(file)
             with parser_lock(), np.load(file, allow_pickle=False) as archive:
@@ -138,9 +169,9 @@ def load(path: str | os.PathLike[str]) -> LogisticModel:
         except ImportError:
             raise
         except Exception as error:  # each layer of the file fails in ways of its own
-            raise ValueError(f"{os.fspath(path)} is damaged, or is not a fastlogit model: {error}") from error
+            raise ValueError(f"{name} is damaged, or is not a fastlogit model: {error}") from error
     raise ValueError(
-        f"{os.fspath(path)} has format version {header['version']}, from a newer fastlogit. This one reads up to "
+        f"{name} has format version {header['version']}, from a newer fastlogit. This one reads up to "
         f"version {FORMAT_VERSION}: upgrade it."
     )
 
@@ -158,12 +189,34 @@ def _rebuild(header: dict[str, Any], archive: Any) -> LogisticModel:
         {key: decode(value, archive) for key, value in header[part].items()} for part in ("parameters", "state")
     )
     model = _ESTIMATORS[header["estimator"]](**parameters)
+    if header["version"] == 1:
+        state = _from_version_1(state, model.solver)
     vars(model).update({name: state[name] for name in ("coef_", *_ATTRIBUTES) if name in state})
     if "history" in state:
         model.history_, model.status_ = tuple(Iteration(*row) for row in state["history"]), Status(state["status"])
-    model._schema = Schema(state["names"], state["levels"], state["empty_levels"]) if "names" in state else None
+    flagged = state.get("flagged", [])
+    model._schema = (
+        Schema(state["names"], state["levels"], state["empty_levels"], flagged=flagged) if "names" in state else None
+    )
+    model._gaps = Gaps(state["fill"].astype(np.float64), flagged) if "fill" in state else None
+    model._means = state.get("means")
+    model._has_offset = state["has_offset"]
     model._open_columns = set(state.get("open_columns", ()))
     k = len(model.classes_) if len(model.classes_) > 2 else 1
     if model.coef_.shape != (k, len(model.coef_names_)) or model.intercept_.shape != (k,):
         raise ValueError("its coefficients do not match its classes and columns")
+    if model._gaps is not None:  # kernels trust these
+        is_factor = np.zeros(len(model._gaps.fill), bool)
+        for position in model._schema.levels if model._schema else ():
+            is_factor[model._schema.spans[position]] = True
+        if len(is_factor) + len(flagged) != model.coef_.shape[1] or is_factor[flagged].any():
+            raise ValueError("its indicators do not match its columns")
     return model
+
+
+def _from_version_1(state: dict[str, Any], solver: str) -> dict[str, Any]:
+    """Add what follows from the rest. The training means were not kept."""
+    state = state | {"has_offset": False, "solver_": engine_solver(solver)}
+    if "C_" in state:
+        state |= {"alpha_": 1 / state["C_"], "alphas_": 1 / state["Cs_"]}
+    return state

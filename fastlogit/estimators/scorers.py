@@ -1,6 +1,7 @@
 """Score a fold's fits on its test rows."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from sklearn import config_context, metrics
 from fastlogit.data.frames import as_frame, take_rows
 from fastlogit.data.vectors import as_vector
 from fastlogit.estimators.base import LogisticModel
+from fastlogit.estimators.versions import labels_option
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.solving.columns import Columns
@@ -49,18 +51,32 @@ def scorer_name(scoring: Any) -> str | None:
 
 @functools.cache
 def _names_by_repr() -> dict[str, str]:
-    return {repr(metrics.get_scorer(name)): name for name in ("accuracy", *_NEED_CLASSES)}
+    return {repr(metrics.get_scorer(name)): name for name in ("accuracy", *_installed_names())}
+
+
+@functools.cache
+def _installed_names() -> list[str]:
+    return [name for name in metrics.get_scorer_names() if name in _NEED_CLASSES]
 
 
 def scorer_for(scoring: Any, classes: np.ndarray, in_fold: bool) -> Any:
     """Of two classes the second is the event, whatever its label."""
     name = scorer_name(scoring)
     # As in scikit-learn, a macro average counts absent classes only in a fold.
-    if name is None or name not in _NEED_CLASSES or (name.endswith("_macro") and not in_fold):
+    if name is None or name not in _installed_names() or (name.endswith("_macro") and not in_fold):
         return metrics.get_scorer(name or scoring)
     metric, options = _NEED_CLASSES[name]
     event = {"pos_label": classes[1]} if name in _NEED_EVENT and len(classes) == 2 else {}
-    return metrics.make_scorer(getattr(metrics, metric), labels=classes, **options, **event)
+    function = getattr(metrics, metric)
+    return metrics.make_scorer(function, **labels_option(function, classes), **options, **event)
+
+
+def takes_weights(scoring: Any) -> bool:
+    """False for a function of the user's own that has no `sample_weight`."""
+    if not callable(scoring):
+        return True
+    parameters = inspect.signature(scoring).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 def by_scorer(
@@ -101,6 +117,7 @@ ROW_SCORES = {"accuracy": _is_right, "neg_log_loss": _log_likelihood}
 def by_row_mean(name: str, rows: MemoryRows, test: np.ndarray, sample_weight: Any) -> Score:
     """One of `ROW_SCORES`, without scikit-learn's checks of the labels, which take longer than a fit."""
     design, codes = rows.design.take(test, rows.n_threads), rows.response.y[test].astype(np.int64)
+    offset = None if rows.response.offset is None else rows.response.offset[test]
     weights = (
         np.ones(len(test)) if sample_weight is None else as_vector(sample_weight, "sample_weight", rows.n_rows)[test]
     )
@@ -108,7 +125,8 @@ def by_row_mean(name: str, rows: MemoryRows, test: np.ndarray, sample_weight: An
         raise ValueError("A fold's test rows all have zero weight, so it cannot be scored.")
 
     def score(solution: Solution) -> float:
-        prediction = Prediction(design, rows.family, np.append(solution.coef.T, solution.intercept), rows.n_threads)
+        theta = np.append(solution.coef.T, solution.intercept)
+        prediction = Prediction(design, rows.family, theta, rows.n_threads, offset)
         return float((weights * ROW_SCORES[name](prediction, codes)).sum() / total)
 
     return score

@@ -23,7 +23,7 @@ class Layout(NamedTuple):
                 raise ValueError(f"One batch has {self.n_columns} columns, and a later one has {later.n_columns}.")
             return Layout(self.n_columns, schema, classes)
         schema = self.schema.union(later.schema)
-        return Layout(sum(map(len, schema.spans)), schema, classes)
+        return Layout(schema.n_columns, schema, classes)
 
     def columns_in(self, whole: "Layout") -> np.ndarray:
         """Where each design column lies in a layout that includes this one."""

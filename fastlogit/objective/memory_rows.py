@@ -35,6 +35,8 @@ class MemoryRows(Rows):
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
         self._predictor = Predictor(design, family)
         self.known_ranges: Ranges | None = None
+        # Adds stages to the next `evaluate` alone, and returns what to call once they have run.
+        self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
         self._kept_theta, self._is_checked = np.empty(0), False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
@@ -106,11 +108,16 @@ class MemoryRows(Rows):
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         terms, results = self._evaluation
         program = terms.program
-        if self.known_ranges is None:
+        extend, self.extend_next_evaluation = self.extend_next_evaluation, None
+        if self.known_ranges is None or extend is not None:
             with program.temporary_stages():
-                ranges = self.design.ranges(program)
+                ranges = self.design.ranges(program) if self.known_ranges is None else None
+                finish = None if extend is None else extend(program)
                 self.run(program, theta)
-                self.known_ranges = ranges()
+                if ranges is not None:
+                    self.known_ranges = ranges()
+                if finish is not None:
+                    finish()
         else:
             self.run(program, theta)
         loss, gradient = results()

@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from fastlogit.data.dense import ColumnMajor, RowMajor
-from fastlogit.data.design import Design
-from fastlogit.data.part import Part
+from fastlogit.data.matrices import rows_as_matrix
 from fastlogit.data.sampling import Drawn, draw
-from fastlogit.data.sparse import Codes, Csr
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.memory_rows import MemoryRows
 
@@ -61,7 +58,7 @@ class Reservoir(NamedTuple):
         if n_partitions is not None:
             share = min(max(size // n_partitions, _LEAST_SENT), shard.n_rows // _ROWS_FOR_EACH_SENT + 1)
         rows, new_y, new_weights = _draw(y, weights, share, 2 * seed)
-        X = _as_matrix(design.take(rows, shard.n_threads))
+        X = rows_as_matrix(design, rows, shard.n_threads)
         piece = Piece(layout, X, new_y, new_weights, None if offset is None else offset[rows])
         return cls((piece,), size)
 
@@ -91,27 +88,3 @@ def _draw(y: np.ndarray, weights: np.ndarray | None, size: int, seed: int) -> Dr
     totals = np.bincount(classes, weights)
     rates = np.divide(size / (int(np.count_nonzero(totals)) or 1), totals, out=np.zeros(len(totals)), where=totals > 0)
     return draw(y, weights, rates, n_threads=1, seed=seed)
-
-
-def _as_matrix(design: Design) -> Any:
-    """The values of a design that `take` has just made."""
-    blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
-    if any(map(scipy.sparse.issparse, blocks)):
-        blocks = [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks]
-        matrix = scipy.sparse.hstack(blocks, format="csr")
-    else:
-        matrix = np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.hstack(blocks)
-    return matrix if design.order is None else matrix[:, np.argsort(design.order)]
-
-
-def _values(part: Part) -> Any:
-    if isinstance(part, RowMajor):
-        return part.values
-    if isinstance(part, ColumnMajor):
-        return part.owner
-    if isinstance(part, Codes):
-        arrays = np.ones(part.codes.size), part.codes.ravel(), np.arange(part.n_rows + 1) * part.codes.shape[1]
-    else:
-        assert isinstance(part, Csr)
-        arrays = part.values, part.indices, part.starts
-    return scipy.sparse.csr_array(arrays, shape=(part.n_rows, part.n_columns))

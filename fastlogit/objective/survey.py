@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.data.inputs import as_design
+from fastlogit.data.moments import Moments
 from fastlogit.data.part import Ranges
 from fastlogit.data.sources.source import Batch, Source
 from fastlogit.objective.family import Family
@@ -30,6 +31,7 @@ class Survey(NamedTuple):
     is_dense: np.ndarray
     single_precision: bool
     reservoir: Reservoir
+    moments: Moments | None = None  # if the reader measured them
 
     def in_layout(self, layout: Layout) -> "Survey":
         """A level or class that these rows lack is zero in all of them."""
@@ -43,7 +45,14 @@ class Survey(NamedTuple):
         columns = self.layout.columns_in(layout)
         *ranges, is_dense = (spread(values, columns, layout.n_columns) for values in (*self.ranges, self.is_dense))
         weights = self.weights._replace(class_totals=totals)
-        return self._replace(layout=layout, weights=weights, ranges=Ranges(*ranges), is_dense=is_dense)
+        moments = self.moments
+        if moments is not None and layout.n_columns > self.layout.n_columns:
+            moments = moments._replace(
+                means=spread(moments.means, columns, layout.n_columns),
+                squares=spread(moments.squares, columns, layout.n_columns),
+                missing=spread(moments.missing, columns, layout.n_columns),
+            )
+        return self._replace(layout=layout, weights=weights, ranges=Ranges(*ranges), is_dense=is_dense, moments=moments)
 
     def with_class_weights(self, factors: np.ndarray) -> "Survey":
         totals, least, largest = self.weights
@@ -67,7 +76,11 @@ class Survey(NamedTuple):
 
 
 def survey(source: Source, read_alone: ReadAlone) -> Survey:
-    found = source.fold(functools.partial(_survey_batch, read_alone, source.n_partitions), merge_surveys)
+    return survey_batches(source, functools.partial(_survey_batch, read_alone, source.n_partitions))
+
+
+def survey_batches(source: Source, survey_batch: Callable[[Batch], Survey]) -> Survey:
+    found = source.fold(survey_batch, merge_surveys)
     if found.layout.schema is not None:
         found.layout.schema.check_levels()  # no one batch need show what is wrong with them
     return found
@@ -103,4 +116,5 @@ def merge_surveys(first: Survey, second: Survey) -> Survey:
         first.is_dense & second.is_dense,
         first.single_precision and second.single_precision,
         first.reservoir.merged(second.reservoir, layout, n_rows),
+        None if first.moments is None or second.moments is None else first.moments.merged(second.moments),
     )

@@ -1,10 +1,11 @@
 """Between a caller's columns, which may have names, and those that the search works on, which omit empty ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fastlogit.data.moments import Moments, measure
 from fastlogit.data.part import MAX_COEFFICIENTS
 from fastlogit.data.schema import Schema
 from fastlogit.data.sparse import Csr
@@ -12,11 +13,13 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.penalty import per_column
 from fastlogit.objective.rows import Rows
+from fastlogit.objective.sharded_rows import ShardedRows
 from fastlogit.solving.names import bounds_by_position, by_position
 
 MAX_RESULT_VALUES = 500_000_000
 # With fewer coefficients, the empty columns cost less than a read of the data to find them.
 _LEAST_COEFFICIENTS_TO_OMIT = 5_000_000
+_LARGEST_SCALE = 1e150  # a ridge takes its square
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,23 @@ class Columns:
     schema: Schema | None
     searched: np.ndarray | None = None
     bounds: tuple[Any, Any] | None = None  # of the searched columns
+    scales: np.ndarray | None = None  # of the searched columns, if the penalty is to be free of their units
+
+    def standardized(self, scales: np.ndarray, n_indicators: int = 0) -> "Columns":
+        """With these scales for the searched columns. Levels and the indicators of gaps have no units."""
+        has_units = np.arange(self.count) < self.count - n_indicators
+        if self.schema is not None:
+            for position in self.schema.levels:
+                span = self.schema.spans[position]
+                has_units[span.start : span.stop] = False
+        scales = np.where(self.among_searched(has_units), scales, 1.0)
+        if not (scales < _LARGEST_SCALE).all():
+            raise ValueError("A column's values are too large to standardize. Change its units.")
+        return replace(self, scales=scales)
+
+    def among_searched(self, values: np.ndarray) -> np.ndarray:
+        """From one value for each of the caller's columns."""
+        return values if self.searched is None else values[self.searched]
 
     def strengths(self, values: Any, option: str, default: float) -> Any:
         """A penalty's strength for the searched columns, from a number, one for each column, or some by name."""
@@ -69,6 +89,18 @@ def searched_columns(rows: Rows, schema: Schema | None, bounds: Any) -> tuple[Ro
             rows = rows.select(searched)
     check_size(rows.n_columns, rows.family)
     return rows, columns
+
+
+def column_scales(rows: Rows) -> np.ndarray:
+    """Each column's standard deviation under the rows' weights, or 1 if it is constant."""
+    if isinstance(rows, ShardedRows):
+        return rows.fold(_measure, Moments.merged).scales(rows.is_dense)
+    assert isinstance(rows, MemoryRows)
+    return _measure(rows).scales(rows.is_dense)
+
+
+def _measure(shard: MemoryRows) -> Moments:
+    return measure(shard.design, shard.response.weights, shard.n_threads, with_squares=True)
 
 
 def check_size(n_columns: int, family: Family, limit: int = MAX_COEFFICIENTS) -> None:

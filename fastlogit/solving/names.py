@@ -65,7 +65,7 @@ def _spread(named: list[tuple[Any, Any]], option: str, schema: Schema | None, de
     if count > 1:
         raise ValueError(f"{option} has the name {name!r} more than once.")
     spans = _spans_by_name(schema, {name for name, _ in named}, option)
-    spread = np.full(sum(map(len, schema.spans)), default)
+    spread = np.full(schema.n_columns, default)
     # Longer spans go first, so that a level's own value wins over its factor's.
     for name, value in sorted(named, key=lambda pair: -len(spans[pair[0]])):
         if value is None and np.isinf(default):

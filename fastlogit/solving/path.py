@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.minimize import Trail, minimize
 from fastlogit.optimize.records import Iteration, Settings, Status
-from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, searched_columns
+from fastlogit.solving.columns import MAX_RESULT_VALUES, Columns, column_scales, searched_columns
 from fastlogit.solving.setup import check_flag, check_response, engine_context, make_rows, make_settings, read_start
 from fastlogit.solving.solve import Solution, solve_problem, warn_unless_converged
 
@@ -61,22 +61,23 @@ class Path:
 
 @dataclass
 class ElasticNet:
-    """The penalty `factor * (l1_ratio * |coef| + (1 - l1_ratio) / 2 * coef**2) / C`, for any C."""
+    """The penalty `factor * (l1_ratio * |b| + (1 - l1_ratio) / 2 * b**2) / C`, for any C. b is `coef * scale`."""
 
     l1_ratio: float
     factor: Any  # a number, or one for each searched column
     bounds: Any
+    scale: Any = 1.0  # a number, or one for each searched column
 
     @classmethod
     def of(cls, l1_ratio: float, penalty_factor: Any, columns: Columns) -> "ElasticNet":
         """From the caller's `penalty_factor`."""
         factor = 1.0 if penalty_factor is None else columns.strengths(penalty_factor, "penalty_factor", default=1.0)
-        return cls(l1_ratio, factor, columns.bounds)
+        return cls(l1_ratio, factor, columns.bounds, 1.0 if columns.scales is None else columns.scales)
 
     def penalty(self, rows: Rows, C: float) -> Penalty:
         strength = self.factor / C
-        l2 = (1 - self.l1_ratio) * strength
-        l1 = self.l1_ratio * strength
+        l2 = (1 - self.l1_ratio) * strength * self.scale**2
+        l1 = self.l1_ratio * strength * self.scale
         return make_penalty(rows.family, rows.n_columns, l2, l1, self.bounds)
 
 
@@ -91,6 +92,7 @@ def path(
     weights: Any = None,
     offset: Any = None,
     penalty_factor: Any = None,
+    standardize: bool = False,
     bounds: Any = None,
     fit_intercept: bool = True,
     start: Any = None,
@@ -106,7 +108,7 @@ def path(
     Parameters
     ----------
     X, y
-        As in `solve`. Columns are not standardised, so the penalty depends on their units.
+        As in `solve`.
     l1_ratio : float, default 1
         From 0 (ridge) to 1 (lasso).
     Cs : int or sequence, default 100
@@ -116,6 +118,8 @@ def path(
         As in `solve`.
     penalty_factor : array or dict, optional
         Multiplies each column's penalty. A dict names some of a table's columns, and leaves the others at 1.
+    standardize : bool, default False
+        Penalise each numeric column as if it were scaled to unit variance. The coefficients keep their units.
     bounds, fit_intercept, start, solver, tol, max_iter, n_jobs, verbose
         As in `solve`.
     callback : function, optional
@@ -137,6 +141,7 @@ def path(
     """
     settings = make_settings(solver, tol, max_iter, callback)
     fit_intercept = check_flag(fit_intercept, "fit_intercept")
+    standardize = check_flag(standardize, "standardize")
     if not isinstance(l1_ratio, numbers.Real) or not 0 <= float(l1_ratio) <= 1:
         raise ValueError(f"l1_ratio must be a number from 0 to 1; got {l1_ratio!r}.")
     count = int(Cs) if isinstance(Cs, numbers.Integral) else len(Cs := read_Cs(Cs))
@@ -144,6 +149,8 @@ def path(
     check_response(rows, fit_intercept)
     rows, columns = searched_columns(rows, schema, bounds)
     check_path_size(count, columns.count * rows.family.k)
+    if standardize:
+        columns = columns.standardized(column_scales(rows))
     net = ElasticNet.of(l1_ratio, penalty_factor, columns)
     start = read_start(start, rows.family, columns, fit_intercept)
     if isinstance(Cs, numbers.Integral):
@@ -202,7 +209,7 @@ def follow(
 
 def _smallest_C(rows: Rows, net: ElasticNet, fit_intercept: bool) -> float:
     """Found from the gradient once the unpenalised columns are fitted. Ridge is taken as a 0.1% lasso."""
-    problem = Problem(rows, ElasticNet(1.0, net.factor, net.bounds).penalty(rows, 1.0), fit_intercept)
+    problem = Problem(rows, replace(net, l1_ratio=1.0).penalty(rows, 1.0), fit_intercept)
     if problem.penalty.smooth or not problem.penalty.l1.any():
         raise ValueError("No column has a penalty, so there is no path to follow.")
     penalty, theta = problem.penalty, problem.null_theta()

@@ -80,7 +80,7 @@ def test_rows_may_change_places_within_a_batch():
         ([], "no rows"),
         ([(X[:0], Y[:0])], "no rows"),
         ([X], "requires y"),
-        ([(X, Y, Y, Y)], "got 4 items"),
+        ([(X, Y, Y, Y, Y)], "got 5 items"),
         ([(None, Y)], "must be an array"),
         ([(X, Y), (X, Y[1:])], "(?s)600 rows and y has 599.*batch 1"),
         ([(X, Y), (X[:, :3], Y)], "4 columns.* 3"),

@@ -23,8 +23,9 @@ class Batches:
     Parameters
     ----------
     make_iterator : function
-        Each call must yield the same batches afresh, each `(X, y)` or `(X, y, weights)`. X is an array, a sparse
-        matrix or a table. For `regress` with a formula, a batch is one table.
+        Each call must yield the same batches afresh, each `(X, y)`, `(X, y, weights)` or `(X, y, weights, offset)`,
+        where weights may be None. X is an array, a sparse matrix or a table. For `regress` with a formula, a batch is
+        one table.
 
     Examples
     --------
@@ -59,14 +60,16 @@ class Batches:
 def _split(item: Any) -> tuple[Any, dict[str, Any]]:
     """X, and the vectors that come with it."""
     if isinstance(item, tuple | list):
-        if not 1 <= len(item) <= 3:
-            raise ValueError(f"A batch must be (X, y) or (X, y, weights); got {len(item)} items.")
+        if not 1 <= len(item) <= 4:
+            raise ValueError(
+                f"A batch must be (X, y), (X, y, weights) or (X, y, weights, offset); got {len(item)} items."
+            )
         X, *rest = item
     else:
         X, rest = item, []
     if isinstance(X, Mapping) and not scipy.sparse.issparse(X):  # a DOK matrix is a dict
         raise TypeError("A batch's X must be an array, a sparse matrix or a table; got a mapping. Make it a table.")
-    return X, {name: values for name, values in zip(("y", "weights"), rest) if values is not None}
+    return X, {name: values for name, values in zip(("y", "weights", "offset"), rest) if values is not None}
 
 
 class BatchStream(Stream):
@@ -100,12 +103,17 @@ class BatchStream(Stream):
 
     def _as_given(self) -> Generator[Batch, None, None]:
         items, number = iter(self._batches), 0
+        have_offsets = set()
         # After an error a generator's files are closed at once, and not when the traceback is dropped.
         with contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext():
             for item in items:
                 with naming_batch(number):
                     X, vectors = _split(item)
                     empty = is_empty(X, vectors)
+                    if not empty:
+                        have_offsets.add("offset" in vectors)
+                    if len(have_offsets) > 1:
+                        raise ValueError("Some batches have an offset, and others have none. Give it in all.")
                 if not empty:
                     yield Batch(number, X, vectors)
                     number += 1

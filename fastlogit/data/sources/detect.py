@@ -39,5 +39,7 @@ def as_source(X: Any, vectors: dict[str, Any], n_threads: int) -> Source:
             raise ValueError(f"With Parquet, {' and '.join(given)} must name a column.")
         return ParquetStream(X, n_threads)
     if given:
-        raise ValueError(f"Each of Batches is (X, y) or (X, y, weights). Do not pass {' or '.join(given)} too.")
+        raise ValueError(
+            f"Each of Batches is (X, y, weights, offset), or the first of those. Do not pass {' or '.join(given)} too."
+        )
     return BatchStream(X, n_threads)
