@@ -10,14 +10,14 @@ from fastlogit.optimize.records import Iteration, Status
 from fastlogit.solving.objective import Objective
 from fastlogit.solving.path import Path, path
 from fastlogit.solving.solve import Solution, solve
+from fastlogit.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
+    from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
-    from fastlogit.estimators.saving import load
     from fastlogit.statistics.regress import regress
 
-__version__ = "0.1.0"
 __all__ = [
     "Batches",
     "ConvergenceWarning",
@@ -40,7 +40,7 @@ __all__ = [
 _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
-    "load": "estimators.saving",
+    "load": "estimators.loading",
     "regress": "statistics.regress",
 }
 

@@ -15,10 +15,11 @@ try:
 except ImportError as error:
     raise ImportError("to_onnx needs the onnx package, which fastlogit's `onnx` extra installs.") from error
 
-from fastlogit import __version__
+
 from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.export import core_attributes
+from fastlogit.version import __version__
 
 _OPSETS = {"": 17, "ai.onnx.ml": 4}
 _IR_VERSION = 9
