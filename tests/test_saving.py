@@ -70,9 +70,9 @@ def test_damage_is_reported_or_harmless(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path):
-    header = json.dumps({"format": "fastlogit model", "version": 2}).encode()
+    header = json.dumps({"format": "fastlogit model", "version": 3}).encode()
     np.savez(tmp_path / "model.npz", header=np.frombuffer(header, np.uint8))
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
         fastlogit.load(tmp_path / "model.npz")
 
 

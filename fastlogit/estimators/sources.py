@@ -124,7 +124,7 @@ class _Reader:
         if whole is not None and len(classes) < len(whole.classes):
             codes = recode(codes, 0, np.searchsorted(whole.classes, classes), n_threads)
             classes = whole.classes
-        offset = batch.vectors.get("offset")
+        offset: Any = batch.vectors.get("offset")
         # A multinomial offset has a column for every class, also for those that this batch lacks.
         family = family_for(max(len(classes), 2, *(np.shape(offset)[1:2] if whole is None else ())))
         weights = read_weights(batch.vectors.get("weights"), "sample_weight", design.n_rows, n_threads)
