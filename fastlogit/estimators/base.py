@@ -116,7 +116,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             rows = found.design(coef.shape[1])
         else:  # one row needs only its own coefficients, and then a program is at hand
             rows = found.values
-            coef = coef.take(found.columns[0], axis=1)
+            coef = coef.T.take(found.columns[0], axis=0).T
         dtype = found.result_type if coef.dtype == np.float32 and isinstance(found, Design) else np.float64
         prediction = self._applied_to(rows, coef, n_threads)
         offset = self._given_offset if offset is None else offset

@@ -26,7 +26,7 @@ from fastlogit.optimize.records import Settings, Status
 from fastlogit.solving.columns import Columns
 from fastlogit.solving.path import ElasticNet, check_path_size, read_Cs
 from fastlogit.solving.progress import progress_bar
-from fastlogit.solving.solve import solve_problem, warn_unless_converged
+from fastlogit.solving.solve import Solution, solve_problem, warn_unless_converged
 
 _DEFAULT_GRID = 10
 
@@ -38,6 +38,12 @@ class _Grid(NamedTuple):
     n_iter: np.ndarray
     paths: np.ndarray  # then by class and column, with the intercept last
     statuses: set[Status]
+
+    def record(self, at: tuple[int, int, int], fit: Solution) -> None:
+        self.paths[at][:, :-1] = fit.coef
+        self.paths[at][:, -1] = fit.intercept
+        self.n_iter[at] = fit.n_iter
+        self.statuses.add(fit.status)
 
     def best(self, shared: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The folds that could be scored, and the places of each one's best l1_ratio and C, or of the best for all."""
@@ -200,7 +206,13 @@ class LogisticRegressionCV(LogisticModel):
         if self.refit:
             best_ratio = best_ratio[:1]
             best_C = best_C[:1]
-        C = float(Cs[best_C].mean())
+        # Without a refit the folds' choices are averaged, on the scale that the caller chose.
+        if _is_default_grid(self.alphas):
+            C = float(Cs[best_C].mean())
+            alpha = 1 / C
+        else:
+            alpha = float(alphas[best_C].mean())
+            C = 1 / alpha if alpha else math.inf
         l1_ratio = float(l1_ratios[best_ratio].mean())
         penalty = ElasticNet.of(l1_ratio, self.penalty_factor, training.columns).penalty(training.rows, C)
         problem = Problem(training.rows, penalty, self.fit_intercept)
@@ -212,10 +224,14 @@ class LogisticRegressionCV(LogisticModel):
             average = grid.paths[scored, best_ratio, best_C].mean(axis=0)
             coef, intercept = average[:, :-1], average[:, -1]
         self._store(X, training, problem, coef, intercept)
-        self.C_, self.l1_ratio_, self.Cs_, self.l1_ratios_ = C, l1_ratio, Cs, l1_ratios
-        self.alpha_ = float(alphas[best_C].mean())
+        self.C_ = C
+        self.Cs_ = Cs
+        self.alpha_ = alpha
         self.alphas_ = alphas
-        self.scores_, self.n_iter_ = grid.scores, grid.n_iter
+        self.l1_ratio_ = l1_ratio
+        self.l1_ratios_ = l1_ratios
+        self.scores_ = grid.scores
+        self.n_iter_ = grid.n_iter
         self.n_passes_ = training.rows.meter.rows_read / training.rows.n_rows
         self.coefs_paths_ = _all_columns(grid.paths, training.columns)[..., : None if self.fit_intercept else -1]
         for status in grid.statuses:
@@ -278,12 +294,11 @@ class LogisticRegressionCV(LogisticModel):
                 for ratio, l1_ratio in enumerate(l1_ratios):
                     net = ElasticNet.of(l1_ratio, self.penalty_factor, own.columns)
                     for c, fit in folds.fold_path(own.rows, net, Cs, self.fit_intercept, settings):
-                        at = fold, ratio, c
-                        paths[at][:, :-1], paths[at][:, -1] = fit.coef, fit.intercept
-                        grid.scores[at], grid.n_iter[at] = score(fit), fit.n_iter
-                        grid.statuses.add(fit.status)
+                        grid.record((fold, ratio, c), fit)
                         if bar is not None:
                             bar.update()
+                    # The fits go from the strongest penalty down, but a scorer sees them in the caller's order.
+                    grid.scores[fold, ratio] = [score(fit[:, :-1], fit[:, -1]) for fit in paths[fold, ratio]]
         return grid
 
     def _fold_score(
@@ -329,8 +344,10 @@ class LogisticRegressionCV(LogisticModel):
         _, score_params = self._route("score", params, sample_weight=sample_weight)
         self._check_fitted()
         if not is_large(X):
-            model = copy.copy(self)
-            model._given_offset = offset
+            model = self
+            if offset is not None:
+                model = copy.copy(self)
+                model._given_offset = offset
             return float(scorers.scorer_for(self.scoring, self.classes_, in_fold=False)(model, X, y, **score_params))
         if scorers.scorer_name(self.scoring) not in scorers.ROW_SCORES:
             raise TypeError(

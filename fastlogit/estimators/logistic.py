@@ -147,7 +147,7 @@ class LogisticRegression(LogisticModel):
         self.missing = missing
         self.unseen = unseen
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, *, offset: Any = None, **params: Any) -> Self:
         """Fit the model.
 
         Parameters
@@ -160,12 +160,19 @@ class LogisticRegression(LogisticModel):
             Multiplies each row's loss.
         offset : array of shape (rows,) or (rows, classes), optional
             Added to each row's log-odds.
+        **params
+            Refused. scikit-learn routes them to its callbacks.
 
         Returns
         -------
         self
             The fitted estimator. A fit that fails leaves it as it was.
         """
+        if params:
+            raise ValueError(
+                f"LogisticRegression.fit does not take {sorted(params)}. In scikit-learn, passing more arguments is "
+                "only supported if enable_metadata_routing=True, and for callbacks, which fastlogit lacks."
+            )
         check_parameters(self)
         l1_ratio = effective_l1_ratio(self.penalty, self.l1_ratio)
         C = effective_C(self)

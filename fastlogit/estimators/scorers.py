@@ -16,9 +16,8 @@ from fastlogit.estimators.versions import labels_option
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.solving.columns import Columns
-from fastlogit.solving.solve import Solution
 
-Score = Callable[[Solution], float]
+Score = Callable[[np.ndarray, np.ndarray], float]  # of coefficients, with a row for each class, and intercepts
 
 # scikit-learn's named scorers that must be told the classes, since a fold may lack one, with `make_scorer`'s options.
 _GAIN = {"response_method": "predict_proba"}
@@ -82,14 +81,14 @@ def takes_weights(scoring: Any) -> bool:
 def by_scorer(
     scoring: Any, model: LogisticModel, columns: Columns, X: Any, y: np.ndarray, test: np.ndarray, params: Any
 ) -> Score:
-    """Any scorer, called on `model` with each solution's coefficients."""
+    """Any scorer, called on `model` with each fit's coefficients."""
     scorer = scorer_for(scoring, model.classes_, in_fold=True)
     X_test, y_test = _take(X, test), y[test]
     params = {name: _take(value, test) if np.shape(value)[:1] == y.shape else value for name, value in params.items()}
 
-    def score(solution: Solution) -> float:
-        model.coef_ = columns.expand(np.atleast_2d(solution.coef))
-        model.intercept_ = np.atleast_1d(solution.intercept)
+    def score(coef: np.ndarray, intercept: np.ndarray) -> float:
+        model.coef_ = columns.expand(coef.copy())
+        model.intercept_ = intercept.copy()
         with config_context(skip_parameter_validation=True):  # as in scikit-learn's own loop
             return float(scorer(model, X_test, y_test, **params))
 
@@ -124,9 +123,8 @@ def by_row_mean(name: str, rows: MemoryRows, test: np.ndarray, sample_weight: An
     if not (total := weights.sum(dtype=np.float64)):
         raise ValueError("A fold's test rows all have zero weight, so it cannot be scored.")
 
-    def score(solution: Solution) -> float:
-        theta = np.append(solution.coef.T, solution.intercept)
-        prediction = Prediction(design, rows.family, theta, rows.n_threads, offset)
+    def score(coef: np.ndarray, intercept: np.ndarray) -> float:
+        prediction = Prediction(design, rows.family, (coef.T, intercept), rows.n_threads, offset)
         return float((weights * ROW_SCORES[name](prediction, codes)).sum() / total)
 
     return score
