@@ -13,7 +13,7 @@ from fastlogit.exceptions import warn
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference import hypotheses
-from fastlogit.statistics.inference.fit import Fit, critical_value, two_sided
+from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.inference.profile import profile_intervals
 from fastlogit.statistics.reports import summary
@@ -104,7 +104,7 @@ class Estimates:
         pandas.Series or pandas.DataFrame
             By term; for a multinomial model, terms by non-reference classes.
         """
-        return self._by_term(two_sided(self._for_inference().z_values))
+        return self._by_term(self._fit.two_sided(self._for_inference().z_values))
 
     @property
     def thresholds(self) -> pd.Series:
@@ -373,7 +373,8 @@ class Estimates:
         return frame_of({"low": low, "high": high}, self._fit.labels[chosen])
 
     def _limits(self, places: np.ndarray, alpha: float, method: str) -> np.ndarray:
-        fit, z = self._for_inference(), critical_value(alpha)
+        fit = self._for_inference()
+        z = fit.critical_value(alpha)
         if method == "wald":
             return fit.values[places, None] + fit.test_errors[places, None] * (-z, z)
         if method != "profile":
@@ -387,7 +388,7 @@ class Estimates:
         limits = self._limits(places, alpha, method)
         if method == "wald":
             z_values = self._fit.z_values[places]
-            return summary.Inference(limits, z_values, two_sided(z_values))
+            return summary.Inference(limits, z_values, self._fit.two_sided(z_values))
         with fitting_context(self._fit.rows):
             ratios = hypotheses.likelihood_ratios(self._fit, places)
         return summary.Inference(limits, ratios, scipy.special.chdtrc(1, ratios))

@@ -1,10 +1,10 @@
 """A finished fit, and the names of its parameters."""
 
+import dataclasses
 import functools
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,11 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.inference.covariance import Covariance
+from fastlogit.statistics.inference.covariance import lengths as lengths
 from fastlogit.statistics.inference.frames import by_class, index_of
-from fastlogit.statistics.inference.sandwich import Covariance
+from fastlogit.statistics.inference.needs import Need, refusal
+from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.large.training import ShardedTraining
 from fastlogit.statistics.inputs.model import Model, Training
@@ -27,10 +30,9 @@ from fastlogit.statistics.inputs.totals import Totals
 
 # What rows must have to be scored, and what they may.
 SCORED_VECTORS = ("y", "trials", "offset"), ("freq_weights", "sampling_weights")
-_FEW_VALUES = 1000
 
 
-@dataclass
+@dataclasses.dataclass
 class Fit:
     training: Training | ShardedTraining
     estimate: ExactFit
@@ -148,7 +150,7 @@ class Fit:
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
-        return np.where(self.finite, lengths(self.covariance.root), np.nan)
+        return np.where(self.finite, self.covariance.errors(), np.nan)
 
     @functools.cached_property
     def test_errors(self) -> np.ndarray:
@@ -210,22 +212,54 @@ class Fit:
         if not math.isclose(loss, self.loss, rel_tol=1e-8, abs_tol=1e-8):
             raise ValueError("The data have been changed in place since the fit. Fit again, or give regress a copy.")
 
+    @property
+    def n_parameters(self) -> int:
+        """Those that were estimated."""
+        return len(self.estimate.free)
+
+    def refit(self, columns: np.ndarray) -> ExactFit:
+        """The same model and rows, with only these of the design's columns. The others' coefficients are zero."""
+        return estimate(self.rows, columns, self.model.encoder.intercept, self.firth)
+
+    def with_columns(self, columns: np.ndarray) -> "Fit":
+        """As `refit`, and with the same kind of covariance."""
+        found = self.refit(columns)
+        is_clustered = "cluster" in self.model.origins
+        errors = covariance(self.rows, found, self.covariance.kind, is_clustered, self.totals.nobs, self.weight_scale)
+        return dataclasses.replace(self, estimate=found, covariance=errors)
+
+    def critical_value(self, alpha: float) -> float:
+        """The number of standard errors on each side of an interval: normal, or t in a survey."""
+        normal = critical_value(alpha)
+        df = self.covariance.design_df
+        return normal if df is None else float(-scipy.special.stdtrit(df, alpha / 2))
+
+    def two_sided(self, z: np.ndarray | float) -> np.ndarray:
+        """The p-values of estimates over their standard errors."""
+        df = self.covariance.design_df
+        return two_sided(z) if df is None else 2 * scipy.special.stdtr(df, -np.abs(z))
+
+    def joint_p_value(self, wald: float, n_constraints: int) -> float:
+        """Of a Wald statistic: chi-squared, or in a survey F for the statistic over its number of constraints."""
+        df = self.covariance.design_df
+        if df is None:
+            return float(scipy.special.chdtrc(n_constraints, wald))
+        return float(scipy.special.fdtrc(n_constraints, df, wald / n_constraints))
+
+    def offers(self, need: Need) -> bool:
+        return refusal(self.model.design, need) is None
+
+    def require(self, need: Need, what: str) -> None:
+        """Refuse what has no meaning under this fit's design. `what` is the user's call, such as "influence()"."""
+        if reason := refusal(self.model.design, need):
+            raise ValueError(f"{what} is not available here: {reason}.")
+
     def require_likelihood(self, what: str, instead: str) -> None:
         if not self.trusts_likelihood:
             raise ValueError(
                 f"{what} rests on the likelihood, which does not hold with robust or clustered errors, sampling "
                 f"weights or a fractional response. Use {instead}."
             )
-
-
-def lengths(vectors: np.ndarray) -> np.ndarray:
-    """Along the last axis, at any scale. `hypot` cannot overflow, but it is far slower than adding squares."""
-    if vectors.size < _FEW_VALUES:
-        return np.hypot.reduce(vectors, axis=-1, initial=0)
-    found = np.sqrt(np.einsum("...i,...i", vectors, vectors))
-    extreme = (found < 1e-140) | (found > 1e140)
-    found[extreme] = np.hypot.reduce(vectors[extreme], axis=-1)
-    return found
 
 
 def critical_value(alpha: float) -> float:

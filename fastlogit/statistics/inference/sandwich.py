@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from fastlogit.objective.rows import Rows
 from fastlogit.objective.sharded_rows import ShardedRows
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.inference.clusters import ClusterScores
+from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.row_variances import add_leverage
@@ -22,44 +22,7 @@ from fastlogit.statistics.row_variances import add_leverage
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
 _MOST_SCORES, _WINDOW_SCORES = 2**21, 2**18
 _NO_VARIANCE = 1e-10  # beside the largest, in units of the model's own variance
-_UNSEEN_SHARE = 0.1  # of a model-based standard error
-_LEAST_CLUSTERS = 10
 _COPIED_VALUES = 2**21  # of a window's rows, at a time
-
-
-class Covariance(NamedTuple):
-    kind: str  # "nonrobust", "HC0", "HC1" or "HC3"
-    n_clusters: int | None
-    root: np.ndarray  # the covariance of the engine's parameters is root @ root.T
-    # With a dummy for each cluster, their scores are zero in every cluster, so clustered errors cannot see them vary.
-    # If there are such directions: the root of the model-based covariance, with those directions' columns first.
-    model_root: np.ndarray | None = None
-    n_unseen: int = 0
-
-    @property
-    def robust(self) -> bool:
-        return self.kind != "nonrobust"
-
-    @property
-    def has_too_few_clusters(self) -> bool:
-        """G clusters can vary in at most G - 1 directions. Dummies for the clusters use up none of those."""
-        if self.n_clusters is None:
-            return False
-        return self.n_clusters < _LEAST_CLUSTERS or self.n_clusters <= self.root.shape[1] - self.n_unseen
-
-    def is_unknown(self, gradients: np.ndarray) -> np.ndarray:
-        """Whether the clusters miss some of the variance of each figure. The last axis has its gradient in theta."""
-        if self.model_root is None:
-            return np.zeros(gradients.shape[:-1], bool)
-        return self._is_partly_unseen(gradients @ self.model_root)
-
-    @property
-    def unknown_parameters(self) -> np.ndarray:
-        """As `is_unknown`, for each parameter."""
-        return np.zeros(len(self.root), bool) if self.model_root is None else self._is_partly_unseen(self.model_root)
-
-    def _is_partly_unseen(self, roots: np.ndarray) -> np.ndarray:
-        return np.linalg.norm(roots[..., : self.n_unseen], axis=-1) > _UNSEEN_SHARE * np.linalg.norm(roots, axis=-1)
 
 
 def covariance(

@@ -38,6 +38,11 @@ class Model:
     n_jobs: int | None
 
     @property
+    def design(self) -> str | None:
+        """The way in which groups' own effects are kept out of the parameters: "absorbed", "matched" or None."""
+        return next((name for name in ("absorbed", "matched") if name in self.origins), None)
+
+    @property
     def n_threads(self) -> int:
         return count_threads(self.n_jobs)
 
