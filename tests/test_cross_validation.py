@@ -28,7 +28,6 @@ def theirs(**options):
         {"scoring": "accuracy"},
         {"scoring": "neg_brier_score"},
         {"refit": False},
-        {"class_weight": "balanced"},
         {"fit_intercept": False, "cv": ShuffleSplit(2, random_state=0)},
     ],
     ids=str,
@@ -41,6 +40,37 @@ def test_results_are_scikit_learns(labels, options):
     assert ours.score(X, labels, sample_weight=WEIGHTS) == pytest.approx(
         expected.score(X, labels, sample_weight=WEIGHTS)
     )
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "accuracy", "f1_macro"])
+def test_class_weights_count_in_the_scores(scoring):
+    weighted = LogisticRegressionCV(Cs=3, scoring=scoring, class_weight="balanced").fit(X, y3, WEIGHTS)
+    by_row = WEIGHTS * WEIGHTS.sum() / (3 * np.bincount(y3, WEIGHTS)[y3])
+    np.testing.assert_allclose(weighted.scores_, LogisticRegressionCV(Cs=3, scoring=scoring).fit(X, y3, by_row).scores_)
+
+
+def test_alphas_are_inverse_Cs():
+    model = LogisticRegressionCV(alphas=[0.0, 100.0, 4.0]).fit(X, y)
+    expected = LogisticRegressionCV(Cs=[np.inf, 0.01, 0.25]).fit(X, y)
+    for name in "C_", "Cs_", "alpha_", "alphas_", "scores_", "coef_":
+        np.testing.assert_allclose(getattr(model, name), getattr(expected, name))
+    averaged = LogisticRegressionCV(alphas=[0.0, 100.0, 4.0], refit=False).fit(X, y)
+    assert averaged.alpha_ == averaged.alphas_[averaged.scores_[:, 0].argmax(axis=1)].mean() == 1 / averaged.C_
+    np.testing.assert_allclose(LogisticRegressionCV(alphas=3).fit(X, y).alphas_, [1e4, 1, 1e-4])
+    for bad in {"alphas": 3, "Cs": 3}, {"alphas": [-1.0]}, {"alphas": 0}:
+        with pytest.raises(ValueError, match="alphas"):
+            LogisticRegressionCV(**bad).fit(X, y)
+
+
+def test_a_scorer_sees_the_fits_in_the_order_given():
+    sizes = []
+
+    def scorer(model, X, y):
+        sizes.append(np.abs(model.coef_).sum())
+        return 0.0
+
+    LogisticRegressionCV(Cs=[1.0, 1e-3, 0.03], cv=2, scoring=scorer, class_weight="balanced").fit(X, y)
+    assert np.argsort(sizes[:3]).tolist() == [1, 2, 0]
 
 
 @pytest.mark.parametrize("kind", ["rows", "csc", "pandas", "polars", "arrow"])

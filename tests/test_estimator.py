@@ -44,6 +44,15 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.parametrize("alpha, C", [(4.0, 0.25), (0, np.inf)])
+def test_alpha_is_the_inverse_of_C(alpha, C):
+    model = LogisticRegression(alpha=alpha, solver="newton-cd").fit(X, y)
+    np.testing.assert_array_equal(model.coef_, LogisticRegression(C=C).fit(X, y).coef_)
+    assert model.solver_ == "auto"
+    with pytest.raises(ValueError, match="not both"):
+        LogisticRegression(alpha=alpha, C=C).fit(X, y)
+
+
 @pytest.mark.parametrize("load", [load_breast_cancer, load_digits])
 def test_real_unscaled_data(load):
     X, y = load(return_X_y=True)

@@ -1,4 +1,6 @@
 import datetime
+import gzip
+import io
 import json
 import pickle
 from pathlib import Path
@@ -13,7 +15,8 @@ import fastlogit
 from fastlogit import LogisticRegression, LogisticRegressionCV
 from tests import oracle, storage
 
-VERSION_1 = Path(__file__).with_name("data") / "model-version-1.npz"
+KEPT = Path(__file__).with_name("data")
+VERSION_1 = KEPT / "model-version-1.npz"
 X, y, rng = oracle.draw(200)
 FRAME = storage.mixed_table(200, rng)[0].assign(
     band=pd.cut(X[:, 0], 3),
@@ -21,6 +24,7 @@ FRAME = storage.mixed_table(200, rng)[0].assign(
     hour=pd.Categorical(pd.Timestamp("2020-01-01", tz="Europe/Oslo") + pd.to_timedelta(np.arange(200) % 3, "h")),
     size=pd.Categorical(np.arange(200) % 3, categories=[2, 9, 1, 0]),
 )
+WITH_GAPS = FRAME.assign(score=FRAME.score.mask(y == X[:, 1].round()), city=FRAME.city.mask(X[:, 2] > 1))
 NAMES = np.array(["nein", "ja ✓", "evtl."], object)[oracle.draw_classes(X, 3, rng)]
 
 
@@ -30,6 +34,8 @@ NAMES = np.array(["nein", "ja ✓", "evtl."], object)[oracle.draw_classes(X, 3, 
         (LogisticRegression(C=np.inf, class_weight={True: 2.0}), X.astype(np.float32), y == 1),
         (LogisticRegression(l1_ratio=0.5, bounds=(None, np.ones(4)), penalty_factor=[1, 0, 2, 1]), X, y + 0.0),
         (LogisticRegression(), FRAME, NAMES),
+        (LogisticRegression(alpha=3, missing="indicator", standardize=True), np.where(X > 1, np.nan, X), y),
+        (LogisticRegression(missing="indicator", unseen="error", bounds={"score": (0, None)}), WITH_GAPS, NAMES),
         (LogisticRegressionCV(Cs=2, cv=3), pd.DataFrame(X), NAMES.astype(str)),
     ],
 )
@@ -40,7 +46,7 @@ def test_a_model_comes_back_whole(model, data, labels, tmp_path):
     for name in vars(model).keys() - {"_schema"}:
         np.testing.assert_equal(getattr(loaded, name), getattr(model, name))
     assert list(loaded.coef_names_) == list(model.coef_names_)
-    for method in "predict", "predict_proba":
+    for method in "predict", "predict_proba", "contributions":
         np.testing.assert_array_equal(getattr(loaded, method)(data), getattr(model, method)(data), strict=True)
 
 
@@ -50,6 +56,58 @@ def test_the_version_1_file_still_opens():
     new = pd.DataFrame({"dose": [1.5, 0.0], "arm": ["drug", "other"]})
     np.testing.assert_array_equal(model.decision_function(new), [0.25 + 1.5 * 0.5 + 1.0, 0.25])
     assert list(model.predict(new)) == ["well", "well"]
+
+
+def test_a_version_1_cross_validation_opens_whole():
+    model = fastlogit.load(KEPT / "model-version-1-cv.npz")
+    new = pd.DataFrame({"dose": [1.5, 0.0], "arm": ["drug", "other"]})
+    expected = [
+        [0.3670405467054169, 0.1556304809050615, 0.47732897238952154],
+        [0.12698838666516066, 0.012686779162309252, 0.86032483417253],
+    ]
+    copy = io.BytesIO()
+    model.save(copy)
+    for each in model, fastlogit.load(io.BytesIO(copy.getvalue())):
+        assert (
+            each.get_params() == LogisticRegressionCV(Cs=[0.1, 2], cv=2, solver="saga", bounds=(-1, None)).get_params()
+        )
+        assert (each.C_, each.alpha_, each.alphas_.tolist(), each.solver_) == (2, 0.5, [10, 0.5], "auto")
+        assert each.coefs_paths_.shape == (2, 1, 2, 3, 5)
+        for served in each, each.to_sklearn():
+            np.testing.assert_allclose(served.predict_proba(new), expected, rtol=1e-13)
+        np.testing.assert_allclose(each.predict_proba(new.to_dict("records")), expected, rtol=1e-13)
+        with pytest.raises(AttributeError, match=r"format version 1.*Fit it again"):
+            each.contributions(new)
+
+
+def test_the_version_2_file_still_opens():
+    model = fastlogit.load(KEPT / "model-version-2.npz")
+    assert list(model.coef_names_[-2:]) == ["arm[missing]", "dose[missing]"]
+    assert (model.alpha, model.standardize, model.bounds) == (0.5, True, {"dose": (0, None)})
+    records = [{"dose": None, "arm": "drug"}, {"dose": 1.5, "arm": None}]
+    np.testing.assert_allclose(model.decision_function(records, offset=1), [-0.06622220114274446, -1.3790235323874904])
+    np.testing.assert_allclose(model.contributions(records)[1], [-0.398145947335498, -0.47189145814200545])
+    with pytest.warns(UserWarning, match="fitted with an offset"):
+        model.predict(records)
+    with pytest.raises(ValueError, match="'other'"):
+        model.predict({"dose": 1, "arm": "other"}, offset=0)
+
+
+@pytest.mark.parametrize("open_file", [open, gzip.open])
+def test_an_open_file(open_file, tmp_path):
+    model = LogisticRegression().fit(X, y)
+    with open_file(tmp_path / "model", "wb") as file:
+        file.write(b"head")
+        model.save(file)
+        assert not file.closed
+    with open_file(tmp_path / "model", "rb") as file:
+        file.read(4)
+        np.testing.assert_array_equal(fastlogit.load(file).coef_, model.coef_)
+        with pytest.raises(ValueError, match=r"seek\(0\)"):
+            fastlogit.load(file)
+    for use in model.save, fastlogit.load:
+        with pytest.raises(TypeError, match="binary mode"):
+            use(io.StringIO())
 
 
 def test_a_splitter_cannot_be_kept_and_the_warning_says_so(tmp_path):

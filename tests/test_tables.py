@@ -48,7 +48,9 @@ def test_levels_are_matched_by_value(convert):
     frame = FRAME.assign(month=pd.Categorical(np.arange(400) % 12 + 1))
     model = LogisticRegression().fit(frame, y)
     changed = frame.assign(plan=frame["plan"].astype(str), month=frame["month"].astype(int))[5:8]
-    np.testing.assert_array_equal(model.decision_function(convert(changed)), model.decision_function(frame)[5:8])
+    for copies in 1, 100:  # a few rows are read value by value
+        found = model.decision_function(convert(pd.concat([changed] * copies, ignore_index=True)))
+        np.testing.assert_allclose(found[:3], model.decision_function(frame)[5:8], atol=1e-14, rtol=0)
 
 
 @every_library
@@ -74,11 +76,22 @@ def test_without_a_penalty_levels_sum_to_zero_and_an_empty_one_is_unseen():
 
 
 @every_library
-@pytest.mark.parametrize(
-    "column, dtype",
-    [("score", "f8"), ("age", "Int64"), ("member", "boolean"), ("plan", "category"), ("city", "string")],
-)
-def test_a_missing_value_names_its_column(convert, column, dtype):
+@pytest.mark.parametrize("column, dtype", [("plan", "category"), ("city", "string"), ("city", "object")])
+def test_a_missing_level_is_a_level(convert, column, dtype):
+    frame = FRAME.astype({column: dtype})
+    frame.loc[:16, column] = None
+    model = LogisticRegression().fit(convert(frame), y)
+    assert f"{column}[missing]" in model.coef_names_
+    named = frame.astype({column: object}).fillna({column: "unknown"})
+    expected = LogisticRegression().fit(named, y).predict_proba(named)
+    np.testing.assert_allclose(model.predict_proba(convert(frame)), expected, atol=1e-5)
+    with pytest.raises(ValueError, match=f"'{column}' has a missing value"):
+        LogisticRegression(C=np.inf).fit(FRAME, y).predict(convert(frame))
+
+
+@every_library
+@pytest.mark.parametrize("column, dtype", [("score", "f8"), ("age", "Int64"), ("member", "boolean")])
+def test_a_missing_number_names_its_column(convert, column, dtype):
     frame = FRAME.astype({column: dtype})
     frame.loc[17, column] = None
     with pytest.raises(ValueError, match=f"Input X contains NaN.*'{column}'"):
