@@ -7,6 +7,7 @@ from fastlogit import special
 from fastlogit.data.sources.batches import Batches
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
+from fastlogit.solving.many import Solutions, solve_many
 from fastlogit.solving.objective import Objective
 from fastlogit.solving.path import Path, path
 from fastlogit.solving.solve import Solution, solve
@@ -28,11 +29,13 @@ __all__ = [
     "Path",
     "SeparationWarning",
     "Solution",
+    "Solutions",
     "Status",
     "load",
     "path",
     "regress",
     "solve",
+    "solve_many",
     "special",
 ]
 

@@ -110,6 +110,18 @@ def call_pair(typing: Any, address: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
+def call_with(typing: Any, address: Any, arguments: Any) -> Any:
+    """Call a stage with a tuple of 64-bit integers and pointers."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = [builder.extract_value(args[1], i) for i in range(len(arguments))]
+        words = [builder.ptrtoint(each, _WORD) if isinstance(each.type, ir.PointerType) else each for each in values]
+        _call_address(builder, args[0], words)
+
+    return types.void(types.int64, arguments), generate
+
+
+@intrinsic
 def call_stage(typing: Any, address: Any, n: Any, words: Any) -> Any:
     """Call a stage with `n` and `words[:MAX_ARGUMENTS]`.
 

@@ -108,3 +108,12 @@ def check_classes(family: Family, class_totals: np.ndarray, fit_intercept: bool,
         raise ValueError("The fit needs at least 2 classes with weight above zero, but y has only one class.")
     if family.name == "ordinal" and fitting and not class_totals.all():
         raise ValueError(f"Ordinal class {class_totals.argmin()} has no rows with weight. Renumber the classes.")
+
+
+def with_present_classes(family: Family, response: Response, n_threads: int) -> tuple[Family, Response]:
+    """Renumber the classes that have weight, of which there must be two."""
+    is_present = response.summary.class_totals > 0
+    fewer = make_family(family.name, family.link, np.count_nonzero(is_present))
+    numbers = np.maximum(np.cumsum(is_present) - 1, 0)
+    y = numbers[response.y.astype(np.intp)]
+    return fewer, Response.unchecked(fewer, y, response.weights, response.offset, n_threads)

@@ -8,7 +8,7 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.objective.derivatives import design_hessian
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize import separation
+from fastlogit.optimize import separation, small
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
 from fastlogit.optimize.minimize import Trail, minimize
 from fastlogit.optimize.plan import Kind, Plan, Shape, Start, make_plan
@@ -17,11 +17,11 @@ from fastlogit.optimize.search import Search
 from fastlogit.optimize.separation import Separation
 
 _MOST_ITERATIONS = 300
-_EASY_ITERATIONS = 12
 _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several passes, is usually the only one
 _ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _MOST_PUSHES = 6
+_EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
 
 
 class ExactFit(NamedTuple):
@@ -44,10 +44,8 @@ class ExactFit(NamedTuple):
 
 def minimize_exactly(problem: Problem, follows_separation: bool = True) -> ExactFit:
     """`problem` has no penalty. Unless it `follows_separation`, only `information.lost` shows that there is some."""
-    if Shape.of(problem).is_small:
-        fit = _polish(problem, problem.null_theta(), problem.first_basis, _EASY_ITERATIONS)
-        if fit.converged and not len(fit.information.lost):
-            return fit
+    if (easy := _by_compiled_loop(problem)) is not None:
+        return easy
     theta, basis = _approach(problem)
     fit = _polish(problem, theta, basis)
     if not len(fit.information.lost):
@@ -85,6 +83,48 @@ def design_information(problem: Problem, basis: Basis) -> Information:
     return Information.of(problem, basis, matrix, _ALIASING_MARGIN)
 
 
+def _by_compiled_loop(problem: Problem) -> ExactFit | None:
+    """None unless the problem is small and easy. Its information is the expected one, which is the logit's Hessian."""
+    found = small.attempt(problem, _EXACT)
+    if found is None or not found.results.is_done:
+        return None
+    theta = np.zeros(problem.size)
+    own = slice(0 if problem.fit_intercept else 1, None)  # the loop keeps a first place for the intercept
+    if not found.reach[own].all():  # a constant column, which is aliased
+        return None
+    theta[problem.free] = found.results.theta[own]
+    information = _information_from(found, problem, own)
+    loss = float(found.results.objective)
+    return ExactFit(theta, loss, information, problem.free, True, information.lost, information.flat)
+
+
+def _information_from(found: small.Workspace, problem: Problem, own: slice) -> Information:
+    size = problem.size
+    free = problem.free
+    centre, reach = np.zeros((2, size))
+    centre[free] = found.centre[own]
+    reach[free] = found.reach[own]
+    matrix = np.zeros((size, size))
+    matrix[free[:, None], free] = found.hessian[own, own]
+    roots = found.root[:, own]
+    root = np.zeros((size, len(free)))
+    root[free] = roots[:-1][own]
+    if not problem.rows.is_dense.all():  # a basis cannot centre sparse columns, so they are put back
+        shift = np.append(centre[:-1] * ~problem.rows.is_dense, 0)
+        centre -= shift
+        matrix += np.outer(shift, matrix[-1])
+        matrix += np.outer(matrix[:, -1], shift)
+        root[-1] -= shift @ root
+    reach[-1] = 0
+    scale = np.ldexp(1.0, -np.frexp(reach)[1])
+    scaled_root = root / scale[:, None]
+    root[-1] = roots[-1] * problem.fit_intercept
+    matrix *= scale
+    matrix *= scale[:, None]
+    basis = Basis(centre[:-1], scale[:-1])
+    return Information(basis, matrix, scaled_root, root, np.empty((size, 0)), free[:0], free)
+
+
 def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
     """Get close by the cheapest way. The basis is about the centres that were found on the way."""
     if not len(problem.free):
@@ -98,9 +138,9 @@ def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
     return theta, problem.basis_like(trail.state.curvature.basis)
 
 
-def _polish(problem: Problem, theta: np.ndarray, basis: Basis, max_iter: int = _MOST_ITERATIONS) -> ExactFit:
+def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
     """Newton's method with the information at every step."""
-    plan = make_plan(Shape.of(problem), Settings(max_iter=max_iter, exact=True))
+    plan = make_plan(Shape.of(problem), _EXACT)
     problem.rows.expect_hessians(basis)
     point = problem.evaluate(theta)
     curvature = InformationCurvature(problem, point, Information.at(problem, theta, basis))

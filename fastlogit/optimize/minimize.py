@@ -9,6 +9,7 @@ from fastlogit.objective.reductions import reduced
 from fastlogit.optimize.plan import Shape, uses_working_sets
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import State
+from fastlogit.optimize.small import minimize_small
 from fastlogit.optimize.start import Beginning, continued, first_point, search
 from fastlogit.optimize.working_set import minimize_by_working_sets
 
@@ -50,6 +51,8 @@ def minimize(
         return outcome._replace(theta=reduction.expand(outcome.theta))
     settings = settings._replace(tol=max(settings.tol, FINEST_TOL))
     history = History(problem.rows, settings.callback)
+    if trail is None and (found := minimize_small(problem, settings, start, history)) is not None:
+        return found
     trail = trail or Trail()
     beginning = trail.beginning_for(problem)
     trail.problem = problem

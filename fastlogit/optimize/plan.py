@@ -132,7 +132,7 @@ class Shape(NamedTuple):
 
     @property
     def is_small(self) -> bool:
-        """Whether an exact fit should first try plain Newton steps from the null model."""
+        """Whether its matrices are too small for BLAS to start threads."""
         return self.in_memory and self.hessian_cost < 2 * COSTS.tiny_matrix
 
 

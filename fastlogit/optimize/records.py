@@ -26,6 +26,8 @@ class Status(enum.Enum):
         Rounding error hides any further progress.
     STOPPED
         The callback ended it.
+    FAILED
+        One of many fits could not be made, as when it has no rows with weight.
     """
 
     CONVERGED = "converged"
@@ -33,6 +35,7 @@ class Status(enum.Enum):
     SEPARATED = "separated"
     STALLED = "stalled"
     STOPPED = "stopped"
+    FAILED = "failed"
 
     @property
     def message(self) -> str:
@@ -52,6 +55,7 @@ _MESSAGES = {
         "and nearly identical columns, or add a penalty."
     ),
     Status.STOPPED: "The callback stopped the fit.",
+    Status.FAILED: "The fit could not be made from its data.",
 }
 
 
@@ -109,10 +113,11 @@ class History:
     def n_passes(self) -> float:
         return self.rows.meter.rows_read / self.rows.n_rows
 
-    def record(self, objective: float, decrement: float) -> bool:
-        """Return False if the callback asks to stop."""
+    def record(self, objective: float, decrement: float, n_passes: float | None = None) -> bool:
+        """Return False if the callback asks to stop. `n_passes` is for a step that is not the last one taken."""
         seconds = time.perf_counter() - self.started
-        self.records.append(Iteration(len(self.records) + 1, objective, decrement, self.n_passes, seconds))
+        n_passes = n_passes or self.n_passes
+        self.records.append(Iteration(len(self.records) + 1, objective, decrement, n_passes, seconds))
         try:
             if self.callback is not None:
                 self.callback(self.records[-1])

@@ -20,7 +20,8 @@ from fastlogit.optimize.records import Progress, Settings
 
 DEFAULT_TOL = 1e-4
 LARGEST_MOVE = 0.1
-_LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be lost in rounding
+LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be lost in rounding
+STALE_MOVE = 0.5  # after which a matrix is out of date: a row's curvature changes by at most exp(move)
 _FAST_RATE = 0.5
 _MOST_SETBACKS = 3
 
@@ -79,7 +80,7 @@ def verdict(progress: Progress, settings: Settings, evidence: Evidence | None, h
     if evidence.move > LARGEST_MOVE:
         return Verdict.ROW_DRIFTS if progress.decrement <= DEFAULT_TOL else Verdict.GO_ON
     # Each step that rounding spoils allows a last step that is ten times as long.
-    if settings.exact and evidence.move > _LARGEST_EXACT_MOVE * 10.0**progress.n_setbacks:
+    if settings.exact and evidence.move > LARGEST_EXACT_MOVE * 10.0**progress.n_setbacks:
         return Verdict.GO_ON
     return Verdict.DONE if _is_small(progress, settings) else Verdict.GO_ON
 

@@ -18,11 +18,10 @@ from fastlogit.optimize.curvature.scaled import ProximalCurvature, ScaledCurvatu
 from fastlogit.optimize.curvature.whitening import relative_noise, whiten, whiten_regular
 from fastlogit.optimize.plan import COSTS, Kind, Plan
 from fastlogit.optimize.records import Progress
-from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, Trust
+from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, STALE_MOVE, Trust
 
 # With ones on the diagonal, the least curvature that a direction needs for a factor to be safe, by `is_precise`.
 _SAFE_CURVATURE = {False: 3e-6, True: 1e-11}
-_STALE_MOVE = 0.5  # a row's curvature changes by at most exp(move)
 _ATTEMPTS = 5
 
 
@@ -142,13 +141,13 @@ class DenseCurvature(ScaledCurvature):
         """Whether some row may have lost much of the curvature that it had when the matrix was formed."""
         source = self.source
         travelled = point.theta - self.point.theta
-        if point is self.point or source.move_bound(travelled) <= _STALE_MOVE:
+        if point is self.point or source.move_bound(travelled) <= STALE_MOVE:
             return False
         # Two or three products with the source's Hessian can check the step, if they cost less than forming it.
         products = 2.5 * source.rows.n_rows / self.problem.rows.n_rows
         if plan.passes_for(self.kind) > max(products, 0.3) and source.penalty.smooth and not source.may_separate:
             return conjugate_step(self, source, point, accuracy=0.2).squared_norm > 4 * step.squared_norm
-        return progress.distance > COSTS.far or source.largest_move(self.point.theta, travelled) > _STALE_MOVE
+        return progress.distance > COSTS.far or source.largest_move(self.point.theta, travelled) > STALE_MOVE
 
     def _sample_is_enough(self, point: Point, step: Step, progress: Progress, tol: float) -> bool:
         """Whether a sample's error in the curvature leaves the step good.

@@ -1,0 +1,313 @@
+"""Newton's method for one small binomial problem, from start to end. It calls the other stages by their addresses.
+
+It knows only the easy case. A matrix that is nearly singular, an objective that nearly vanishes, or steps that do not
+end soon make it give up, and `optimize/small.py` then hands the problem to the general search.
+
+Parameters here have the intercept first. Without one, its column is all zeros. A column of zeros, which is also what
+centring makes of a constant one, keeps a coefficient of zero.
+"""
+
+import math
+
+from fastlogit.kernels.binomial import CLOGLOG, PROBIT
+from fastlogit.kernels.compiler import Pointer, Stage, inline
+from fastlogit.kernels.panels import dot
+from fastlogit.kernels.pointers import address_of, advance, call_with, pointer_at
+from fastlogit.kernels.simd import LANES, store, zeros
+
+# A task is one problem, as integers. Its arrays are addresses, and 0 is none.
+N_ROWS, X, ROW_STRIDE, COLUMN_BYTES, Y, WEIGHTS, OFFSET, START, TASK_SIZE = range(9)
+# What all the problems of a call have in common: the addresses of stages, and then of a block of ones, and two flags.
+COPY, MULTIPLY, TERMS, INFORMATION, SPLIT, DERIVATIVES, INVERT, ITERATE, ONES, LINK, HAS_INTERCEPT = range(11)
+# The stopping rule, as floats.
+TOL, LARGEST_MOVE, STALE_MOVE, MOST_STEPS = range(4)
+# A result: these figures, then the parameters, then their standard errors. `N_STEPS` is 0 if the loop gave up.
+N_STEPS, N_PASSES, OBJECTIVE, SCORE, FIGURES = range(5)
+# A panel's index has a row of each. `INDEX_ROWS` is their number.
+ADDRESSES, CENTRES, REACHES, INDEX_ROWS = range(4)
+
+STEP_LIMIT = 20
+HISTORY_SIZE = 64  # whole cache lines, with each step's objective, decrement and passes
+BLOCK_ROWS = 256
+N_BLOCKS = 6
+N_VECTORS = 4
+N_MATRICES = 3  # the Hessian, the root of its inverse, and its factor
+
+_MOST_HALVINGS = 6
+_MOST_INFLATION = 1e7  # of a variance, by the other columns. Beyond it rounding error shows in standard errors
+_LEAST_SPREAD = 1e-6  # of a column, beside its centre. With less it may vary only by rounding
+_LEAST_CURVATURE = 1e-200
+_ROUNDING = 1e-12  # of the objective
+
+
+def column_length(n_rows: int) -> int:
+    """Room for a vector to spill, in an odd number of cache lines: columns a power of two apart collide."""
+    return ((n_rows + 15) // 8 | 1) * 8
+
+
+_column_length = inline(column_length)
+
+
+@inline
+def _null_intercept(link: int, against: float, events: float) -> float:
+    """For the probit link it is only near, which is enough for a start."""
+    if link == CLOGLOG:
+        return math.log(math.log1p(events / against))
+    return math.log(events / against) * (0.6 if link == PROBIT else 1.0)
+
+
+@inline
+def _weights(task: Pointer, common: Pointer, start: int, like: Pointer) -> Pointer:
+    return pointer_at(task[WEIGHTS] + 8 * start if task[WEIGHTS] else common[ONES], like)
+
+
+@inline
+def _evaluate(
+    task: Pointer,
+    common: Pointer,
+    size: int,
+    stride: int,
+    index: Pointer,
+    theta: Pointer,
+    n_known: int,
+    is_expected: bool,
+    gradient: Pointer,
+    hessian: Pointer,
+    eta: Pointer,
+) -> float:
+    """One pass: return the loss, and set its gradient and the rows of its Hessian after the `n_known` first."""
+    loss = advance(eta, BLOCK_ROWS + LANES)
+    slope = advance(loss, BLOCK_ROWS + LANES)
+    curvature = advance(slope, BLOCK_ROWS + LANES)
+    upper = advance(curvature, BLOCK_ROWS + LANES)
+    lower = advance(upper, BLOCK_ROWS + LANES)
+    zero = zeros(eta, 1)
+    for j in range(size):
+        gradient[j] = 0.0
+    for j in range(n_known * stride, (size + 1) * stride):
+        hessian[j] = 0.0
+    value = 0.0
+    for start in range(0, task[N_ROWS], BLOCK_ROWS):
+        n = min(BLOCK_ROWS, task[N_ROWS] - start)
+        y = task[Y] + 8 * start
+        weights = _weights(task, common, start, eta)
+        offset = pointer_at(task[OFFSET] + 8 * start, eta)
+        if task[OFFSET]:
+            for i in range(n):
+                eta[i] = theta[0] + offset[i]
+        else:
+            for i in range(0, n, LANES):
+                store(eta, i, zero + theta[0])
+        call_with(common[MULTIPLY], (n, start, advance(index, 1), eta, size - 1, advance(theta, 1), eta))
+        if common[LINK]:
+            call_with(common[TERMS], (n, common[LINK], eta, y, weights, loss, slope, curvature))
+        else:
+            call_with(common[TERMS], (n, eta, y, weights, loss, slope, curvature))
+        if is_expected:
+            call_with(common[INFORMATION], (n, common[LINK], eta, weights, curvature))
+        value += dot(loss, pointer_at(common[ONES], eta), n)
+        store(slope, n, zero)
+        store(curvature, n, zero)
+        n = (n + LANES - 1) // LANES * LANES
+        arguments = n, start, index, size, n_known, slope, curvature, upper, lower, gradient, hessian, stride
+        call_with(common[DERIVATIVES], arguments)
+    return value
+
+
+@Stage
+def iterate(
+    size: int,
+    stride: int,
+    task: Pointer,
+    common: Pointer,
+    rule: Pointer,
+    ridge: Pointer,
+    least_objective: Pointer,
+    index: Pointer,
+    theta: Pointer,
+    result: Pointer,
+    history: Pointer,
+    hessian: Pointer,
+    gradient: Pointer,
+) -> None:
+    """Take `theta`, which is for the centred columns, to the optimum. `hessian` and `gradient` lead the work space."""
+    root = advance(hessian, (size + 1) * stride)
+    factor = advance(root, (size + 1) * stride)
+    whitened = advance(gradient, stride)
+    step = advance(whitened, stride)
+    blocks = advance(gradient, N_VECTORS * stride)
+    reach = advance(index, REACHES * stride)
+    wants_expected = common[INFORMATION] != 0
+    n_steps = n_halvings = 0
+    previous = decrement = travelled = math.inf
+    is_done = False
+    while True:
+        # 1. Evaluate. A last step that is expected to be tiny can rest on the last matrix, if that is not stale.
+        is_reused = travelled <= rule[STALE_MOVE] and 0.5 * decrement * decrement <= rule[TOL]
+        n_known = size if is_reused else 0
+        is_expected = wants_expected and (is_done or n_steps == 0)
+        value = _evaluate(task, common, size, stride, index, theta, n_known, is_expected, gradient, hessian, blocks)
+        result[N_PASSES] += 1
+        for j in range(size):
+            value += 0.5 * ridge[j] * theta[j] * theta[j]
+            gradient[j] += ridge[j] * theta[j]
+
+        # 2. Go half way back if the last step did harm.
+        if not value <= previous * (1 + _ROUNDING):
+            n_halvings += 1
+            if n_steps == 0 or n_halvings > _MOST_HALVINGS or is_done:
+                return
+            for j in range(size):
+                step[j] *= 0.5
+                theta[j] -= step[j]
+            continue
+        if not least_objective[0] < value < math.inf:
+            return
+        if n_steps and not is_done:
+            history[3 * n_steps - 3] = value
+            history[3 * n_steps - 1] = result[N_PASSES]
+        if n_steps == rule[MOST_STEPS] and not is_done:
+            return
+
+        # 3. Factor the matrix, and give up unless it is well conditioned.
+        if not is_reused:
+            travelled = 0.0
+            for j in range(size):
+                hessian[j * stride + j] += ridge[j] if reach[j] else 1.0
+            call_with(common[INVERT], (size, hessian, stride, factor, root))
+            for j in range(size):
+                own = hessian[j * stride + j]
+                row = advance(root, j * stride)
+                if not (own > _LEAST_CURVATURE and own * dot(row, row, size) < _MOST_INFLATION):
+                    return
+        if is_done:
+            break
+
+        # 4. Take Newton's step, with a bound on how far it moves any row.
+        for k in range(size):
+            product = 0.0
+            for j in range(k + 1):
+                product += root[j * stride + k] * gradient[j]
+            whitened[k] = product
+        move = 0.0
+        for j in range(size):
+            step[j] = -dot(advance(root, j * stride), whitened, size)
+            theta[j] += step[j]
+            move += abs(step[j]) * reach[j]
+        squared_norm = dot(whitened, whitened, size)
+        decrement = math.sqrt(squared_norm / value)
+        if n_steps == 0:
+            result[SCORE] = squared_norm
+        result[OBJECTIVE] = history[3 * n_steps] = value - 0.5 * squared_norm
+        history[3 * n_steps + 1] = decrement
+        history[3 * n_steps + 2] = result[N_PASSES]
+        n_steps += 1
+        travelled += move
+        previous = value
+
+        # 5. Stop by the rule of `optimize/stopping.py`. Only the expected information needs one more pass.
+        is_done = decrement <= rule[TOL] and move <= rule[LARGEST_MOVE]
+        if is_done and not wants_expected:
+            break
+    result[N_STEPS] = n_steps
+
+
+@Stage
+def fit(
+    n: int,
+    task: Pointer,
+    common: Pointer,
+    rule: Pointer,
+    ridge: Pointer,
+    size: int,
+    stride: int,
+    n_shared: int,
+    shared: Pointer,
+    shared_stride: int,
+    result: Pointer,
+    work: Pointer,
+) -> None:
+    """Solve one task. Its first `n_shared` columns are in the `shared` index, and it copies the others from its X.
+
+    `work` has the history, the index, the matrices, the vectors, the blocks and the panel, in that order. The index
+    and the matrices have rows of `stride` values.
+    """
+    n_rows = task[N_ROWS]
+    index = advance(work, HISTORY_SIZE)
+    addresses = pointer_at(address_of(index), task)
+    centre = advance(index, CENTRES * stride)
+    reach = advance(index, REACHES * stride)
+    hessian = advance(index, INDEX_ROWS * stride)
+    root = advance(hessian, (size + 1) * stride)
+    gradient = advance(hessian, N_MATRICES * (size + 1) * stride)
+    totals = advance(gradient, (N_VECTORS - 1) * stride)
+    column = advance(gradient, N_VECTORS * stride + N_BLOCKS * (BLOCK_ROWS + LANES))
+    theta = advance(result, FIGURES)
+    result[N_STEPS] = 0
+    result[N_PASSES] = 1
+    result[SCORE] = math.nan
+
+    for j in range(n_shared):
+        addresses[j] = pointer_at(address_of(shared), task)[j]
+        centre[j] = shared[CENTRES * shared_stride + j]
+        reach[j] = shared[REACHES * shared_stride + j]
+    for j in range(n_shared, size):
+        addresses[j] = address_of(column)
+        if j:
+            source = task[X] + (j - max(n_shared, 1)) * task[COLUMN_BYTES]
+            copy = (
+                n_rows,
+                source,
+                task[ROW_STRIDE],
+                common[HAS_INTERCEPT],
+                column,
+                advance(centre, j),
+                advance(reach, j),
+            )
+            call_with(common[COPY], copy)
+        else:
+            centre[0] = 0.0
+            reach[0] = common[HAS_INTERCEPT]
+            for i in range(0, n_rows, LANES):
+                store(column, i, zeros(column, 1) + reach[0])
+        column = advance(column, _column_length(n_rows))
+    for j in range(size):
+        if not (reach[j] == 0 or reach[j] > _LEAST_SPREAD * abs(centre[j])) or not math.isfinite(centre[j]):
+            return
+
+    totals[0] = totals[1] = mean_offset = 0.0
+    for start in range(0, n_rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, n_rows - start)
+        weights = _weights(task, common, start, work)
+        call_with(common[SPLIT], (count, task[Y] + 8 * start, weights, totals))
+        if task[OFFSET]:
+            mean_offset += dot(pointer_at(task[OFFSET] + 8 * start, work), weights, count)
+    weight = totals[0] + totals[1]
+    if not (totals[0] > 0 and totals[1] > 0):
+        return
+    given = pointer_at(task[START], work)
+    for j in range(size):
+        theta[j] = given[j] if task[START] else 0.0
+    if task[START]:
+        theta[0] += dot(centre, theta, size)
+    else:
+        theta[0] = _null_intercept(common[LINK], totals[0], totals[1]) - mean_offset / weight
+    for j in range(size):
+        theta[j] = theta[j] if reach[j] else 0.0
+
+    # One row on the wrong side would cost this much, so with less the classes may be separated.
+    totals[0] = math.log(2) * weight / n_rows
+    arguments = size, stride, task, common, rule, ridge, totals, index, theta, result, work, hessian, gradient
+    call_with(common[ITERATE], arguments)
+
+    # Back to the raw columns. The root's first row goes to a spare one after its last.
+    theta[0] -= dot(centre, theta, size)
+    raw = advance(root, size * stride)
+    for k in range(size):
+        product = root[k]
+        for j in range(1, k + 1):
+            product -= centre[j] * root[j * stride + k]
+        raw[k] = product
+    for j in range(size):
+        row = advance(root, j * stride) if j else raw
+        theta[size + j] = math.sqrt(dot(row, row, size)) if reach[j] else math.nan

@@ -1,0 +1,105 @@
+"""Many small problems for the compiled loop, a batch at a time, so that memory does not grow with their number."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from fastlogit.data.dense import take_rows
+from fastlogit.data.grouping import Grouping
+from fastlogit.data.matrix import as_matrix, as_readable
+from fastlogit.kernels import newton
+from fastlogit.kernels.program import address
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.optimize.small import MOST_STEP_COST, Loop, Results, Workspace, step_cost
+
+_BATCH_VALUES = 2**19  # that are copied, for each thread
+_LEAST_FITS = 4  # in a batch of fits that share X, for each thread
+_MOST_FITS = 4096
+# Here the loop has every thread busy, and may start near the optimum, so it pays for larger problems than alone.
+_MOST_STEP_COST = 8 * MOST_STEP_COST
+_MOST_SHARED_COLUMNS = 64
+_MOST_SHARED_VALUES = 2**26
+
+
+class Batch(NamedTuple):
+    numbers: np.ndarray  # of the fits
+    results: Results
+
+
+def can_share(n_rows: int, size: int) -> bool:
+    """Whether the loop should take many problems that have the same X."""
+    is_narrow = size <= _MOST_SHARED_COLUMNS and n_rows * size <= _MOST_SHARED_VALUES
+    return is_narrow or bool(step_cost(n_rows, size) <= _MOST_STEP_COST)
+
+
+def spans(n_fits: int, n_rows: int, n_threads: int) -> Iterator[slice]:
+    """The batches of fits that each bring a column of their own."""
+    step = n_threads * min(max(_BATCH_VALUES // n_rows, _LEAST_FITS), _MOST_FITS)
+    return (slice(first, min(first + step, n_fits)) for first in range(0, n_fits, step))
+
+
+def fit_groups(
+    loop: Loop, rows: MemoryRows, grouping: Grouping, start: np.ndarray | None = None, chosen: np.ndarray | None = None
+) -> Iterator[Batch]:
+    """Each of the `chosen` groups that is small and has rows, on the design's first columns."""
+    sizes = grouping.sizes
+    is_small = (sizes > 0) & (step_cost(sizes, loop.size) <= _MOST_STEP_COST)
+    numbers = np.flatnonzero(is_small if chosen is None else is_small & chosen)
+    values = np.cumsum((sizes[numbers] + 2) * (loop.size + 2))
+    cuts = np.flatnonzero(np.diff(values // (_BATCH_VALUES * rows.n_threads))) + 1
+    for some in np.split(numbers, cuts) if len(numbers) else []:
+        yield Batch(some, _fit_some_groups(loop, rows, grouping.rows_of_each(some), sizes[some], start))
+
+
+def _fit_some_groups(
+    loop: Loop, rows: MemoryRows, order: np.ndarray, sizes: np.ndarray, start: np.ndarray | None
+) -> Results:
+    n_threads = rows.n_threads
+    X = as_readable(as_matrix(rows.design.take(order, n_threads), n_threads))
+    firsts = np.cumsum(sizes) - sizes
+    tasks = _tasks(len(sizes), sizes, X)
+    tasks[:, newton.X] = address(X) + firsts * X.strides[0]
+    tasks[:, newton.START] = 0 if start is None else address(start)
+    vectors = {
+        field: take_rows(vector[:, None], order, n_threads).astype(np.float64, copy=False)
+        for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET), rows.response[:3])
+        if vector is not None
+    }
+    for field, vector in vectors.items():
+        tasks[:, field] = address(vector) + 8 * firsts
+    return loop.fit_each(tasks, X, None, n_threads)
+
+
+def fit_sharing(
+    loop: Loop,
+    shared: Workspace,
+    n_fits: int,
+    vectors: tuple[np.ndarray | None, ...],
+    n_threads: int,
+    added: np.ndarray | None = None,
+) -> Results:
+    """Fits on the `shared` columns, each with its own one of the `added` columns, if there are any.
+
+    `vectors` are y, the weights, the offset and the start. Each is common to the fits, or has a column for each.
+    """
+    assert vectors[0] is not None
+    X = np.empty((1, 1)) if added is None else as_readable(added)
+    tasks = _tasks(n_fits, len(vectors[0]), X)
+    tasks[:, newton.X] = address(X) + np.arange(n_fits) * X.strides[1]
+    by_fit = {
+        field: np.ascontiguousarray(vector.T, np.float64)
+        for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET, newton.START), vectors)
+        if vector is not None
+    }
+    for field, vector in by_fit.items():
+        tasks[:, field] = address(vector) + np.arange(n_fits) * (8 * vector.shape[1] if vector.ndim == 2 else 0)
+    return loop.fit_each(tasks, X, shared, n_threads)
+
+
+def _tasks(count: int, n_rows: int | np.ndarray, X: np.ndarray) -> np.ndarray:
+    tasks = np.zeros((count, newton.TASK_SIZE), np.int64)
+    tasks[:, newton.N_ROWS] = n_rows
+    tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
+    tasks[:, newton.COLUMN_BYTES] = X.strides[1]
+    return tasks
