@@ -7,10 +7,10 @@ from fastlogit.data.vectors import read
 from fastlogit.kernels import classes, inference
 from fastlogit.kernels.program import by_row
 from fastlogit.objective.binomial import BinomialTerms
-from fastlogit.statistics.fitting.local import add_leverage, local_model
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.row_variances import add_leverage, local_model
 
 _COLUMNS = ["hat", "cooks", "resid_response", "resid_pearson", "resid_deviance", "resid_standardized"]
 
@@ -21,9 +21,9 @@ def influence(fit: Fit) -> pd.DataFrame:
 
 def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame:
     """For some of the training rows. `shard` holds those that were used."""
-    is_binomial = fit.family.name == "binomial"
-    find = _binomial_influence if is_binomial else _class_influence
-    columns = index_of(_COLUMNS if is_binomial else _COLUMNS[:-1])
+    has_event = fit.family.has_event
+    find = _binomial_influence if has_event else _class_influence
+    columns = index_of(_COLUMNS if has_event else _COLUMNS[:-1])
     if shard is None:
         return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
     values, kept = find(shard, fit.estimate.theta, fit.estimate.information.root), shard.encoded.kept
