@@ -50,9 +50,9 @@ def _direct_call() -> ctypes._CFuncPtr:
 
 
 @functools.cache
-def _common(link: str, has_intercept: bool, exact: bool, dtype: type[np.generic]) -> np.ndarray:
+def _common(link: str, has_intercept: bool, exact: bool, dtype: np.dtype) -> np.ndarray:
     common = np.zeros(newton.HAS_INTERCEPT + 1, np.int64)
-    common[newton.COPY] = panels.copy_column.address((dtype, int, int, np.float64, np.float64, np.float64))
+    common[newton.COPY] = panels.copy_column.address((dtype.type, int, int, np.float64, np.float64, np.float64))
     common[newton.MULTIPLY] = _address(columns.multiply, "iIFiFF")
     if link == "logit":
         common[newton.TERMS] = _address(binomial.logit_terms, "FFFFFF")
@@ -134,7 +134,7 @@ class Workspace(NamedTuple):
         return self.memory[start : start + count * stride].reshape(count, stride)[:, : self.results.size]
 
     @property
-    def index(self) -> np.ndarray:
+    def column_index(self) -> np.ndarray:
         return self.memory[newton.HISTORY_SIZE :]
 
     @property
@@ -186,21 +186,21 @@ class Loop:
         result = np.empty(newton.FIGURES + 2 * size)
         memory = np.empty(_work_size(size, len(y), size) + _CACHE_LINE_VALUES)
         memory = memory[-address(memory) // 8 % _CACHE_LINE_VALUES :]
-        common = _common(*self.model, X.dtype.type)
+        common = _common(*self.model, X.dtype)
         inputs = address(words), address(common), address(self.rule), address(self.ridge)
         _direct_call()(1, *inputs, size, _stride(size), 0, 0, 0, address(result), address(memory))
         return Workspace(memory, Results(result, size))
 
     def fit_each(self, tasks: np.ndarray, X: np.ndarray, shared: Workspace | None, n_threads: int) -> Results:
-        """Threads claim whole `tasks`. Their columns are the `shared` ones, and then some of X, which has their type."""
+        """Threads claim whole `tasks`. Their columns are the `shared` ones, and then some of X."""
         size = self.size
         n_shared = 0 if shared is None else shared.results.size
         n_rows = tasks[:, newton.N_ROWS]
         results = np.empty((len(tasks), newton.FIGURES + 2 * size))
         program = Program(len(tasks), _TYPICAL_STEPS * float(step_cost(n_rows.mean(), size)), block_rows=1)
         work = program.scratch(0, extra=_work_size(size, int(n_rows.max()), size - n_shared))
-        inputs = by_row(tasks), _common(*self.model, X.dtype.type), self.rule, self.ridge
-        index = ONES if shared is None else shared.index
+        inputs = by_row(tasks), _common(*self.model, X.dtype), self.rule, self.ridge
+        index = ONES if shared is None else shared.column_index
         program.add(newton.fit, *inputs, size, _stride(size), n_shared, index, _stride(n_shared), by_row(results), work)
         program.run(n_threads)
         return Results(results, size)
