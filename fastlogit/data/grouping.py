@@ -17,7 +17,7 @@ class Grouping(NamedTuple):
         """From each row's group, numbered from 0."""
         order = np.empty(len(codes), np.int64)
         bounds = np.zeros(n_groups + 2, np.int64)
-        sort_by_code(np.require(codes, np.int64, "CW"), bounds, order)
+        sort_by_code(np.require(codes, np.int64, ["C", "W"]), bounds, order)
         return cls(order, bounds[:-1])
 
     @property

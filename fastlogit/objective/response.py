@@ -113,7 +113,7 @@ def check_classes(family: Family, class_totals: np.ndarray, fit_intercept: bool,
 def with_present_classes(family: Family, response: Response, n_threads: int) -> tuple[Family, Response]:
     """Renumber the classes that have weight, of which there must be two."""
     is_present = response.summary.class_totals > 0
-    fewer = make_family(family.name, family.link, np.count_nonzero(is_present))
+    fewer = make_family(family.name, family.link, int(is_present.sum()))
     numbers = np.maximum(np.cumsum(is_present) - 1, 0)
     y = numbers[response.y.astype(np.intp)]
     return fewer, Response.unchecked(fewer, y, response.weights, response.offset, n_threads)

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ def _address(stage: Stage, kinds: str) -> int:
 
 
 @functools.cache
-def _direct_call() -> ctypes._CFuncPtr:
+def _direct_call() -> Callable[..., None]:
     """A program would take longer to build than a small fit takes."""
     words = [ctypes.c_int64] * (1 + len(_FIT_KINDS))
     return ctypes.CFUNCTYPE(None, *words)(_address(newton.fit, _FIT_KINDS))
