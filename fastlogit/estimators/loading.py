@@ -1,6 +1,7 @@
 """`load`, which knows the estimators that a model file may hold."""
 
 import os
+from typing import IO
 
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.cross_validation import LogisticRegressionCV
@@ -8,13 +9,13 @@ from fastlogit.estimators.logistic import LogisticRegression
 from fastlogit.estimators.saving import read
 
 
-def load(path: str | os.PathLike[str]) -> LogisticModel:
+def load(path: str | os.PathLike[str] | IO[bytes]) -> LogisticModel:
     """Read a model that `save` wrote. No code in the file is run.
 
     Parameters
     ----------
-    path : str or path-like
-        The file.
+    path : str, path-like or binary file
+        An open file is read from its position to its end, and is left open.
 
     Returns
     -------

@@ -58,7 +58,7 @@ def binomial_ascent(
     sums: Pointer,
     spare: Pointer,
 ) -> None:
-    """A few rows are read before any is written, so that the CPU can overlap them. `spare` has room for two values each."""
+    """A few rows are read before any is written, so that the CPU can overlap them. `spare` holds two values each."""
     etas, norms = spare, advance(spare, BATCH)
     for first in range(0, n, BATCH):
         batch, count = advance(order, first), min(BATCH, n - first)

@@ -30,10 +30,11 @@ def draw(
     shares: Pointer,
     mass: Pointer,
 ) -> None:
-    """Keep each row's likeliest class, and each other by systematic sampling, with a chance that follows its probability.
+    """Keep each row's likeliest class, and draw the others by their probabilities, with systematic sampling.
 
     `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, and the damping.
-    A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the other classes' probability.
+    A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the probability
+    of all but the likeliest classes.
     """
     for i in range(n):
         row, kept, kept_shares = advance(mean, i * k_stride), advance(classes, i * width), advance(shares, i * width)
@@ -112,7 +113,7 @@ def product(
 
 @Stage
 def apply_triangles(n: int, triangles: Pointer, size: int, transposed: int, vectors: Pointer, out: Pointer) -> None:
-    """Multiply each of n vectors by its own lower triangular matrix. `size` is whole vectors, and `out` starts at zero."""
+    """out += each of n vectors times its own lower triangular matrix. `size` is whole vectors."""
     zero = zeros(out, 1)
     for block in range(n):
         vector, result = advance(vectors, block * size), advance(out, block * size)

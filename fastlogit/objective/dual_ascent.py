@@ -1,10 +1,11 @@
 """A start for sparse rows under a ridge, by stochastic dual coordinate ascent.
 
 At the optimum the coefficients are -X' w (q - y) / l2, where q holds the rows' probabilities. The method keeps that
-true for a guess at q. It takes one row at a time and moves its q toward the model's own probability p, by the Newton step
-(p - q) / (1 + stiffness * curvature), where the stiffness is w |x|^2 / l2. The number of sweeps follows the stiffness and
-not the Hessian's condition number (Shalev-Shwartz and Zhang, "Stochastic dual coordinate ascent methods for regularized
-loss minimization", 2013). So it suits text, whose rows have unit length and whose columns are too many to whiten.
+true for a guess at q. It takes one row at a time, and moves its q toward the model's own probability p by the Newton
+step (p - q) / (1 + stiffness * curvature), where the stiffness is w |x|^2 / l2. The number of sweeps follows the
+stiffness, and not the Hessian's condition number (Shalev-Shwartz and Zhang, "Stochastic dual coordinate ascent methods
+for regularized loss minimization", 2013). So it suits text, whose rows have unit length and whose columns are too many
+to whiten.
 
 The intercept has no penalty. It is given a ridge about its last value, which moves after each sweep.
 """
@@ -31,9 +32,8 @@ def dual_ascent(problem: Problem, tol: float, most_stiffness: float) -> np.ndarr
     rows = problem.rows
     ridge = problem.penalty.l2[: problem.n_coef]
     is_logit = problem.family.link == "logit" and not problem.family.has_thresholds
-    if not (
-        isinstance(rows, MemoryRows) and is_logit and not rows.has_offset and 0 < ridge[0] and (ridge == ridge[0]).all()
-    ):
+    has_one_ridge = ridge[0] > 0 and (ridge == ridge[0]).all()
+    if not (isinstance(rows, MemoryRows) and is_logit and has_one_ridge) or rows.has_offset:
         return None
     part, *others = rows.design.parts
     if others or not isinstance(part, Csr) or problem.has_empty_class:

@@ -41,6 +41,8 @@ class MemoryRows(Rows):
         self.known_ranges: Ranges | None = None
         self._class_pairs: ClassPairs | None = None
         self._evaluated_at: np.ndarray | None = None
+        # Adds stages to the next `evaluate` alone, and returns what to call once they have run.
+        self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
         self._kept_theta, self._is_checked = np.empty(0), False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
@@ -112,11 +114,16 @@ class MemoryRows(Rows):
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         terms, results = self._evaluation
         program = terms.program
-        if self.known_ranges is None:
+        extend, self.extend_next_evaluation = self.extend_next_evaluation, None
+        if self.known_ranges is None or extend is not None:
             with program.temporary_stages():
-                ranges = self.design.ranges(program)
+                ranges = self.design.ranges(program) if self.known_ranges is None else None
+                finish = None if extend is None else extend(program)
                 self.run(program, theta)
-                self.known_ranges = ranges()
+                if ranges is not None:
+                    self.known_ranges = ranges()
+                if finish is not None:
+                    finish()
         else:
             self.run(program, theta)
         self._evaluated_at = theta

@@ -27,7 +27,9 @@ def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
     return dataclasses.replace(conjugate_step(curvature, problem, point, accuracy), is_true=True)
 
 
-def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float, product: Product | None = None) -> Step:
+def conjugate_step(
+    curvature: Curvature, problem: Problem, point: Point, accuracy: float, product: Product | None = None
+) -> Step:
     """Solve until the residual has shrunk by `accuracy`; by default, with `problem`'s Hessian at this very point."""
     product = product or curvature.exact_product(problem, point)
     if not problem.penalty.smooth:

@@ -48,6 +48,7 @@ class Search:
     def run(self, point: Point, curvature: Curvature, secants: Secants | None = None, rate: float = math.inf) -> State:
         """`secants` and `rate` are what an earlier search learned about this curvature."""
         state = self._judged(self._on_curvature(point, curvature, Progress(rate=rate), secants))
+        state = state._replace(status=state.status or self._interruption())  # a start may have taken steps
         while state.status is None:
             match state.verdict:
                 case Verdict.GO_ON:
@@ -108,10 +109,9 @@ class Search:
             return self._judged(state._replace(progress=state.progress._replace(is_stuck=True)))
         point = move.point
         curvature = state.curvature
-        if not self.history.record(point.value, state.progress.decrement):
-            return state._replace(point=point, status=Status.STOPPED)
-        if len(self.history.records) >= self.settings.max_iter:
-            return state._replace(point=point, status=Status.ITERATION_LIMIT)
+        self.history.record(point.value, state.progress.decrement)
+        if status := self._interruption():
+            return state._replace(point=point, status=status)
         if self.plan.renews:
             curvature = form(curvature.kind, self.plan, self.problem, point, curvature)
             secants = Secants()
@@ -153,7 +153,9 @@ class Search:
         return State(point, curvature, secants, step, progress.on_new_curvature(*self._decrement(point, step)))
 
     def _renewed(self, state: State, kind: Kind) -> State:
-        curvature = form(kind, self.plan, self.problem, state.point, state.curvature, self.sample, state.progress.decrement)
+        curvature = form(
+            kind, self.plan, self.problem, state.point, state.curvature, self.sample, state.progress.decrement
+        )
         return self._on_curvature(state.point, curvature, state.progress, None)
 
     def _confirmed(self, state: State, must_form: bool = False) -> State:
@@ -168,6 +170,11 @@ class Search:
         return state._replace(step=step, progress=progress)
 
     # Verdicts
+
+    def _interruption(self) -> Status | None:
+        if self.history.is_stopped:
+            return Status.STOPPED
+        return Status.ITERATION_LIMIT if len(self.history.records) >= self.settings.max_iter else None
 
     def _decrement(self, point: Point, step: Step) -> tuple[float, float]:
         """Relative to the objective, as `tol` is; and the level below which rounding blurs a step's gain."""

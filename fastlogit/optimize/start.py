@@ -41,7 +41,7 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
     if start is None and plan.start is Start.ROUNDED_COPY:
         start = _from_rounded_copy(problem, settings)
     if start is None and plan.start is Start.SINGLE_PRECISION:
-        start = _from_single_precision(problem, settings)
+        start = _from_single_precision(problem, settings, history)
     if start is None and plan.start is Start.DUAL_ASCENT:
         start = dual_ascent(problem, settings.tol, COSTS.most_stiffness)
     rows = start.sample if isinstance(start, Beginning) else None
@@ -154,10 +154,12 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     )
 
 
-def _from_single_precision(problem: Problem, settings: Settings) -> Beginning | None:
+def _from_single_precision(problem: Problem, settings: Settings, history: History) -> Beginning | None:
+    """This is most of the fit, so its steps go into the fit's own history."""
     if (rows := in_single_precision(problem.rows)) is None:
         return None
-    state = search(problem.on(rows), _ROUNDED._replace(solver=settings.solver), History(rows), None)
+    rounded = settings._replace(tol=max(settings.tol, _ROUNDED.tol), rough=True)
+    state = search(problem.on(rows), rounded, history, None)
     curvature = state.curvature.reused_for(problem)
     return Beginning(first_point(problem, state.result.theta), hint=state.curvature, curvature=curvature)
 

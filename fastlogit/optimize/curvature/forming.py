@@ -12,7 +12,13 @@ from fastlogit.optimize.plan import Kind, Plan
 
 
 def form(
-    kind: Kind, plan: Plan, problem: Problem, point: Point, previous: Curvature | None, sample: Problem | None = None, decrement: float = 1.0
+    kind: Kind,
+    plan: Plan,
+    problem: Problem,
+    point: Point,
+    previous: Curvature | None,
+    sample: Problem | None = None,
+    decrement: float = 1.0,
 ) -> Curvature:
     """`previous` lends what it found out about the columns: their centres, and the precision that they need.
 
