@@ -189,7 +189,7 @@ class Design:
         return symmetric
 
     def tile(self, program: Program, basis: Basis, factor: Slot, dtype: type[np.floating]) -> tuple[Slot, int]:
-        """The block's dense columns in `basis` and in the parts' order, with a 1 appended, times each row's `factor`."""
+        """The block's dense columns in `basis` and the parts' order, then a 1; times each row's `factor`."""
         centre, scale = (whole(np.ascontiguousarray(self.to_parts(side))) for side in basis)
         stride = tile_stride(self.n_dense + 1)
         tile = program.scratch(stride, dtype)
@@ -210,7 +210,7 @@ class Design:
     def border(
         self, program: Program, basis: Basis, weights: Slot, columns: np.ndarray, width: int
     ) -> Callable[[], np.ndarray]:
-        """The weighted products of `columns` in `basis` with the first `width` of them, which begin with all dense ones."""
+        """The weighted products of `columns` in `basis` with the first `width` of them. All dense ones come first."""
         part = self.parts[-1]
         assert isinstance(part, SparsePart)
         place = np.full(self.n_columns, -1, np.int32)

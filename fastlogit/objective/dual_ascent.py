@@ -54,7 +54,7 @@ def _ascend(problem: Problem, rows: MemoryRows, part: Csr, settings: np.ndarray,
     duals = single_zeros(rows.n_rows, k_stride)
     if k > 1:
         duals[np.arange(rows.n_rows), y.astype(np.intp)] = 1  # they hold q itself, where binomial ones hold q - y
-    intercept = np.zeros(k_stride, np.float32 if k > 1 else np.float64)
+    intercept: np.ndarray = np.zeros(k_stride, np.float32 if k > 1 else np.float64)
     intercept[:k] = problem.null_theta()[problem.n_coef :]
     anchor = intercept.copy()
     order = np.empty(rows.n_rows + dual.AHEAD, np.int64)

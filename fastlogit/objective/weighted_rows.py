@@ -37,7 +37,8 @@ class WeightedRows:
         moments = self.design.moments(program, basis, by_row(self.curvatures), 1)
         program.run(self.n_threads)
         total = self.curvatures.sum(keepdims=True)
-        return Diagonal(total, *moments(), total)
+        linear, squares = moments()
+        return Diagonal(total, linear, squares, total)
 
     @functools.cached_property
     def _product(self) -> tuple[np.ndarray, np.ndarray, Program, Callable[[], np.ndarray]]:

@@ -83,7 +83,7 @@ class Search:
             )
         if method is Method.NEWTON_CG:
             is_exact = progress.is_late or curvature.kind.is_matrix
-            product = None if is_exact else curvature.hessian_product(point, secants)
+            product = curvature.exact_product(problem, point) if is_exact else curvature.hessian_product(point, secants)
             step = conjugate_step(curvature, problem, point, self.plan.forcing(curvature.kind, progress), product)
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
         may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)

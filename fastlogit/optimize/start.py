@@ -158,7 +158,8 @@ def _from_single_precision(problem: Problem, settings: Settings, history: Histor
     """This is most of the fit, so its steps go into the fit's own history."""
     if (rows := in_single_precision(problem.rows)) is None:
         return None
-    rounded = settings._replace(tol=max(settings.tol, _ROUNDED.tol), rough=True)
+    max_iter = min(settings.max_iter, _ROUNDED.max_iter)
+    rounded = settings._replace(tol=max(settings.tol, _ROUNDED.tol), max_iter=max_iter, rough=True)
     state = search(problem.on(rows), rounded, history, None)
     curvature = state.curvature.reused_for(problem)
     return Beginning(first_point(problem, state.result.theta), hint=state.curvature, curvature=curvature)

@@ -5,6 +5,7 @@ Both are preconditioners. The trust-region method gets the couplings from the pr
 
 import copy
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
@@ -27,12 +28,16 @@ _SINGLE_NOISE = 1e-5  # the share of a column's curvature below which single pre
 class _ByClass(ScaledCurvature):
     """Each class's columns are centred on its own means, which frees them from its intercept."""
 
+    _multiply: Callable[[np.ndarray | None], np.ndarray]
+
     def __init__(self, problem: Problem, point: Point, basis: Basis, previous: Curvature | None) -> None:
         super().__init__(problem, point)
         self.basis = basis
         self._pairs = problem.rows.class_pairs(point.theta)
-        is_same = isinstance(previous, _ByClass) and previous._pairs is self._pairs and previous.basis is basis
-        self._multiply = previous._multiply if is_same else self._pairs.product(basis)
+        if isinstance(previous, _ByClass) and previous._pairs is self._pairs and previous.basis is basis:
+            self._multiply = previous._multiply
+        else:
+            self._multiply = self._pairs.product(basis)
         sums = self._multiply(None)
         self._totals = sums[-1]
         self._mean = np.divide(sums[:-1], self._totals, out=np.zeros_like(sums[:-1]), where=self._totals > 0)
@@ -98,12 +103,15 @@ class SharedEigenbasis(_ByClass):
     """
 
     kind = Kind.EIGENBASIS
+    _axes: np.ndarray
 
     def __init__(self, problem: Problem, point: Point, basis: Basis, previous: Curvature | None) -> None:
         super().__init__(problem, point, basis, previous)
         k = problem.family.k
-        is_known = isinstance(previous, SharedEigenbasis) and np.array_equal(previous.basis.scale, basis.scale)
-        self._axes = previous._axes if is_known else self._eigenvectors()
+        if isinstance(previous, SharedEigenbasis) and np.array_equal(previous.basis.scale, basis.scale):
+            self._axes = previous._axes
+        else:
+            self._axes = self._eigenvectors()
         sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance)
         single_axes = (self._axes / np.abs(self._axes).max(axis=0)).astype(np.float32)
         variances = np.empty((k, len(self._axes)))
