@@ -57,11 +57,21 @@ class ClassPairs:
     def _sample(self) -> tuple:
         return by_row(self._counts), by_row(self._classes), by_row(self._shares)
 
-    def set_next_rate(self, like: "ClassPairs | None" = None) -> None:
-        """As the fit improves, less probability is left to the other classes, and that is drawn more often."""
+    def set_next_rate(self, like: "ClassPairs | None" = None) -> float:
+        """As the fit improves, less probability is left to the other classes, and that is drawn more often.
+
+        Return the factor by which the rate has risen.
+        """
         like = like or self
-        self._settings[2] = like._settings[2]
+        before = self._settings[0]
+        self._n_draws = like._n_draws
         self._settings[0] = self._n_draws / max(like._evaluation[like._mass][0], 1e-30)
+        self._settings[2] = like._settings[2]
+        return self._settings[0] / before
+
+    def draw_more(self) -> None:
+        """Under a weak penalty an unlikely class can still hold much of a rare column's curvature."""
+        self._n_draws *= 4
 
     def set_next_damping(self, decrement: float) -> None:
         """A row whose own class has almost no probability pulls hard and has no curvature, so Newton overshoots.

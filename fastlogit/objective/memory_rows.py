@@ -22,6 +22,7 @@ from fastlogit.objective.rows import Meter, Moves, Rows
 from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
+_STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
 
 
 class MemoryRows(Rows):
@@ -198,7 +199,8 @@ class MemoryRows(Rows):
         if theta is not None:
             if self._evaluated_at is not theta:
                 self.evaluate(theta)
-            self._class_pairs.set_next_rate()
+            if self._class_pairs.set_next_rate() > _STALEST_RATE:
+                self.evaluate(theta)
         return self._class_pairs
 
     def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:

@@ -68,7 +68,10 @@ def trust_region(
         return None
     whitened, point = trials[-1]
     if found.x.any():
-        return Move(point, whitened, max(radius, 2 * math.sqrt(whitened @ whitened)))
+        # If the slope has hardly changed, the minimum along this step is far off, and the region grows to reach it.
+        change = 1 - (curvature.whitened_gradient(point) @ whitened) / (gradient @ whitened)
+        growth = max(2, 0.5 / max(change, 1 / _LONGEST))
+        return Move(point, whitened, max(radius, growth * math.sqrt(whitened @ whitened)))
     move = line_search(problem, Step.newton(curvature, origin, whitened), first=point)
     return move and move._replace(radius=2 * math.sqrt(move.whitened @ move.whitened))
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Progress, Settings
+from fastlogit.optimize.stopping import FAST_RATE
 
 
 @dataclass
@@ -267,7 +268,7 @@ class Plan(NamedTuple):
         loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
         if kind is Kind.THINNED:
             return COSTS.sample_accuracy
-        if kind.is_by_class:
+        if kind.is_by_class and not progress.is_late:
             return min(max(math.sqrt(decrement), COSTS.sample_accuracy), 0.5)
         if self.shape.is_smooth:
             return min(max(0.5 * math.sqrt(decrement), 0.03), loosest)
@@ -281,7 +282,8 @@ class Plan(NamedTuple):
         if kind.is_matrix:
             return self._renewal_of_matrix(kind, progress, is_damped)
         if kind.is_by_class:
-            return self._renewal_by_class(kind, progress)
+            needs_matrix = self._is_slow(progress) and progress.n_passes > 4 * self.passes_for(Kind.MATRIX)
+            return Kind.MATRIX if needs_matrix and not self.settings.rough else self._renewal_by_class(kind, progress)
         if kind is Kind.THINNED:
             return kind if progress.distance > COSTS.near / 2 else None
         if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
@@ -344,7 +346,7 @@ class Plan(NamedTuple):
 
     def _is_slow(self, progress: Progress) -> bool:
         """A search that goes on below its tolerance is waiting for a proof, which may be far off."""
-        is_waiting = progress.decrement <= self.settings.tol and progress.rate > 0.5
+        is_waiting = progress.decrement <= self.settings.tol and progress.rate > FAST_RATE
         return is_waiting or self._steps_left(progress, progress.rate) > COSTS.slow
 
 

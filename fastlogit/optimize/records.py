@@ -154,7 +154,7 @@ class Progress(NamedTuple):
             decrement=decrement,
             rate=rate,
             radius=radius,
-            n_iterations=self.n_iterations + 1,
+            n_iterations=len(history.records),
             n_passes=n_passes,
             passes_in_step=n_passes - self.n_passes,
             n_setbacks=self.n_setbacks + (self.at_rounding and rate > 0.9),

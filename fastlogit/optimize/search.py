@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize import methods, separation, stopping
-from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.bfgs import Product, Secants
 from fastlogit.optimize.conjugate import conjugate_step, true_step
 from fastlogit.optimize.curvature.base import Curvature, Step
 from fastlogit.optimize.curvature.forming import form
@@ -71,23 +71,26 @@ class Search:
 
     def _descend(self, state: State) -> State:
         problem = self.problem
-        point, curvature, secants, step, progress, *_ = state
+        point, curvature, _, step, progress, *_ = state
         method = Method.LINE_SEARCH if step.is_true else self.plan.method(curvature.kind, progress)
         if method is Method.LBFGS and (moved := self._descend_by_lbfgs(state)) is not state:
             return moved
         if method is Method.TRUST_REGION:
-            product = curvature.hessian_product(point, secants)
             accuracy = curvature.product_accuracy or self.plan.forcing(curvature.kind, progress)
-            return self._after(
-                state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius)
-            )
+            move = methods.trust_region(problem, point, curvature, self._product(state), accuracy, progress.radius)
+            return self._after(state, move)
         if method is Method.NEWTON_CG:
-            is_exact = progress.is_late or curvature.kind.is_matrix
-            product = curvature.exact_product(problem, point) if is_exact else curvature.hessian_product(point, secants)
-            step = conjugate_step(curvature, problem, point, self.plan.forcing(curvature.kind, progress), product)
+            forcing = self.plan.forcing(curvature.kind, progress)
+            step = conjugate_step(curvature, problem, point, forcing, self._product(state))
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
         may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
         return self._after(state, methods.line_search(problem, step, may_extend=may_extend))
+
+    def _product(self, state: State) -> Product:
+        """The curvature's cheap stand-in for the Hessian, until the search runs late."""
+        if state.progress.is_late:
+            return state.curvature.exact_product(self.problem, state.point)
+        return state.curvature.hessian_product(state.point, state.secants)
 
     def _descend_by_lbfgs(self, state: State) -> State:
         """SciPy keeps L-BFGS's memory, so it takes step after step until the search has other business."""

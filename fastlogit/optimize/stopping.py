@@ -22,7 +22,7 @@ DEFAULT_TOL = 1e-4
 LARGEST_MOVE = 0.1
 LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be lost in rounding
 STALE_MOVE = 0.5  # after which a matrix is out of date: a row's curvature changes by at most exp(move)
-_FAST_RATE = 0.5
+FAST_RATE = 0.5
 _MOST_SETBACKS = 3
 
 
@@ -91,7 +91,7 @@ def _is_small(progress: Progress, settings: Settings) -> bool:
 
 
 def _further_steps_may_settle_it(progress: Progress, evidence: Evidence) -> bool:
-    is_fast = progress.rate <= _FAST_RATE
+    is_fast = progress.rate <= FAST_RATE
     if evidence.trust is Trust.SAMPLED:
         return is_fast or progress.rate == math.inf  # no step has been tried yet
     # Closing a duality gap takes about as many passes as confirming the step would.

@@ -21,6 +21,7 @@ from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.scaled import ScaledCurvature
 from fastlogit.optimize.curvature.whitening import whiten_regular
 from fastlogit.optimize.plan import COSTS, Kind
+from fastlogit.optimize.stopping import FAST_RATE
 
 _SINGLE_NOISE = 1e-5  # the share of a column's curvature below which single precision cannot be believed
 
@@ -46,10 +47,19 @@ class _ByClass(ScaledCurvature):
         self.centre = self.means * problem.fit_intercept
         self._ridge = problem.family.split(problem.penalty.l2)[0][:, 0] * basis.scale**2
         self.stretch = problem.parameter_scale(basis)
-        # A class that has lost its probability but not its rows must come back in steps of a sane length.
-        least = np.abs(point.gradient[problem.n_coef :]) / 3
-        own = np.maximum(self._totals, least)
-        self.stretch[problem.n_coef :] *= (own > 0) / np.sqrt(np.maximum(own, 1e-300))
+
+    def _damp(self, squares: np.ndarray) -> np.ndarray:
+        """Given the blocks' diagonals without the ridge, scale the intercepts, and return the damping for the rest.
+
+        It also keeps a step sane in a rare column that a class's sample has missed.
+        """
+        problem = self.problem
+        own = np.append(squares + self._ridge[:, None], self._totals)
+        variance = squares / np.maximum(self._totals, 1e-300)
+        extra = self._damping(self.stretch, own, self._mean, variance) + np.zeros(problem.size)
+        intercepts = (own + extra)[problem.n_coef :]
+        self.stretch[problem.n_coef :] *= (intercepts > 0) / np.sqrt(np.maximum(intercepts, 1e-300))
+        return problem.family.split(extra)[0]
 
     def _weighted_rows(self, sample: ClassSample, first: int, end: int) -> np.ndarray:
         """The rows of some classes, centred and weighted, so that their products are those classes' blocks."""
@@ -72,10 +82,20 @@ class _ByClass(ScaledCurvature):
         reused._pairs.set_next_rate(self._pairs)
         return reused
 
+    def learn(self, secants: Secants, old: Point, new: Point, whitened_step: np.ndarray) -> Secants:
+        """Near the optimum, a step that gains little shows that the pairs are too few."""
+        before, after = self._decrement(old), self._decrement(new)
+        if after > FAST_RATE * before and before < COSTS.far / 2:
+            self._pairs.draw_more()
+        return secants
+
+    def _decrement(self, point: Point) -> float:
+        return float(np.linalg.norm(self.whitened_gradient(point)) / np.sqrt(self.problem.magnitude(point)))
+
     def hessian_product(self, point: Point, secants: Secants) -> Product:
         problem = self.problem
         problem.rows.class_pairs(point.theta)
-        self._pairs.set_next_damping(float(np.linalg.norm(self.whitened_gradient(point)) / np.sqrt(point.value)))
+        self._pairs.set_next_damping(self._decrement(point))
         scale = self.basis.scale[:, None]
         offsets = np.ascontiguousarray(
             self._mean - (0 if problem.fit_intercept else self.basis.centre[:, None] * scale)
@@ -114,21 +134,27 @@ class SharedEigenbasis(_ByClass):
             self._axes = self._eigenvectors()
         sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance)
         single_axes = (self._axes / np.abs(self._axes).max(axis=0)).astype(np.float32)
-        variances = np.empty((k, len(self._axes)))
+        variances, squares = np.empty((2, k, len(self._axes)))
         group = 1 + 1024 // COSTS.rows_for_a_variance  # classes whose rows make a product of an efficient size
 
         def measure(number: int) -> None:
             first = number * group
             end = min(first + group, k)
-            squares = np.square(self._weighted_rows(sample, first, end) @ single_axes)
-            for c, rows in enumerate(np.split(squares, sample.starts[first + 1 : end] - sample.starts[first]), first):
-                variances[c] = rows.sum(axis=0)
+            values = self._weighted_rows(sample, first, end)
+            rotated = values @ single_axes
+            for c in range(first, end):
+                span = slice(*sample.starts[c : c + 2] - sample.starts[first])
+                squares[c] = np.einsum("ij,ij->j", values[span], values[span])
+                variances[c] = np.einsum("ij,ij->j", rotated[span], rotated[span])
 
         for_each(measure, -(-k // group), self._pairs.n_threads)
         variances *= problem.mean_weight * np.abs(self._axes).max(axis=0) ** 2
         # A class's few rows may lack a direction that others show it to have.
         pooled = np.outer(self._totals / max(self._totals.sum(), 1e-300), variances.sum(axis=0))
         own = 0.9 * variances + 0.1 * pooled + self._ridge @ np.square(self._axes)
+        damping = self._damp(squares.T * problem.mean_weight)
+        if self.is_damped:
+            own += damping.T @ np.square(self._axes)
         floor = _SINGLE_NOISE**2 * own.max(axis=1, keepdims=True)
         self._inverse_roots = np.ascontiguousarray(((own > 0) / np.sqrt(np.maximum(own + floor, 1e-300))).T)
 
@@ -167,21 +193,25 @@ class PerClass(_ByClass):
         size = self._pairs.size
         sample = self._pairs.rows_by_class(COSTS.block_rows_per_column * n_columns)
         self._roots = np.zeros((k, size, size), np.float32)
-        self._units = np.empty((k, n_columns))
+        squares = np.empty((k, n_columns))
+
+        def multiply(c: int) -> None:
+            values = self._weighted_rows(sample, c, c + 1)
+            self._roots[c, :n_columns, :n_columns] = block = values.T @ values
+            squares[c] = block.diagonal()
+
+        for_each(multiply, k, self._pairs.n_threads)
+        squares *= problem.mean_weight
+        diagonals = squares + self._ridge + self._damp(squares.T).T
+        self._units = (diagonals > 0) / np.sqrt(np.maximum(diagonals, 1e-300))
 
         def factor(c: int) -> None:
-            values = self._weighted_rows(sample, c, c + 1)
-            block = values.T @ values
-            own = block.diagonal() + self._ridge / problem.mean_weight
-            # Where the sample shows nothing, the class's total curvature limits the step.
-            own += _SINGLE_NOISE**2 * self._totals[c] / problem.mean_weight
-            units = (own > 0) / np.sqrt(np.maximum(own, 1e-300))
-            block *= units.astype(np.float32)
-            block *= units.astype(np.float32)[:, None]
+            units = (self._units[c] * np.sqrt(problem.mean_weight)).astype(np.float32)
+            block = self._roots[c, :n_columns, :n_columns] * units
+            block *= units[:, None]
             np.fill_diagonal(block, 1 + 10 * _SINGLE_NOISE)
             root = whiten_regular(block, np.zeros(n_columns))
             self._roots[c, :n_columns, :n_columns] = np.eye(n_columns) if root is None else root
-            self._units[c] = units / np.sqrt(problem.mean_weight)
 
         for_each(factor, k, self._pairs.n_threads)
 

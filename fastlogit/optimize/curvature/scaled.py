@@ -25,7 +25,7 @@ class ScaledCurvature(Curvature):
     centre: np.ndarray  # shape (columns, 1 or k)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
-        return self._whiten_scaled(self.problem.centred(gradient, self.centre, self.stretch))
+        return self._whiten_scaled(self.problem.centred(self.problem.project(gradient), self.centre, self.stretch))
 
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         step = self._unwhiten_scaled(whitened) * self.stretch

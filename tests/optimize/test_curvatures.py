@@ -1,0 +1,88 @@
+"""Each curvature, against the Hessian from plain NumPy."""
+
+import numpy as np
+import pytest
+
+from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.curvature.forming import form
+from fastlogit.optimize.curvature.whitening import whiten
+from fastlogit.optimize.minimize import minimize
+from fastlogit.optimize.plan import Kind, Shape, make_plan
+from fastlogit.optimize.records import Settings
+from fastlogit.solving.setup import engine_context
+from tests.optimize import support
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_fit():
+    with engine_context(1000):
+        yield
+
+
+def formed(kind, problem):
+    point = problem.evaluate(minimize(problem, Settings()).theta)
+    return form(kind, make_plan(Shape.of(problem), Settings()), problem, point, None, decrement=0.0)
+
+
+def as_matrix(function, size):
+    return np.column_stack([function(axis) for axis in np.eye(size)])
+
+
+def spectrum(curvature, X):
+    """Of the whitened Hessian, without the directions that the gauge rules out."""
+    problem = curvature.problem
+    root = as_matrix(curvature.unwhiten, problem.size)
+    values = np.linalg.eigvalsh(root.T @ support.hessian(problem, X, curvature.point.theta) @ root)
+    return values[values > 1e-9]
+
+
+def case(kind):
+    if kind in (Kind.BORDERED, Kind.INFORMATION):
+        table, X, y = support.nested_factors()
+        return support.make_problem(table, y, l2=1.0 if kind is Kind.BORDERED else 0.0), X
+    X, y = support.clusters(k=6 if kind.is_by_class else 2)
+    return support.make_problem(X, y), X
+
+
+@pytest.mark.parametrize("kind", [Kind.DIAGONAL, Kind.BORDERED, Kind.EIGENBASIS, Kind.PER_CLASS, Kind.MATRIX])
+def test_whitening_is_the_transpose_of_unwhitening(kind):
+    problem, _ = case(kind)
+    curvature = formed(kind, problem)
+    gradient, whitened = np.random.default_rng(0).standard_normal((2, problem.size))
+    gradient = problem.project(gradient)
+    assert curvature.whiten(gradient) @ whitened == pytest.approx(gradient @ curvature.unwhiten(whitened), rel=1e-6)
+
+
+def test_a_matrix_whitens_the_hessian_to_the_identity():
+    problem, X = case(Kind.MATRIX)
+    np.testing.assert_allclose(spectrum(formed(Kind.MATRIX, problem), X), 1, atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", [Kind.BORDERED, Kind.EIGENBASIS, Kind.PER_CLASS])
+def test_it_conditions_its_problems_far_better_than_the_diagonal(kind):
+    problem, X = case(kind)
+    own, diagonal = (spectrum(formed(each, problem), X) for each in (kind, Kind.DIAGONAL))
+    assert own.max() / own.min() < 0.25 * diagonal.max() / diagonal.min()
+
+
+@pytest.mark.parametrize("kind", [Kind.EIGENBASIS, Kind.PER_CLASS, Kind.THINNED])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_cheap_product_resembles_the_true_one(kind, fit_intercept):
+    X, y = support.texts(p=200) if kind is Kind.THINNED else support.clusters()
+    problem = support.make_problem(X, y, l1=0.05 * (kind is Kind.THINNED), l2=0.1, fit_intercept=fit_intercept)
+    curvature = formed(kind, problem)
+    theta = curvature.point.theta
+    whitened = curvature.whiten(problem.project(np.random.default_rng(0).standard_normal(problem.size))) * (theta != 0)
+    expected = curvature.whiten(support.hessian(problem, X, theta) @ curvature.unwhiten(whitened))
+    found = curvature.hessian_product(curvature.point, Secants())(whitened)
+    assert np.linalg.norm((found - expected)[theta != 0]) < 0.15 * np.linalg.norm(expected)
+
+
+def test_a_singular_matrix_loses_each_column_that_depends_on_earlier_ones():
+    Z = np.random.default_rng(0).standard_normal((50, 9))
+    Z[:, 3] = Z[:, 0] - Z[:, 2]
+    Z[:, 8] = Z[:, 3] + Z[:, 7]
+    Z /= np.linalg.norm(Z, axis=0)
+    vectors, kept = whiten(Z.T @ Z, np.full(9, 1e-13))
+    assert np.flatnonzero(~kept).tolist() == [3, 8]
+    np.testing.assert_allclose((Z @ vectors.T).T @ (Z @ vectors.T), np.diag(kept * 1.0), atol=1e-10)

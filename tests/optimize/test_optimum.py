@@ -1,0 +1,68 @@
+"""A fit that has converged is at the optimum, and one that has no optimum says so."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from fastlogit import Status, solve
+from fastlogit.optimize.plan import COSTS
+from tests import oracle
+from tests.optimize import support
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(params=["matrix", "no matrix"])
+def either_route(request, monkeypatch):
+    if request.param == "no matrix":
+        monkeypatch.setattr(COSTS, "largest_matrix", 0)
+
+
+@pytest.mark.parametrize("apart", [1e-3, 1e-5])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize("options", [{"l1": np.append([0, 0], np.ones(28))}, {"bounds": (None, 1e9)}])
+def test_a_signal_in_the_difference_of_near_twins_is_found(apart, store, options, either_route):
+    """Columns (u, u + apart z) span the same models as (u, z)."""
+    X, y, _ = oracle.draw(n=3000, p=30)
+    twins = X.copy()
+    twins[:, 1] = X[:, 0] + apart * X[:, 1]
+    found = solve(store(twins), y, **options)
+    assert found.converged
+    assert found.objective <= solve(X, y, tol=1e-9, **options).objective * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("options", [{"l1": 1e-3}, {"l2": 1e-3, "bounds": (0, None)}])
+def test_a_weak_penalty_shares_out_near_twins_rightly(seed, options, either_route):
+    X, y, _ = oracle.draw(n=1500, p=120, seed=seed)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1]
+    usual, tight = (solve(X, y, tol=tol, **options) for tol in (1e-4, 1e-10))
+    assert usual.converged
+    assert support.objective(usual, X, y, **options) <= support.objective(tight, X, y, **options) * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("n_rows", [1, 5])
+@pytest.mark.parametrize("store", [np.asarray, sp.csr_array])
+def test_separation_by_a_sum_of_columns(n_rows, store, either_route):
+    X, y, _ = oracle.draw(n=5000, p=20)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    X[np.flatnonzero(y)[:n_rows], 2] += 1
+    assert solve(store(X), y).status is Status.SEPARATED
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+@pytest.mark.parametrize("penalty", ["l1", "l2"])
+def test_a_class_without_weight_has_no_finite_intercept(family, penalty, either_route):
+    X, y = support.clusters(n=300, p=5, k=2 if family == "binomial" else 4)
+    assert solve(X, y, family, weights=1.0 * (y != 1), **{penalty: 1.0}).status is Status.SEPARATED
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("family", ["binomial", "ordinal"])
+@pytest.mark.parametrize("shift", [-3e4, -25.0, 60.0])
+def test_a_constant_offset_leaves_the_coefficients_alone(link, family, shift):
+    X, _, rng = oracle.draw(n=1500)
+    y = oracle.draw_classes(X, 2 if family == "binomial" else 4, rng, ordinal=True)
+    shifted = solve(X, y, family, link, offset=np.full(len(y), shift))
+    assert shifted.converged
+    np.testing.assert_allclose(shifted.coef, solve(X, y, family, link).coef, atol=1e-5)
