@@ -43,7 +43,7 @@ class Costs:
     pair_product: float = 0.5  # for each value of X
     least_leverage: float = 1e-3  # of a row that thinning keeps
     sample_accuracy: float = 0.1  # about how closely a thinned or sampled Hessian resembles the whole
-    most_stiffness: float = 25  # of a row, for dual ascent
+    most_stiffness: float = 1e4  # of a row, for dual ascent
 
     # A sample of the rows.
     least_sample: int = 4000
@@ -294,6 +294,7 @@ class Plan(NamedTuple):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
         is_due = progress.passes_on_curvature >= max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
+        is_due &= progress.decrement > self.settings.tol or progress.passes_on_curvature > 2 * COSTS.slow
         return kind if is_due and progress.distance > COSTS.far and self._is_slow(progress) else None
 
     def _renewal_by_class(self, kind: Kind, progress: Progress) -> Kind | None:

@@ -83,9 +83,9 @@ class _ByClass(ScaledCurvature):
         return reused
 
     def learn(self, secants: Secants, old: Point, new: Point, whitened_step: np.ndarray) -> Secants:
-        """Near the optimum, a step that gains little shows that the pairs are too few."""
-        before, after = self._decrement(old), self._decrement(new)
-        if after > FAST_RATE * before and before < COSTS.far / 2:
+        """A step that gains little, and leaves much of the gradient, shows that the pairs are too few."""
+        is_slow = self._decrement(new) > FAST_RATE * self._decrement(old)
+        if is_slow and old.value - new.value < COSTS.near * new.value:
             self._pairs.draw_more()
         return secants
 
