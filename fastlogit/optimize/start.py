@@ -36,14 +36,7 @@ class Beginning(NamedTuple):
 def search(problem: Problem, settings: Settings, history: History, start: np.ndarray | Beginning | None) -> State:
     """Plan a search, begin it, and run it."""
     plan = make_plan(Shape.of(problem), settings)
-    if start is None and plan.start is Start.ROW_SPACE:
-        start = _optimum_in_row_space(problem, settings)
-    if start is None and plan.start is Start.ROUNDED_COPY:
-        start = _from_rounded_copy(problem, settings)
-    if start is None and plan.start is Start.SINGLE_PRECISION:
-        start = _from_single_precision(problem, settings, history)
-    if start is None and plan.start is Start.DUAL_ASCENT:
-        start = dual_ascent(problem, settings.tol, COSTS.most_stiffness)
+    start = _from_cheaper_problem(problem, plan, history, start)
     rows = start.sample if isinstance(start, Beginning) else None
     if rows is None and plan.sample_size:
         rows = _draw_sample(problem, plan.sample_size)
@@ -89,6 +82,25 @@ def first_point(problem: Problem, start: np.ndarray | None) -> Point:
     if point.value == math.inf:
         raise ValueError("The objective overflows at the start: X, the weights, the offset or a bound is too large.")
     return point
+
+
+def _from_cheaper_problem(
+    problem: Problem, plan: Plan, history: History, given: np.ndarray | Beginning | None
+) -> np.ndarray | Beginning | None:
+    """A caller's own start is kept as it is. The end of a fit under another penalty is still far off."""
+    if isinstance(given, np.ndarray):
+        return given
+    found: np.ndarray | Beginning | None = None
+    match plan.start:
+        case Start.ROW_SPACE if given is None:
+            found = _optimum_in_row_space(problem, plan.settings)
+        case Start.ROUNDED_COPY if given is None:
+            found = _from_rounded_copy(problem, plan.settings)
+        case Start.SINGLE_PRECISION:
+            found = _from_single_precision(problem, plan.settings, history, given)
+        case Start.DUAL_ASCENT:
+            found = dual_ascent(problem, plan.settings.tol, COSTS.most_stiffness)
+    return given if found is None else found
 
 
 def _first_kind(plan: Plan, problem: Problem, sample: Problem | None) -> Kind:
@@ -154,13 +166,19 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     )
 
 
-def _from_single_precision(problem: Problem, settings: Settings, history: History) -> Beginning | None:
+def _from_single_precision(
+    problem: Problem, settings: Settings, history: History, given: Beginning | None
+) -> Beginning | None:
     """This is most of the fit, so its steps go into the fit's own history."""
     if (rows := in_single_precision(problem.rows)) is None:
         return None
     max_iter = min(settings.max_iter, _ROUNDED.max_iter)
     rounded = settings._replace(tol=max(settings.tol, _ROUNDED.tol), max_iter=max_iter, rough=True)
-    state = search(problem.on(rows), rounded, history, None)
+    single = problem.on(rows)
+    if given is not None:
+        rows.class_pairs(None).set_next_rate(problem.rows.class_pairs(None))
+        given = Beginning(single.evaluate(given.point.theta), hint=given.hint)
+    state = search(single, rounded, history, given)
     curvature = state.curvature.reused_for(problem)
     return Beginning(first_point(problem, state.result.theta), hint=state.curvature, curvature=curvature)
 

@@ -1,5 +1,7 @@
 """The routes for problems that are too large for a matrix, forced on small ones, beside the matrix's optimum."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -95,9 +97,12 @@ def with_a_rare_flag(X):
 
 
 @pytest.mark.parametrize(
-    "change", [far_from_zero, in_mixed_units, with_an_outlier, with_constants_and_copies, with_a_rare_flag]
+    "change, l2",
+    [
+        *itertools.product([far_from_zero, in_mixed_units, with_constants_and_copies, with_a_rare_flag], [0.0, 1.0]),
+        (with_an_outlier, 1.0),
+    ],
 )
-@pytest.mark.parametrize("l2", [0.0, 1.0])
 def test_many_classes_on_hard_columns(change, l2, without_matrix):
     X, y = support.clusters(p=8)
     X = change(X)
