@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
+    from fastlogit.statistics.anova import anova
     from fastlogit.statistics.regress import regress
+    from fastlogit.statistics.table import table
 
 __all__ = [
     "Batches",
@@ -29,19 +31,23 @@ __all__ = [
     "SeparationWarning",
     "Solution",
     "Status",
+    "anova",
     "load",
     "path",
     "regress",
     "solve",
     "special",
+    "table",
 ]
 
 # These need scikit-learn or pandas, which a library that only calls `solve` should not have to load.
 _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
+    "anova": "statistics.anova",
     "load": "estimators.loading",
     "regress": "statistics.regress",
+    "table": "statistics.table",
 }
 
 

@@ -1,5 +1,6 @@
 """What `regress` returns."""
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,8 +8,9 @@ import pandas as pd
 
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.estimates import Estimates, reads_rows
-from fastlogit.statistics.inference import batchwise, effects, hypotheses, influence, prediction
-from fastlogit.statistics.inference.fit import Fit, critical_value
+from fastlogit.statistics.inference import averages, batchwise, effects, hypotheses, influence, prediction
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.inference.probabilities import of_complete_matrix
 from fastlogit.statistics.inputs.tables import row_labels
 from fastlogit.statistics.reports import diagnosis, evaluation, summary
@@ -38,6 +40,7 @@ class Result(Estimates):
         ----------
         constraints : str, list of str, dict, array or (array, array)
             Text such as "gre = 0, gpa = 1", a matrix with a column for each estimate, or a matrix and its values.
+            The name of a whole term, such as "C(race)" or "ns(age, 4)", tests that all its coefficients are zero.
             In a multinomial model a constraint applies to every class, and `term@class` names one coefficient.
 
         Returns
@@ -55,6 +58,35 @@ class Result(Estimates):
         """
         with engine_context(len(self._fit.estimate.theta), needs_scipy=False):
             return hypotheses.wald_test(self._for_inference(), constraints)
+
+    def contrast(self, combinations: Any, alpha: float = 0.05) -> pd.DataFrame:
+        """Linear combinations of the coefficients, each with its interval and test.
+
+        Parameters
+        ----------
+        combinations : str, list of str or array
+            Text such as "smoke + 30 * smoke:age", or a matrix with a column for each estimate. Names are as in
+            `wald_test`, and a multinomial model has a row for each class.
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `se`, `low`, `high` and `p_value`. Under the logit link, also `odds_ratio`, `odds_ratio_low`
+            and `odds_ratio_high`.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.contrast("Intercept + treated")[["estimate", "se"]].round(3)
+                             estimate    se
+        Intercept + treated     0.847  0.69
+        """
+        with engine_context(len(self._fit.estimate.theta), needs_scipy=False):
+            return hypotheses.contrast(self._for_inference(), combinations, alpha)
 
     @reads_rows
     def drop1(self, test: str = "lr") -> pd.DataFrame:
@@ -116,7 +148,10 @@ class Result(Estimates):
         """
         if data is None and offset is not None:
             raise ValueError("offset goes with new data.")
-        fit, z = (self._for_inference(), critical_value(alpha)) if interval else (self._fit, None)
+        if interval:
+            self._fit.require(Need.PREDICTION_ERRORS, "predict(interval=True)")
+        fit = self._for_inference() if interval else self._fit
+        z = fit.critical_value(alpha) if interval else None
         may_be_matrix = data is not None and scale == "probability" and offset is None
         if may_be_matrix and (found := of_complete_matrix(fit, data, z)) is not None:
             return prediction.labelled(fit, found, scale, row_labels(data) if interval else None)
@@ -127,6 +162,89 @@ class Result(Estimates):
                 fit.check_rows_unchanged()
                 return prediction.predict_training(fit, scale, z)
             return prediction.predict_inputs(fit, fit.model.read(data, ("offset",), offset=offset), scale, z, False)
+
+    @reads_rows
+    def average_predictions(
+        self, at: Mapping[str, Any] | None = None, by: Any = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """The mean predicted probability over the training rows, with some variables set: a standardised risk.
+
+        Parameters
+        ----------
+        at : dict, optional
+            Values to give some variables in every row. A list gives a row for each of its values.
+        by : str, array-like or a list of those, optional
+            Average within each group of rows: by a variable of the model, or by a label for each row of the data.
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `se`, `low` and `high`, by class (with more than two), by group, and by the values in `at`.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.average_predictions(at={"treated": [0, 1]}).round(3)
+                 estimate     se    low   high
+        treated
+        0             0.3  0.145  0.100  0.624
+        1             0.7  0.145  0.376  0.900
+        """
+        return averages.average_predictions(self._for_averages("average_predictions()"), at, by, alpha)
+
+    @reads_rows
+    def compare(
+        self,
+        variable: str,
+        values: Sequence[Any] | None = None,
+        scale: str = "difference",
+        by: Any = None,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+    ) -> pd.DataFrame:
+        """How the mean predicted probability changes with a variable: a risk difference, risk ratio or odds ratio.
+
+        Parameters
+        ----------
+        variable : str
+            What to change in every row.
+        values : sequence, optional
+            The value to start from, and then one or more to compare with it. By default, a factor's reference level
+            and its others, or a flag's 0 and 1.
+        scale : {"difference", "ratio", "odds_ratio"}, default "difference"
+            How to compare the two means. For a ratio, `se` is that of its logarithm.
+        by : str, array-like or a list of those, optional
+            Average within each group of rows: by a variable of the model, or by a label for each row of the data.
+        at : dict, optional
+            Values to give other variables in every row. A list gives a row for each of its values.
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `estimate`, `se`, `low`, `high` and `p_value`, indexed as in `average_predictions` and then by comparison.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.compare("treated", scale="ratio")[["estimate", "low", "high"]].round(2)
+                         estimate   low  high
+        comparison
+        treated: 1 vs 0      2.33  0.83  6.54
+        """
+        return averages.compare(self._for_averages("compare()"), variable, values, scale, by, at, alpha)
+
+    def _for_averages(self, what: str) -> Fit:
+        self._fit.require(Need.PREDICTION_ERRORS, what)
+        self._fit.check_rows_unchanged()
+        return self._for_inference()
 
     @reads_rows
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -154,8 +272,7 @@ class Result(Estimates):
                  estimate     se
         treated       0.4  0.205
         """
-        self._fit.check_rows_unchanged()
-        return effects.marginal_effects(self._for_inference(), critical_value(alpha))
+        return effects.marginal_effects(self._for_averages("marginal_effects()"), alpha)
 
     @reads_rows
     def influence(self) -> pd.DataFrame:
@@ -167,10 +284,11 @@ class Result(Estimates):
             For each row used, under its label in the data: `hat`, `cooks`, `resid_response`, `resid_pearson`,
             `resid_deviance` and, for a binomial model, `resid_standardized`.
         """
+        self._fit.require(Need.SEPARATE_ROWS, "influence()")
         self._fit.check_rows_unchanged()
         return (batchwise.influence if batchwise.in_batches(self._fit, None) else influence.influence)(self._fit)
 
-    def evaluate(self, data: Any = None, threshold: float = 0.5, **vectors: Any) -> evaluation.Evaluation:
+    def evaluate(self, data: Any = None, threshold: float = 0.5, alpha: float = 0.05, **vectors: Any) -> evaluation.Evaluation:
         """How well the model predicts some rows.
 
         Parameters
@@ -179,6 +297,8 @@ class Result(Estimates):
             Rows with their response. By default, the training rows.
         threshold : float, default 0.5
             With two classes, the probability from which the event is predicted.
+        alpha : float, default 0.05
+            One less the level of the AUC's interval: 0.05 gives 95%.
         **vectors : array-like
             What the fit took as an array, for the new rows: `y=`, `trials=`, `offset=` or the weights.
 
@@ -195,12 +315,13 @@ class Result(Estimates):
         >>> round(result.evaluate().accuracy, 3)
         0.7
         """
+        self._fit.require(Need.PROBABILITIES, "evaluate()")
         with np.errstate(all="ignore"):  # a score with no cases is NaN
-            return evaluation.evaluate(self._fit, data, vectors, threshold)
+            return evaluation.evaluate(self._fit, data, vectors, threshold, alpha)
 
     @reads_rows
     def diagnose(self) -> diagnosis.Diagnosis:
-        """Check linearity, collinearity, events per term, calibration and what else applies to the model.
+        """Check for influential rows, linearity, collinearity, calibration and what else applies to the model.
 
         Returns
         -------
@@ -215,6 +336,7 @@ class Result(Estimates):
         >>> result.diagnose()["collinearity"].verdict
         'ok'
         """
+        self._fit.require(Need.SEPARATE_ROWS, "diagnose()")
         self._fit.check_rows_unchanged()
         return diagnosis.diagnose(self._fit)
 
@@ -247,8 +369,21 @@ class Result(Estimates):
         return summary.summary(self._fit, inference, alpha, method, {name: getattr(self, name) for name in names})
 
 
-def fit_of(result: Any) -> Fit:
-    """For the plots."""
+def fit_of(result: Any, for_inference: bool = False) -> Fit:
+    """For the functions that take a result. Those that give tests or intervals get the result's warnings too."""
     if not isinstance(result, Result):
         raise TypeError(f"Expected the result of fastlogit.regress; got {type(result).__name__}.")
-    return result._fit
+    return result._for_inference() if for_inference else result._fit
+
+
+def named(models: Any) -> dict[str, Any]:
+    """One model, a list of them, or a dict from their names. A lone model has no name."""
+    if isinstance(models, Mapping):
+        found = {str(name): model for name, model in models.items()}
+    elif isinstance(models, list | tuple):
+        found = {f"Model {number}" * (len(models) > 1): model for number, model in enumerate(models, start=1)}
+    else:
+        found = {"": models}
+    if not found:
+        raise ValueError("Give at least one model.")
+    return found

@@ -3,24 +3,40 @@
 import itertools
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from formulaic.errors import FormulaicError
 from formulaic.utils.constraints import LinearConstraints
 
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inputs.variables import terms_by_variable
+
+
+class _Written(NamedTuple):
+    """One constraint in some text. It has a row for each coefficient that its names stand for."""
+
+    text: str
+    matrix: np.ndarray
+    value: float
 
 
 def read_constraints(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
     """The matrix and the values, without any constraint that follows from earlier ones."""
-    if isinstance(constraints, Mapping):
-        constraints = [f"{left} = {float(right):.30f}" for left, right in constraints.items()]
-    if isinstance(constraints, list | tuple) and constraints and all(isinstance(each, str) for each in constraints):
-        constraints = ", ".join(constraints)
-    matrix, values = _from_text(fit, constraints) if isinstance(constraints, str) else _from_numbers(fit, constraints)
+    if (text := _as_text(constraints)) is None:
+        matrix, values = _from_numbers(fit, constraints)
+    else:
+        written = _from_text(fit, text)
+        matrix, values = _stacked(written)
+        # A whole term is tested on the coefficients that it has, as in `drop1`.
+        is_whole = [len(each.matrix) > _rows_of_one_name(fit) for each in written]
+        is_aliased = matrix[:, fit.estimate.aliased].any(axis=1)
+        skipped = np.repeat(np.array(is_whole, bool), [len(each.matrix) for each in written]) & is_aliased
+        if not skipped.all():
+            matrix, values = matrix[~skipped], values[~skipped]
     if not matrix.any():
         raise ValueError("The constraints involve no coefficient.")
     if len(matrix) == 1:
@@ -32,6 +48,49 @@ def read_constraints(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray
     if (np.abs(vectors[~kept] @ values) > 1e-9 * np.abs(vectors[~kept]) @ np.abs(values)).any():
         raise ValueError("The constraints contradict each other.")
     return matrix[kept], values[kept]
+
+
+def read_combinations(fit: Fit, combinations: Any) -> tuple[np.ndarray, np.ndarray, pd.Index]:
+    """As `read_constraints`, but every one is kept, and has a label."""
+    if (text := _as_text(combinations)) is None:
+        matrix, values = _from_numbers(fit, combinations)
+        index = pd.RangeIndex(len(matrix))
+    else:
+        written = _from_text(fit, text)
+        matrix, values = _stacked(written)
+        index = pd.Index([label for each in written for label in _labels(fit, each)])
+    if not matrix.any(axis=1).all():
+        raise ValueError("Each combination must involve a coefficient.")
+    return matrix, values, index
+
+
+def _labels(fit: Fit, written: _Written) -> list[str]:
+    if len(written.matrix) > _rows_of_one_name(fit):
+        raise ValueError(
+            f"{written.text!r} has a term with several coefficients. Name them one by one, as in `params`, or test "
+            "them together with wald_test()."
+        )
+    if len(written.matrix) == 1:
+        return [written.text]
+    return [f"{written.text} @{label}" for label in fit.model.outcome.classes[1:]]
+
+
+def _rows_of_one_name(fit: Fit) -> int:
+    """A multinomial model has a coefficient of each name for each class after the reference."""
+    return len(fit.places_by_class)
+
+
+def _as_text(constraints: Any) -> str | None:
+    if isinstance(constraints, Mapping):
+        constraints = [f"{left} = {np.format_float_positional(float(right), trim='-')}" for left, right in constraints.items()]
+    if isinstance(constraints, list | tuple) and constraints and all(isinstance(each, str) for each in constraints):
+        return ", ".join(constraints)
+    return constraints if isinstance(constraints, str) else None
+
+
+def _stacked(written: list[_Written]) -> tuple[np.ndarray, np.ndarray]:
+    values = [each.value for each in written for _ in each.matrix]
+    return np.vstack([each.matrix for each in written]), np.array(values, np.float64)
 
 
 def _from_numbers(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -49,12 +108,19 @@ def _from_numbers(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _places_by_name(fit: Fit) -> dict[str, np.ndarray]:
-    """A multinomial term has a place for each class, and `term@class` has just one."""
+    """A multinomial term has a place for each class, and `term@class` has just one.
+
+    A formula's term stands for all its coefficients. So does a variable that has none of its own, as in `C(race)`.
+    """
     known = dict(zip(fit.names, fit.places_by_class.T)) | dict(zip(fit.threshold_names, fit.threshold_places[:, None]))
     if fit.family.k > 1:
         pairs = itertools.product(fit.model.outcome.classes[1:], fit.names)
         known |= {f"{name}@{label}": place for (label, name), place in zip(pairs, fit.places[:, None])}
-    return known
+    encoder = fit.model.encoder
+    whole = {name: term.columns for name, term in encoder.terms.items()}
+    for variable, terms in terms_by_variable(encoder).items():
+        whole.setdefault(variable, [column for term in terms for column in encoder.terms[term].columns])
+    return {name: fit.column_places[columns].ravel() for name, columns in whole.items() if name not in known} | known
 
 
 def _pattern_for(name: str) -> str:
@@ -62,31 +128,52 @@ def _pattern_for(name: str) -> str:
     return f"(?<=`){re.escape(name)}" if re.fullmatch(r"-?[\d.]+", name) else re.escape(name)
 
 
-def _from_text(fit: Fit, text: str) -> tuple[np.ndarray, np.ndarray]:
+def _as_in_model(text: str, names: list[str]) -> str:
+    """A formula's calls are respelled when it is read, so `ns(age,4)` is named `ns(age, 4)`."""
+    for name in names:
+        if "(" in name and name not in text and "".join(name.split()) in "".join(text.split()):
+            loose = r"\s*".join(map(re.escape, "".join(name.split())))
+            text = re.sub(loose, name.replace("\\", r"\\"), text)
+    return text
+
+
+def _from_text(fit: Fit, text: str) -> list[_Written]:
     known = _places_by_name(fit)
+    text = _as_in_model(text, list(fit.model.encoder.terms))
     used: dict[str, str] = {}  # terms are spelled with brackets and operators, so each gets a plain alias
     present = [name for name in sorted(known, key=len, reverse=True) if name in text]
     names = "|".join(_pattern_for(name) for name in present) or "(?!)"
 
     def plain(match: re.Match[str]) -> str:
         if match[2]:
-            return f"{float(match[2]):.30f}"
+            return np.format_float_positional(float(match[2]), trim="-")
         return used.setdefault(match[1], f"_term{len(used)}")
 
     aliased = re.sub(rf"`?(?<![\w.])(?:({names})|(\d+\.?\d*[eE][-+]?\d+))(?![\w.\[(:@])`?", plain, text)
+    chains = [[side.strip() for side in re.split("==?", each)] for each in aliased.split(",")]
+    links = [sides[i : i + 2] for sides in chains for i in range(max(len(sides) - 1, 1))]
     # The parser would take the "= -" in "x = -1" for one operator.
-    chains = [[f"({side})" for side in re.split("==?", each)] for each in aliased.split(",")]
-    bracketed = [" = ".join(sides[i : i + 2]) for sides in chains for i in range(max(len(sides) - 1, 1))]
+    bracketed = [" = ".join(f"({side})" for side in link) for link in links]
     try:
         with parser_lock():
             parsed = LinearConstraints.from_spec(bracketed, list(used.values()))
     except (FormulaicError, KeyError, RuntimeError, ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"Cannot read {text!r} as linear constraints on the terms {fit.names[:30]}.") from error
-    rows, values = [np.zeros((0, len(fit.estimate.theta)))], []
-    for weights, value in zip(parsed.constraint_matrix, parsed.constraint_values):
+    real_names = {alias: name for name, alias in used.items()}
+    written = []
+    for link, weights, value in zip(links, parsed.constraint_matrix, parsed.constraint_values):
+        own_text = re.sub(r"_term\d+", lambda match: real_names[match[0]], " = ".join(link))
         involved = [(known[name], weight) for name, weight in zip(used, weights) if weight]
-        rows.append(block := np.zeros((max((len(places) for places, _ in involved), default=1), rows[0].shape[1])))
-        for places, weight in involved:
-            block[np.arange(len(block)), places] += weight
-        values += [value] * len(block)
-    return np.vstack(rows), np.array(values, np.float64)
+        written.append(_Written(own_text, _rows_for(fit, own_text, involved), value))
+    return written
+
+
+def _rows_for(fit: Fit, text: str, involved: list[tuple[np.ndarray, float]]) -> np.ndarray:
+    """Each name's places, with its weight. A name with one place counts in every row."""
+    sizes = {len(places) for places, _ in involved} - {1}
+    if len(sizes) > 1:
+        raise ValueError(f"The terms in {text!r} have different numbers of coefficients.")
+    matrix = np.zeros((max(sizes, default=1), len(fit.estimate.theta)))
+    for places, weight in involved:
+        matrix[np.arange(len(matrix)), places] += weight
+    return matrix

@@ -1,33 +1,35 @@
 """Average marginal effects, with delta-method standard errors.
 
-A term that enters alone only shifts each row's predictors, so one read serves all such numeric terms, or all the
-levels of a factor. Any other number is changed in the data, and the design is built again. A flag, which is a number
-that is always 0 or 1, has no derivative to speak of: its effect is the change from 0 to 1.
+A level's effect is a change between two scenarios, as in `compare`. So is that of a flag, which is a number that is
+always 0 or 1 and has no derivative to speak of. Any other number's is a derivative. If it enters alone it only shifts
+each row's predictors, so one read serves all such terms; otherwise the design is built again on either side.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.statistics.inference.fit import Fit, lengths, two_sided
+from fastlogit.statistics.inference.delta import Figures, errors_of_changes, wald_table
+from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.flags import flag_columns, flag_names
-from fastlogit.statistics.inference.frames import by_class, frame_of, index_of
-from fastlogit.statistics.inference.levels import means_by_level
-from fastlogit.statistics.inference.means import means_of_many_models, means_of_many_shifts, shifted_means
-from fastlogit.statistics.inputs import scenarios
+from fastlogit.statistics.inference.frames import by_class, index_of
+from fastlogit.statistics.inference.means import shifted_means
+from fastlogit.statistics.inference.scenario_means import scenario_sums, shown_outputs
 from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric
 from fastlogit.statistics.inputs.formula import FormulaEncoder
+from fastlogit.statistics.inputs.scenarios import Scenarios, setting_columns, setting_factor, setting_variables
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.inputs.slopes import STEP, steps_for
+from fastlogit.statistics.inputs.variables import columns_using, is_measured, shared_variables, slopes_in, with_values
 
 _FIRST_ROWS = 64  # enough to show that most smooth terms are not steps
 _FLAGS_A_READ = 64
-_ZERO_AND_ONE = np.array([[0.0], [1.0]])  # a flag's coding, as if it had two levels
-_BLIND_SHARE = 1e-8  # of an effect's change along a direction that the data do see
+
+Numbers = list[int] | np.ndarray  # of some scenarios
 
 
 class Effects(NamedTuple):
@@ -38,48 +40,27 @@ class Effects(NamedTuple):
     is_derivative: bool
 
 
-def marginal_effects(fit: Fit, z: float) -> pd.DataFrame:
-    family, outcome, rows = fit.family, fit.model.outcome, fit.rows
-    outputs = [0] if family.has_event else outcome.own_order
-    names, positions, found = [], [], [np.empty((2, 0, len(outputs)))]
+def marginal_effects(fit: Fit, alpha: float) -> pd.DataFrame:
+    z = fit.critical_value(alpha)
+    outputs = shown_outputs(fit)
+    total_weight = fit.rows.weights.class_totals.sum()
+    names = []
+    positions = []
+    found = [np.empty((2, 0, len(outputs)))]
     for effects in _plan(fit):
-        values, gradients = rows.total(functools.partial(effects.sums, fit.estimate.theta))
-        both = np.array([values, lengths(gradients @ fit.covariance.root)])
-        if not fit.finite.all():
-            _blank_unknown(fit, effects, both)
-            both[:, _rests_on_aliasing(fit, gradients)] = np.nan
-        if fit.covariance.n_unseen:
-            unknown = fit.covariance.unknown_parameters[fit.column_places].any(axis=1)
-            both[1, [unknown[columns].any() for columns in effects.columns]] = np.nan
-        found.append(both[:, :, outputs] / rows.weights.class_totals.sum())
+        values, gradients = fit.rows.total(functools.partial(effects.sums, fit.estimate.theta))
+        means = Figures(values / total_weight, gradients / total_weight)
+        both = np.array(errors_of_changes(fit, means, effects.columns))
+        if effects.is_derivative:  # a separated level's effect has a limit, but a separated number's has none
+            both[:, [np.isinf(fit.values[fit.column_places[own]]).any() for own in effects.columns]] = np.nan
+        found.append(both[:, :, outputs])
         names += effects.names
         positions += [min(columns, default=0) for columns in effects.columns]
     order = np.argsort(positions, kind="stable")
     estimate, error = np.concatenate(found, axis=1)[:, order].transpose(0, 2, 1).reshape(2, -1)
     names = [names[place] for place in order]
-    table = {"estimate": estimate, "se": error, "low": estimate - z * error, "high": estimate + z * error}
-    index = index_of(names) if family.has_event else by_class(outcome.listed, names)
-    return frame_of(table | {"p_value": two_sided(estimate / error)}, index)
-
-
-def _blank_unknown(fit: Fit, effects: Effects, both: np.ndarray) -> None:
-    """An aliased term has no effect of its own. A separated level's has a limit, but no standard error."""
-    for number, columns in enumerate(effects.columns):
-        values = fit.values[fit.column_places[columns]]
-        separated = np.isinf(values).any()
-        if np.isnan(values).all() or (separated and effects.is_derivative):
-            both[:, number] = np.nan
-        elif separated:
-            both[1, number] = np.nan
-
-
-def _rests_on_aliasing(fit: Fit, gradients: np.ndarray) -> np.ndarray:
-    """The effects that differ between fits which agree on every training row, as when a cell is empty."""
-    seen = (
-        np.linalg.norm(gradients @ fit.estimate.information.root, axis=2) * fit.rows.weights.class_totals.sum() ** 0.5
-    )
-    unseen = np.abs(gradients @ fit.estimate.blind).max(axis=(1, 2), initial=0)
-    return unseen > _BLIND_SHARE * seen.max(axis=1)
+    index = index_of(names) if fit.family.has_event else by_class(fit.model.outcome.listed, names)
+    return wald_table(fit, estimate, error, z, index)
 
 
 def _plan(fit: Fit) -> Iterator[Effects]:
@@ -97,12 +78,13 @@ def _lone_columns(fit: Fit, columns: list[int]) -> Iterator[Effects]:
         yield Effects([names[j] for j in numbers], [[j] for j in numbers], sums, is_derivative=True)
     for first in range(0, len(flags), _FLAGS_A_READ):
         some = flags[first : first + _FLAGS_A_READ]
-        sums = functools.partial(_column_changes, some)
-        yield Effects([names[j] for j in some], [[j] for j in some], sums, is_derivative=False)
+        scenarios = setting_columns(len(names), [{column: value} for column in some for value in (0, 1)])
+        starts = np.arange(0, scenarios.count, 2)
+        yield _changes([names[j] for j in some], scenarios, starts, starts + 1)
 
 
 def _plan_formula(fit: Fit, encoder: FormulaEncoder) -> Iterator[Effects]:
-    shared = scenarios.shared_variables(encoder)
+    shared = shared_variables(encoder)
     flag_variables, flag_factors = flag_names(fit.rows, encoder)
     lone_columns = []
     curves: dict[str, list[Factor]] = {}  # the factors of each variable that is reported in its own units
@@ -112,9 +94,9 @@ def _plan_formula(fit: Fit, encoder: FormulaEncoder) -> Iterator[Effects]:
         lone = len(terms) == 1 and len(terms[0].factors) == 1
         own_variables = shared.isdisjoint(factor.variables)
         if isinstance(factor, Categorical):
-            yield _levels(encoder, factor, columns, lone, own_variables or not factor.expression.is_variable)
+            yield _levels(fit, encoder, factor)
             continue
-        measured = [name for name in factor.variables if scenarios.is_measured(encoder, fit.training.variables, name)]
+        measured = [name for name in factor.variables if is_measured(encoder, fit.training.variables, name)]
         is_flag = factor.name in flag_factors
         # `center(flag)` has two values as well, so a derivative would mislead there too.
         recodes_flag = len(factor.variables) == 1 and factor.variables[0] in flag_variables and not is_flag
@@ -124,15 +106,16 @@ def _plan_formula(fit: Fit, encoder: FormulaEncoder) -> Iterator[Effects]:
                 curves.setdefault(name, []).append(factor)
         elif lone:
             lone_columns += columns
+        elif is_flag:
+            yield _changes([factor.name], setting_factor(encoder, factor, [0, 1]), [0], [1])
         else:
-            sums = functools.partial(_factor_change if is_flag else _factor_slope, encoder, factor)
-            yield Effects([factor.name], [columns], sums, is_derivative=not is_flag)
+            yield Effects([factor.name], [columns], functools.partial(_factor_slope, encoder, factor), True)
     for name, factors in curves.items():
         if name in flag_variables:
-            sums = functools.partial(_variable_change, encoder, name)
+            yield _changes([name], setting_variables(encoder, fit.training.variables, {name: [0, 1]}), [0], [1])
         else:
             sums = functools.partial(_variable_slope, encoder, factors, name)
-        yield Effects([name], [scenarios.columns_using(encoder, name)], sums, name not in flag_variables)
+            yield Effects([name], [columns_using(encoder, name)], sums, is_derivative=True)
     yield from _lone_columns(fit, lone_columns)
 
 
@@ -148,7 +131,7 @@ def _is_step(fit: Fit, factor: Factor, variables: list[str], flags: set[str]) ->
 
 def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
     for rows in slice(_FIRST_ROWS), slice(None):
-        if any(scenarios.slopes_in(factor, shard, name, rows).any() for name in variables):
+        if any(slopes_in(factor, shard, name, rows).any() for name in variables):
             return [1]
     return [0]
 
@@ -166,84 +149,27 @@ def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[
     return [coef @ slopes.T, gradients]
 
 
-def _column_changes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    """Each flag gives two models without its column: one as it is, and one shifted by the flag's coefficient."""
-    if shard.family.k > 1:
-        changes = [_shifted_levels([column], _ZERO_AND_ONE, 0, theta, shard) for column in columns]
-        return [np.concatenate(parts) for parts in zip(*changes)]
-    n_intercepts = shard.family.n_intercepts
-    models = np.arange(2 * len(columns))
-    own_column = np.repeat(columns, 2)
-    value = models % 2
-    coef = np.tile(theta[:-n_intercepts], (len(models), 1))
-    coef[models, own_column] = 0
-    means = means_of_many_models(shard, shard.design, coef, (value * theta[own_column])[:, None], theta[-n_intercepts:])
-    means.gradients[models, :, own_column] = value[:, None] * means.slopes[:, :, 0]
-    return [part[1::2] - part[::2] for part in (means.values, means.gradients)]
-
-
-def _levels(encoder: FormulaEncoder, factor: Categorical, columns: list[int], lone: bool, apart: bool) -> Effects:
-    """It is `lone` if it is in no interaction, and `apart` if no other factor changes with its level."""
-    lone &= apart
+def _levels(fit: Fit, encoder: FormulaEncoder, factor: Categorical) -> Effects:
+    if factor.expression.is_variable:  # other factors may use the variable too
+        scenarios = setting_variables(encoder, fit.training.variables, {factor.variables[0]: factor.levels})
+    else:
+        scenarios = setting_factor(encoder, factor, factor.levels)
     others = [code for code in range(len(factor.levels)) if code != factor.reference]
-    in_full = factor.names(reduced=False)
-    reduced = len(columns) < len(in_full) if lone else in_full[0] not in encoder.names
+    reduced = factor.names(reduced=False)[0] not in encoder.names
     names = [f"{factor.name}[{'T.' * reduced}{factor.levels[code]}]" for code in others]
-    if not lone:
-        each = _touched(encoder, factor, others)
-        return Effects(names, each, functools.partial(_interacting_levels, encoder, factor, apart), False)
-    coding = factor.coding(reduced)
-    each = [np.array(columns)[coding[code] != coding[factor.reference]].tolist() for code in others]
-    return Effects(names, each, functools.partial(_shifted_levels, columns, coding, factor.reference), False)
+    return _changes(names, scenarios, [factor.reference] * len(others), others)
 
 
-def _touched(encoder: FormulaEncoder, factor: Categorical, codes: list[int]) -> list[list[int]]:
-    """The columns that differ between each of these levels and the reference."""
-    touched: list[list[int]] = [[] for _ in codes]
-    for coding, places in (block.split_by(factor) for block in encoder.blocks):
-        for own, code in zip(touched, codes):
-            own += places[coding[code] != coding[factor.reference]].ravel().tolist()
-    return touched
+def _changes(names: list[str], scenarios: Scenarios, starts: Numbers, ends: Numbers) -> Effects:
+    """Each effect is the change from one of the scenarios to another."""
+    columns = [scenarios.columns_changed(start, end) for start, end in zip(starts, ends)]
+    return Effects(names, columns, functools.partial(_summed_changes, scenarios, starts, ends), is_derivative=False)
 
 
-def _against(reference: int, values: np.ndarray, gradients: np.ndarray) -> list[np.ndarray]:
-    return [np.delete(part - part[reference], reference, axis=0) for part in (values, gradients)]
-
-
-def _shifted_levels(
-    columns: list[int], coding: np.ndarray, reference: int, theta: np.ndarray, shard: Shard
+def _summed_changes(
+    scenarios: Scenarios, starts: Numbers, ends: Numbers, theta: np.ndarray, shard: Shard
 ) -> list[np.ndarray]:
-    family, base = shard.family, theta.copy()
-    places = family.split(np.arange(len(theta)))[0][columns]
-    base[places] = 0
-    values, gradients, slopes = means_of_many_shifts(shard, base, coding @ theta[places])
-    gradients[:, :, places] = coding[:, None, :, None] * slopes[:, :, None, :]
-    return _against(reference, values, gradients)
-
-
-def _interacting_levels(
-    encoder: FormulaEncoder, factor: Categorical, apart: bool, theta: np.ndarray, shard: Shard
-) -> list[np.ndarray]:
-    if apart and shard.family.k == 1:
-        return _against(factor.reference, *means_by_level(encoder, factor, theta, shard))
-    designs = (scenarios.with_level(encoder, shard, factor, code) for code in range(len(factor.levels)))
-    return _compare_designs(designs, factor.reference, theta, shard)
-
-
-def _compare_designs(designs: Iterable[Design], reference: int, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    means = [shifted_means(shard, theta, np.zeros((1, shard.family.k)), design) for design in designs]
-    values, gradients, _ = map(np.concatenate, zip(*means))
-    return _against(reference, values, gradients)
-
-
-def _factor_change(encoder: FormulaEncoder, factor: Factor, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    changes = ({factor.name: [np.full(shard.n_rows, value)]} for value in (0.0, 1.0))
-    return _compare_designs((scenarios.with_values(encoder, shard, each) for each in changes), 0, theta, shard)
-
-
-def _variable_change(encoder: FormulaEncoder, variable: str, theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    designs = (scenarios.with_flag(encoder, shard, variable, value) for value in (0, 1))
-    return _compare_designs(designs, 0, theta, shard)
+    return [part[ends] - part[starts] for part in scenario_sums(scenarios, theta, shard)]
 
 
 def _difference(
@@ -253,7 +179,7 @@ def _difference(
 
     def moved(distance: np.ndarray | float) -> Design:
         values = {name: list(shard.encoded.values[name] + distance * own) for name, own in slopes.items()}
-        return scenarios.with_values(encoder, shard, values)
+        return with_values(encoder, shard, values)
 
     weights, no_shift = shard.row_weights / (2 * step), np.zeros((1, shard.family.k))
     low, high = (shifted_means(shard, theta, no_shift, moved(side * step), weights) for side in (-1, 1))
@@ -270,7 +196,7 @@ def _variable_slope(
 ) -> list[np.ndarray]:
     """NaN if any row has no finite derivative."""
     slopes = {
-        factor.name: np.ones((1, 1)) if factor.expression.is_variable else scenarios.slopes_in(factor, shard, variable)
+        factor.name: np.ones((1, 1)) if factor.expression.is_variable else slopes_in(factor, shard, variable)
         for factor in factors
     }
     exists = all(np.isfinite(own).all() for own in slopes.values())

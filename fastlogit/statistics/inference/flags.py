@@ -7,6 +7,7 @@ import pandas as pd
 
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.rows import Rows
+from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.factors import Numeric
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.products import columns_of
@@ -14,6 +15,15 @@ from fastlogit.statistics.inputs.shard import Shard
 
 _MOST_COPIED_VALUES = 2**22
 _FIRST_ROWS = 64  # enough to show that most numbers are not flags
+
+
+def is_flag(rows: Rows, encoder: Encoder, name: str) -> bool:
+    """For one variable or numeric factor."""
+    if not isinstance(encoder, FormulaEncoder):
+        return bool(flag_columns(rows, [encoder.names.index(name)]))
+    is_variable = name in encoder.variables
+    counts = rows.total(functools.partial(_find_other_values, [name] * is_variable, [name] * (not is_variable)))
+    return not np.concatenate(counts).any()
 
 
 def flag_columns(rows: Rows, columns: list[int]) -> list[int]:
@@ -50,12 +60,12 @@ def flag_names(rows: Rows, encoder: FormulaEncoder) -> tuple[set[str], set[str]]
 
 def _find_other_values(variables: list[str], factors: list[str], shard: MemoryRows) -> list[np.ndarray]:
     assert isinstance(shard, Shard)
-    by_variable = [not _is_flag(shard.encoded.variables[name]) for name in variables]
-    by_factor = [not all(map(_is_flag, shard.encoded.values[name])) for name in factors]
+    by_variable = [not _holds_zeros_and_ones(shard.encoded.variables[name]) for name in variables]
+    by_factor = [not all(map(_holds_zeros_and_ones, shard.encoded.values[name])) for name in factors]
     return [np.array(by_variable, np.int64), np.array(by_factor, np.int64)]
 
 
-def _is_flag(column: pd.Series | np.ndarray) -> bool:
+def _holds_zeros_and_ones(column: pd.Series | np.ndarray) -> bool:
     if column.dtype.kind not in "biuf":
         return False
     values = column if isinstance(column, np.ndarray) else column.dropna().to_numpy()

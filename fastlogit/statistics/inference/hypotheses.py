@@ -10,10 +10,10 @@ import scipy.special
 from fastlogit.exceptions import ConvergenceWarning, warn
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.optimize.exact import minimize_exactly
-from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.fitting.firth import other_starts
-from fastlogit.statistics.inference.constraints import read_constraints
-from fastlogit.statistics.inference.fit import Fit, lengths
+from fastlogit.statistics.inference.constraints import read_combinations, read_constraints
+from fastlogit.statistics.inference.delta import wald_table
+from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import index_of
 from fastlogit.statistics.inference.profile import least_holding, objective
 
@@ -55,31 +55,46 @@ class ChiSquared(NamedTuple):
 
 def wald_test(fit: Fit, constraints: Any) -> ChiSquared:
     matrix, values = read_constraints(fit, constraints)
-    if (unknown := matrix.any(axis=0) & ~fit.finite).any():
-        bad = fit.names_where(unknown)
-        raise ValueError(f"A Wald test needs finite estimates, but these are aliased or separated: {bad}. Use drop1().")
-    if fit.covariance.is_unknown(matrix).any():
-        raise ValueError(f"These constraints compare whole clusters. {UNTESTABLE}")
-    found = _wald(matrix @ fit.estimate.theta - values, matrix @ fit.covariance.root)
+    _check_testable(fit, matrix, "A Wald test")
+    found = _wald(fit, matrix, values)
     if np.isnan(found.statistic):
         raise ValueError("The contrasts' covariance is singular: there are too few clusters or rows for this test.")
     return found
 
 
-def _wald(distances: np.ndarray, root: np.ndarray) -> ChiSquared:
-    """NaN if `root @ root.T` is singular. Factoring the root itself keeps twice the digits."""
-    errors = np.maximum(lengths(root), 1e-300)
-    axes, spread, _ = np.linalg.svd(root / errors[:, None], full_matrices=False)
-    if np.count_nonzero(spread > 1e-7) < len(distances):
-        return ChiSquared(np.nan, len(distances), np.nan)
-    return ChiSquared.of(np.square(distances / errors @ axes / spread).sum(), len(distances))
+def contrast(fit: Fit, combinations: Any, alpha: float) -> pd.DataFrame:
+    z = fit.critical_value(alpha)
+    matrix, values, index = read_combinations(fit, combinations)
+    _check_testable(fit, matrix, "A contrast")
+    table = wald_table(fit, matrix @ fit.estimate.theta - values, fit.covariance.errors(matrix), z, index)
+    if fit.family.link == "logit":
+        with np.errstate(over="ignore"):
+            ratios = np.exp(table[["estimate", "low", "high"]].to_numpy())
+        table[["odds_ratio", "odds_ratio_low", "odds_ratio_high"]] = ratios
+    return table
+
+
+def _check_testable(fit: Fit, matrix: np.ndarray, what: str) -> None:
+    if (unknown := matrix.any(axis=0) & ~fit.finite).any():
+        bad = fit.names_where(unknown)
+        raise ValueError(f"{what} needs finite estimates, but these are aliased or separated: {bad}. Use drop1().")
+    if fit.covariance.is_unknown(matrix).any():
+        raise ValueError(f"These constraints compare whole clusters. {UNTESTABLE}")
+
+
+def _wald(fit: Fit, matrix: np.ndarray, values: np.ndarray | float) -> ChiSquared:
+    """The test that `matrix @ theta` equals `values`. It is NaN if their covariance is singular."""
+    statistic = fit.covariance.wald(matrix @ fit.estimate.theta - values, matrix)
+    return ChiSquared(statistic, len(matrix), fit.joint_p_value(statistic, len(matrix)))
 
 
 def wald_of_zeros(fit: Fit, places: np.ndarray) -> ChiSquared:
     places = fit.estimated(places)
     if not (len(places) and fit.finite[places].all()) or fit.covariance.unknown_parameters[places].any():
         return ChiSquared(np.nan, len(places), np.nan)
-    return _wald(fit.estimate.theta[places], fit.covariance.root[places])
+    matrix = np.zeros((len(places), len(fit.estimate.theta)))
+    matrix[np.arange(len(places)), places] = 1
+    return _wald(fit, matrix, 0.0)
 
 
 def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clusters: int | None) -> ChiSquared:
@@ -97,12 +112,11 @@ def score_test(score: np.ndarray, spread: np.ndarray, sizes: np.ndarray, n_clust
     return test._replace(p_value=float(scipy.special.betainc((n_clusters - test.df) / 2, test.df / 2, unexplained)))
 
 
-def _likelihood_ratio(fit: Fit, dropped: list[int]) -> tuple[ChiSquared, float]:
+def likelihood_ratio(fit: Fit, dropped: list[int]) -> tuple[ChiSquared, float]:
     """The test that some columns' coefficients are zero, and the loss without them."""
     if fit.firth:
         return _ratio_holding(fit, fit.estimated(fit.column_places[dropped]))
-    encoder = fit.model.encoder
-    smaller = estimate(fit.rows, np.delete(np.arange(len(encoder.names)), dropped), encoder.intercept)
+    smaller = fit.refit(np.delete(np.arange(len(fit.model.encoder.names)), dropped))
     _check_converged(smaller.converged)
     loss = smaller.loss
     return ChiSquared.of(2 * (loss - fit.loss), len(fit.estimate.free) - len(smaller.free)), loss
@@ -152,7 +166,7 @@ def drop1(fit: Fit, test: str) -> pd.DataFrame:
         tests = [wald_of_zeros(fit, fit.column_places[columns]) for columns in outer.values()]
         return _by_term(outer, tests, {"wald": [found.statistic for found in tests]})
     fit.require_likelihood("drop1()", "drop1(test='wald')")
-    ratios = [_likelihood_ratio(fit, columns) for columns in outer.values()]
+    ratios = [likelihood_ratio(fit, columns) for columns in outer.values()]
     tests, deviances = [found for found, _ in ratios], [2 * (loss - fit.totals.saturated_loss) for _, loss in ratios]
     return _by_term(outer, tests, {"deviance": deviances, "lr": [found.statistic for found in tests]})
 

@@ -55,13 +55,13 @@ def _in_reads(one_read: Callable[..., Means], rows: "_Rows", *by_shift: np.ndarr
     return found[0] if len(found) == 1 else Means(*map(np.concatenate, zip(*found)))
 
 
-def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) -> Means:
+def means_of_many_shifts(shard: Shard, design: Design, theta: np.ndarray, shifts: np.ndarray) -> Means:
     """As `shifted_means`, at a cost that stops growing with the number of shifts if they are single numbers.
 
     The sums are analytic in the shift, so in a crowded stretch of that axis a few Chebyshev nodes give them all.
     """
     if shard.family.k > 1 or len(shifts) <= len(_NODES):
-        return shifted_means(shard, theta, shifts)
+        return shifted_means(shard, theta, shifts, design)
     points, middle = shifts[:, 0], np.median(shifts)
     centres = middle + 2 * np.round((points - middle) / 2)  # each stretch reaches 1 to either side
     nodes, blocks = [], []
@@ -73,7 +73,7 @@ def means_of_many_shifts(shard: Shard, theta: np.ndarray, shifts: np.ndarray) ->
         block[own] = chebyshev.chebval(points[own] - centre, _LAGRANGE).T if crowded else np.eye(len(own))
         blocks.append(block)
     mixture = np.hstack(blocks)
-    at_nodes = shifted_means(shard, theta, np.concatenate(nodes)[:, None])
+    at_nodes = shifted_means(shard, theta, np.concatenate(nodes)[:, None], design)
     return Means(*(np.tensordot(mixture, part, 1) for part in at_nodes))
 
 

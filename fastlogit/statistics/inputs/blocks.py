@@ -53,14 +53,6 @@ class Block(NamedTuple):
         backwards = [factor.names(reduced) for factor, reduced in reversed(self.factors)]
         return [":".join(reversed(parts)) for parts in itertools.product(*backwards)]
 
-    def split_by(self, factor: Categorical) -> tuple[np.ndarray, np.ndarray]:
-        """The factor's coding here, and the design columns, with a row for each of its own. If absent, it is 1."""
-        for axis, (member, reduced) in enumerate(self.factors):
-            if member is factor:
-                places = np.moveaxis(np.reshape(self.columns, self.widths, order="F"), axis, 0)
-                return factor.coding(reduced), places.reshape(len(places), -1, order="F")
-        return np.ones((len(factor.levels), 1)), np.array([self.columns])
-
     def entries(self, values: Mapping[str, Values]) -> Iterator[Entry]:
         cells, places, dense = None, np.array([float(self.first)]), []
         for (factor, reduced), stride in zip(self.factors, np.cumprod([1, *self.widths])):

@@ -21,7 +21,6 @@ POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(a
 
 _FROM_R = {
     "offset": "An offset is not a term here: pass offset= a column's name or an array.",
-    "ns": "For a natural spline, write cr(x, df=4).",
     "factor": "For a factor, write C(x).",
     "ordered": "For a factor, write C(x).",
     "relevel": "To choose a reference level, write C(x, contr.treatment('level')).",

@@ -8,6 +8,8 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS, basis_spline, natural_cubic_spline, stateful_transform
 from formulaic.transforms.hashed import md5_to_int
 
+from fastlogit.statistics.inputs.natural_spline import ns
+
 
 class Categorized(NamedTuple):
     """What `C(...)` gives. `formulaic`'s own would go on to make a matrix of dummies."""
@@ -48,6 +50,7 @@ def bs(x: Any, *arguments: Any, _state: Any = None, **options: Any) -> Any:
     return basis_spline(x, *arguments, _state=_state, **options)
 
 
-FUNCTIONS = {**TRANSFORMS, "C": Categorized, "hashed": hashed, "exp10": exp10, "lag": lag, "bs": bs}
-# The splines that extend beyond the `lower_bound` and `upper_bound` in their state. A cyclic one wraps around.
+FUNCTIONS = {**TRANSFORMS, "C": Categorized, "hashed": hashed, "exp10": exp10, "lag": lag, "bs": bs, "ns": ns}
+# The splines that get a warning beyond the `lower_bound` and `upper_bound` in their state. A cyclic one wraps around,
+# and `ns` is meant to go on as a line.
 EXTENDING_SPLINES = (bs, natural_cubic_spline)

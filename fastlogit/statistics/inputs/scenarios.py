@@ -1,89 +1,218 @@
-"""The same rows with one variable changed, and every term that uses it changed to match."""
+"""Scenarios: the training rows, with some variables set to the same value in every row.
+
+A design column is a product of factors. Where some of those are set, it becomes a number times the product of the
+others, which is a constant or, in a model that has its main effects, another column. With `smoke = 1`, the column
+`smoke:age` is `age`. So a scenario only moves coefficients between columns, and the design is not built again.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.statistics.inputs.factors import Categorical, Factor, Numeric, Values, evaluate
+from fastlogit.data.levels import Spellings
+from fastlogit.statistics.inputs.blocks import Block, assemble
+from fastlogit.statistics.inputs.encoder import Encoder
+from fastlogit.statistics.inputs.factors import Categorical, Factor, Raw, Values, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder
-from fastlogit.statistics.inputs.gaps import gaps_in
+from fastlogit.statistics.inputs.selection import Selection
 from fastlogit.statistics.inputs.shard import Shard
-from fastlogit.statistics.inputs.slopes import Slopes
+from fastlogit.statistics.inputs.tables import is_declared, is_numeric, plain
+from fastlogit.statistics.inputs.variables import labelling_factor
+
+CONSTANT = -1  # in place of a column's number
 
 
-def shared_variables(encoder: FormulaEncoder) -> set[str]:
-    """The variables that more than one factor uses. A mark such as `z.isna()` does not change with its variable."""
-    users = [each for each in encoder.factors.values() if not _marks_gaps(each)]
-    counts = Counter(name for factor in users for name in factor.variables)
-    return {name for name, count in counts.items() if count > 1}
+class Rebuilding(NamedTuple):
+    """How to build the design, if the model's own lacks some column that the scenarios need."""
+
+    blocks: list[Block]  # the model's, and then the missing products
+    mixed: list[Factor]  # those that compute with a set variable and with another, as `I(dose / weight)` may
+    settings: dict[str, pd.Series]  # each variable's value in each scenario
+
+    def design(self, shard: Shard, rows: np.ndarray, scenario: int) -> Design:
+        values = {name: [column[rows] for column in own] for name, own in shard.encoded.values.items()}
+        for factor in self.mixed:
+            columns = {name: self._variable(shard, rows, scenario, name) for name in factor.variables}
+            values[factor.name] = _checked_values(factor, evaluate(factor.expression, columns, len(rows)))
+        names = [name for block in self.blocks for name in block.names()]
+        return assemble(self.blocks, values, names, len(rows), shard.n_threads)
+
+    def _variable(self, shard: Shard, rows: np.ndarray, scenario: int, name: str) -> pd.Series:
+        if name in self.settings:
+            return pd.Series(self.settings[name].array[np.full(len(rows), scenario)], copy=False)
+        return pd.Series(shard.encoded.variables[name].array[rows], copy=False)
 
 
-def _marks_gaps(factor: Factor) -> bool:
-    return isinstance(factor, Numeric) and factor.is_boolean and factor.expression.is_gap_aware
+@dataclass(frozen=True)
+class Scenarios:
+    """In scenario s, the model's column j equals `multipliers[s, j]` times the column `sources[s, j]`."""
+
+    multipliers: np.ndarray
+    sources: np.ndarray
+    rebuilding: Rebuilding | None = None
+
+    @property
+    def count(self) -> int:
+        return len(self.multipliers)
+
+    def only(self, scenario: int) -> "Scenarios":
+        own = slice(scenario, scenario + 1)
+        return Scenarios(self.multipliers[own], self.sources[own])
+
+    def columns_changed(self, start: int, end: int) -> list[int]:
+        """The model's columns that differ between two scenarios."""
+        changed = self.multipliers[start] != self.multipliers[end]
+        if self.rebuilding is not None:
+            for block in self.rebuilding.blocks:
+                if any(factor in self.rebuilding.mixed for factor, _ in block.factors):
+                    changed[block.columns.start : block.columns.stop] = True
+        return np.flatnonzero(changed).tolist()
 
 
-def is_measured(encoder: FormulaEncoder, variables: Mapping[str, pd.Series], variable: str) -> bool:
-    """Whether it holds numbers that no factor takes as labels."""
-    labels = (
-        each for each in encoder.factors.values() if isinstance(each, Categorical) and each.expression.is_variable
-    )
-    return variables[variable].dtype.kind in "biuf" and not any(variable in each.variables for each in labels)
+def setting_columns(n_columns: int, settings: Sequence[Mapping[int, float]]) -> Scenarios:
+    """A scenario for each mapping from columns to their values."""
+    multipliers = np.ones((len(settings), n_columns))
+    sources = np.tile(np.arange(n_columns), (len(settings), 1))
+    for scenario, setting in enumerate(settings):
+        multipliers[scenario, list(setting)] = list(setting.values())
+        sources[scenario, list(setting)] = CONSTANT
+    return Scenarios(multipliers, sources)
 
 
-def columns_using(encoder: FormulaEncoder, variable: str) -> list[int]:
-    users = {name for name, factor in encoder.factors.items() if variable in factor.variables}
-    return [column for term in encoder.terms.values() if term.factors & users for column in term.columns]
+def setting_factor(encoder: FormulaEncoder, factor: Factor, values: Sequence[Any]) -> Scenarios:
+    """A scenario for each value of one factor. Other factors keep their values, even if they use its variables."""
+    return _folded(encoder, {factor.name: _given_values(factor, values)}, len(values), [], {})
 
 
-def with_values(encoder: FormulaEncoder, shard: Shard, changed: Mapping[str, Values]) -> Design:
-    """Some factors' values are replaced."""
-    return encoder.assemble({**shard.encoded.values, **changed}, shard.n_rows, shard.n_threads)
+def setting_variables(
+    encoder: Encoder, variables: Mapping[str, pd.Series], settings: Mapping[str, Sequence[Any]]
+) -> Scenarios:
+    """`settings` has a value for each scenario, by variable or by computed factor. `variables` give the types."""
+    count = len(next(iter(settings.values()), [None]))
+    if not isinstance(encoder, FormulaEncoder):
+        numbers = {encoder.names.index(name): _numbers(name, values) for name, values in settings.items()}
+        by_scenario = [{column: own[scenario] for column, own in numbers.items()} for scenario in range(count)]
+        return setting_columns(len(encoder.names), by_scenario)
+    columns = {
+        name: _like_training(encoder, name, values, variables[name])
+        for name, values in settings.items()
+        if name in encoder.variables
+    }
+    fixed = {}
+    mixed = []
+    for name, factor in encoder.factors.items():
+        is_set = [variable in columns for variable in factor.variables]
+        if name in settings and name not in columns:
+            fixed[name] = _given_values(factor, settings[name])
+        elif any(is_set):
+            factor.check_row_wise()
+            if all(is_set):
+                raw = evaluate(factor.expression, columns, count)
+                Selection({name: raw}, np.ones(count, bool), Counter()).warn_if_extrapolated()
+                fixed[name] = _checked_values(factor, raw)
+            else:
+                mixed.append(factor)
+    return _folded(encoder, fixed, count, mixed, columns)
 
 
-def slopes_in(factor: Factor, shard: Shard, variable: str, rows: slice = slice(None)) -> np.ndarray:
-    """Shape (the factor's columns, rows). It is zero in a row where the variable is missing."""
-    columns = {name: shard.encoded.variables[name].iloc[rows] for name in factor.variables}
-    values = np.array([column[rows] for column in shard.encoded.values[factor.name]], np.float64)
-    known = ~gaps_in(columns[variable])
-    if known.all():
-        return Slopes(factor, columns, values, variable).find()
-    slopes = np.zeros_like(values)
-    if known.any():
-        columns = {name: series[known] for name, series in columns.items()}
-        slopes[:, known] = Slopes(factor, columns, values[:, known], variable).find()
-    return slopes
+def _numbers(name: str, values: Sequence[Any]) -> np.ndarray:
+    series = plain(pd.Series(list(values), dtype=object))
+    if not (is_numeric(series) and np.isfinite(series).all()):
+        raise ValueError(f"{name!r} holds numbers, so it must be set to finite numbers; got {list(values)[:5]}.")
+    return series.to_numpy(np.float64)
 
 
-def with_flag(encoder: FormulaEncoder, shard: Shard, variable: str, value: int) -> Design:
-    """Every row has this value of a variable that is 0 or 1."""
-    series = pd.Series(np.full(shard.n_rows, value)).astype(shard.encoded.variables[variable].dtype)
-    return with_values(encoder, shard, _recomputed(list(encoder.factors.values()), shard, variable, series))
+def _like_training(encoder: FormulaEncoder, name: str, values: Sequence[Any], training: pd.Series) -> pd.Series:
+    """The values in the variable's own type where they fit it, since a term's code may depend on the type."""
+    series = pd.Series(list(values))
+    factor = labelling_factor(encoder, name)
+    if is_declared(training):
+        levels = training.dtype.categories
+        if not series.isin(levels).all() and factor is not None:  # a batch need not declare every level
+            levels = factor.levels
+        if unseen := series[~series.isin(levels)].tolist():
+            Spellings(name, list(levels)).refuse(unseen)
+        return series.astype(pd.CategoricalDtype(levels, training.dtype.ordered))
+    if training.dtype.kind == "M":
+        return series.astype(training.dtype)
+    if training.dtype.kind == "b" and all(value in (0, 1) for value in values):
+        return series.astype(bool)
+    are_integers = training.dtype.kind in "iu" and series.dtype.kind in "iu"
+    if are_integers or factor is not None or training.dtype.kind not in "biuf":
+        return series
+    return pd.Series(_numbers(name, values))
 
 
-def with_level(encoder: FormulaEncoder, shard: Shard, factor: Categorical, code: int) -> Design:
-    changed = {factor.name: [np.full(shard.n_rows, code, np.int32)]}
-    if factor.expression.is_variable and (variable := factor.variables[0]) in shared_variables(encoder):
-        others = [other for other in encoder.factors.values() if other is not factor]
-        dtype = shard.encoded.variables[variable].dtype
-        if isinstance(dtype, pd.CategoricalDtype) and factor.levels[code] not in dtype.categories:  # in this batch
-            dtype = pd.CategoricalDtype(factor.levels, dtype.ordered)
-        series = pd.Series(factor.levels[code], range(shard.n_rows), dtype)
-        changed |= _recomputed(others, shard, variable, series)
-    return with_values(encoder, shard, changed)
+def _given_values(factor: Factor, values: Sequence[Any]) -> Values:
+    if isinstance(factor, Categorical):
+        return _checked_values(factor, Raw({factor.name: pd.Series(list(values))}, None))
+    if len(factor.names(reduced=False)) > 1:
+        raise ValueError(f"{factor.name!r} has several columns. Set its variable instead: {factor.variables}.")
+    return [_numbers(factor.name, values)]
 
 
-def _recomputed(factors: Sequence[Factor], shard: Shard, variable: str, series: pd.Series) -> dict[str, Values]:
-    columns, changed = {**shard.encoded.variables, variable: series}, {}
-    users = [factor for factor in factors if variable in factor.variables]
-    for factor in users:
-        factor.check_row_wise()
-        raw = evaluate(factor.expression, columns, shard.n_rows)
-        is_missing = raw.missing().any()
-        if not is_missing:
-            changed[factor.name] = factor.values(raw.take(np.ones(shard.n_rows, bool)), shard.n_threads)
-        if is_missing or (isinstance(factor, Categorical) and changed[factor.name][0].min() < 0):
-            raise ValueError(f"{factor.name!r} has no value that the fit knows once {variable!r} is changed.")
-    return changed
+def _checked_values(factor: Factor, raw: Raw) -> Values:
+    undefined = f"{factor.name!r} is missing or infinite at some of the values that were asked for."
+    if raw.missing().any():
+        raise ValueError(undefined)
+    raw = raw.take(np.ones(len(raw.first), bool))
+    values = factor.values(raw, 1)
+    if isinstance(factor, Categorical) and (unseen := values[0] < 0).any():
+        Spellings(factor.name, factor.levels).refuse(raw.first[unseen].tolist()[:1])
+    if not all(np.isfinite(column).all() for column in values):
+        raise ValueError(undefined)
+    return values
+
+
+def _folded(
+    encoder: FormulaEncoder,
+    fixed: Mapping[str, Values],
+    count: int,
+    mixed: list[Factor],
+    settings: dict[str, pd.Series],
+) -> Scenarios:
+    """`fixed` has the values, one for each scenario, of the factors that are the same in every row."""
+    blocks = {_key(block): block for block in encoder.blocks}
+    n_columns = len(encoder.names)
+    multipliers = np.ones((count, n_columns))
+    sources = np.arange(n_columns)
+    for block in encoder.blocks:
+        rest = Block([each for each in block.factors if each[0].name not in fixed], n_columns)
+        if len(rest.factors) == len(block.factors):
+            continue
+        if rest.factors and _key(rest) not in blocks:
+            blocks[_key(rest)] = rest
+            n_columns = rest.columns.stop
+        first = blocks[_key(rest)].first if rest.factors else CONSTANT
+        own = slice(block.columns.start, block.columns.stop)
+        multipliers[:, own], places = _split(block, fixed, count)
+        sources[own] = first + places
+    needs_design = mixed or len(blocks) > len(encoder.blocks)
+    rebuilding = Rebuilding(list(blocks.values()), mixed, settings) if needs_design else None
+    return Scenarios(multipliers, np.broadcast_to(sources, multipliers.shape), rebuilding)
+
+
+def _key(block: Block) -> tuple[tuple[str, bool], ...]:
+    return tuple((factor.name, reduced) for factor, reduced in block.factors)
+
+
+def _split(block: Block, fixed: Mapping[str, Values], count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each of a block's columns: the fixed factors' product, and its place among the products of the others."""
+    positions = np.unravel_index(np.arange(len(block.columns)), block.widths, order="F")
+    product = np.ones((count, len(block.columns)))
+    places = np.zeros(len(block.columns), int)
+    stride = 1
+    for (factor, reduced), width, position in zip(block.factors, block.widths, positions):
+        if factor.name not in fixed:
+            places += stride * position
+            stride *= width
+        elif isinstance(factor, Categorical):
+            product *= factor.coding(reduced)[np.ix_(fixed[factor.name][0], position)]
+        else:
+            product *= np.column_stack(fixed[factor.name])[:, position]
+    return product, places

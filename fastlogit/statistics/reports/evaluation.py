@@ -1,4 +1,4 @@
-"""How well the probabilities predict, by `sklearn.metrics`."""
+"""How well the probabilities predict."""
 
 import dataclasses
 import functools
@@ -11,17 +11,20 @@ import pandas as pd
 from fastlogit.data.sources.source import Batch
 from fastlogit.objective.predictor import Prediction
 from fastlogit.statistics.inference.batchwise import Read, in_batches, open_rows
-from fastlogit.statistics.inference.fit import SCORED_VECTORS, Fit
+from fastlogit.statistics.inference.fit import SCORED_VECTORS, Fit, critical_value
 from fastlogit.statistics.inputs.encoder import no_rows_error
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.reports.binning import share_of
+from fastlogit.statistics.reports.ranking import Cases, mean_area
+from fastlogit.statistics.reports.recalibration import log_odds_of, slope_and_intercept
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evaluation:
     """How well a model predicts some rows. Each figure can also be had by name, as `scores["auc"]`.
 
-    With more than two classes, precision, recall and AUC are plain averages of each class against the rest.
+    With more than two classes, precision, recall, specificity, the AUC and the calibration figures are plain averages
+    of each class against the rest.
 
     Attributes
     ----------
@@ -32,13 +35,21 @@ class Evaluation:
     precision : float
         The share of predicted events that happened.
     recall : float
-        The share of events that were predicted.
+        The share of events that were predicted, which is also called sensitivity.
+    specificity : float
+        The share of non-events that were predicted.
     auc : float
         The area under the ROC curve.
+    auc_interval : (float, float)
+        DeLong's confidence interval for `auc`.
     brier : float
         The mean squared error of the probabilities.
     log_loss : float
         The mean negative log-likelihood.
+    calibration_slope : float
+        The outcome's coefficient on the predicted log-odds. Below 1, the predictions are too extreme.
+    calibration_intercept : float
+        What must be added to the predicted log-odds to match the overall rate. Below 0, the predictions are too high.
     n_dropped : int
         The rows left out for a missing value or for having no weight.
     """
@@ -47,18 +58,24 @@ class Evaluation:
     accuracy: float
     precision: float
     recall: float
+    specificity: float
     auc: float
+    auc_interval: tuple[float, float]
     brier: float
     log_loss: float
+    calibration_slope: float
+    calibration_intercept: float
     n_dropped: int
 
     def __getitem__(self, name: str) -> Any:
         return vars(self)[name]
 
     def __repr__(self) -> str:
-        scores = [f"{name:<10} {value:.4f}" for name, value in vars(self).items() if isinstance(value, float)]
+        scores = {name: f"{value: z.4f}" for name, value in vars(self).items() if isinstance(value, float)}
+        scores["auc"] += " ({:.4f} to {:.4f})".format(*self.auc_interval)
+        lines = [f"{name:<22}{text}" for name, text in scores.items()]
         dropped = [f"Rows left out: {self.n_dropped:,}"] * bool(self.n_dropped)
-        return "\n".join([self.confusion_matrix.to_string(), "", *scores, *dropped])
+        return "\n".join([self.confusion_matrix.to_string(), "", *lines, *dropped])
 
 
 class Predicted(NamedTuple):
@@ -67,17 +84,31 @@ class Predicted(NamedTuple):
     probabilities: np.ndarray
     y: np.ndarray  # a class, or the share of events
     weights: np.ndarray
+    counts: np.ndarray  # the trials that each row records, which its weight exceeds by any sampling weight
+    clusters: np.ndarray | None = None  # each row's label
 
     def share_of(self, label: int) -> np.ndarray:
         return share_of(self.y, label, self.probabilities.shape[1])
 
+    def cases(self) -> Cases:
+        """A row of shares becomes its non-events and its events."""
+        clusters = None if self.clusters is None else pd.factorize(self.clusters)[0]
+        y = self.y.astype(int)
+        if (y == self.y).all():
+            return Cases(self.probabilities, y, self.weights, self.counts, clusters)
+        shares = np.array([self.share_of(0), self.share_of(1)])
+        y, rows = np.nonzero(shares)
+        weights, counts = (each[rows] * shares[y, rows] for each in (self.weights, self.counts))
+        return Cases(self.probabilities[rows], y, weights, counts, None if clusters is None else clusters[rows])
+
 
 def predicted(fit: Fit, shard: Shard) -> Predicted:
     prediction = Prediction(shard.design, fit.family, fit.estimate.theta, shard.n_threads, shard.response.offset)
-    return Predicted(prediction.probabilities(), shard.response.y, shard.row_weights)
+    clusters = shard.details.clusters
+    return Predicted(prediction.probabilities(), shard.response.y, shard.row_weights, shard.counts, clusters)
 
 
-def _predicted_rows(fit: Fit, data: Any, vectors: Mapping[str, Any]) -> tuple[Predicted, int]:
+def predicted_rows(fit: Fit, data: Any, vectors: Mapping[str, Any]) -> tuple[Predicted, int]:
     """Also the number of rows given. Ranking needs all the probabilities at once, even where X is read in batches."""
     if not in_batches(fit, data) or (data is None and vectors):
         shard = fit.rows_of(data, vectors)
@@ -86,28 +117,35 @@ def _predicted_rows(fit: Fit, data: Any, vectors: Mapping[str, Any]) -> tuple[Pr
     parts, n_given = source.fold(functools.partial(_predicted_batch, light, read), _joined)
     if not parts:
         raise no_rows_error()
-    return Predicted(*map(np.concatenate, zip(*parts))), n_given
+    return Predicted(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts))), n_given
 
 
 def _predicted_batch(fit: Fit, read: Read, batch: Batch) -> tuple[list[Predicted], int]:
     shard = fit.model.shard_if_any(inputs := read(batch))
-    return [] if shard is None else [predicted(fit, shard)], len(inputs.index)
+    if shard is None:
+        return [], len(inputs.index)
+    found = predicted(fit, shard)
+    if found.clusters is not None:  # each batch numbers its own
+        found = found._replace(clusters=np.asarray(shard.cluster_labels)[found.clusters])
+    return [found], len(inputs.index)
 
 
 def _joined(first: tuple[list[Predicted], int], second: tuple[list[Predicted], int]) -> tuple[list[Predicted], int]:
     return first[0] + second[0], first[1] + second[1]
 
 
-def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float) -> Evaluation:
+def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float, alpha: float) -> Evaluation:
     from sklearn import metrics  # slow to load, and nothing else here needs it
 
+    z = critical_value(alpha)
     n_classes = fit.family.n_classes
     if not 0 <= threshold <= 1:
         raise ValueError(f"threshold must lie between 0 and 1; got {threshold!r}.")
     if n_classes > 2 and threshold != 0.5:
         raise ValueError("threshold applies to two classes. With more, the likeliest class is predicted.")
-    found, n_given = _predicted_rows(fit, data, vectors)
-    probabilities, y, weights = _one_class_a_row(found, bool(fit.model.outcome.classes))
+    found, n_given = predicted_rows(fit, data, vectors)
+    cases = found.cases()
+    probabilities, y, weights, _, _ = cases
     labels = np.arange(n_classes)
     guess = (probabilities[:, 1] >= threshold).astype(int) if n_classes == 2 else probabilities.argmax(axis=1)
     counts = metrics.confusion_matrix(y, guess, labels=labels, sample_weight=weights)
@@ -117,25 +155,31 @@ def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float) 
     pairs = labels.repeat(n_classes), np.tile(labels, n_classes)
     precision, recall, _, _ = metrics.precision_recall_fscore_support(*pairs, average="macro", **cells)
     ranked = [label for label in scored if 0 < counts[label].sum() < counts.sum()]
-    areas = [metrics.roc_auc_score(y == label, probabilities[:, label], sample_weight=weights) for label in ranked]
+    auc, error = mean_area(cases, ranked)
+    lines = [
+        slope_and_intercept(log_odds_of(probabilities, label), y == label, weights, fit.model.n_threads)
+        for label in ranked
+    ]
+    slope, intercept = np.mean(lines, axis=0) if lines else (np.nan, np.nan)
     return Evaluation(
-        _confusion_table(fit, counts),
-        float(counts.trace() / counts.sum()),
-        float(precision),
-        float(recall),
-        float(np.mean(areas)) if areas else np.nan,
-        float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
-        float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
-        n_given - len(found.y),
+        confusion_matrix=_confusion_table(fit, counts),
+        accuracy=float(counts.trace() / counts.sum()),
+        precision=float(precision),
+        recall=float(recall),
+        specificity=float(np.mean([_specificity(counts, label) for label in scored])),
+        auc=auc,
+        auc_interval=(float(np.maximum(auc - z * error, 0)), float(np.minimum(auc + z * error, 1))),
+        brier=float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        log_loss=float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        calibration_slope=float(slope),
+        calibration_intercept=float(intercept),
+        n_dropped=n_given - len(found.y),
     )
 
 
-def _one_class_a_row(found: Predicted, has_classes: bool) -> Predicted:
-    """A row of shares becomes its non-events and its events."""
-    if has_classes:
-        return found._replace(y=found.y.astype(int))
-    weights = np.concatenate([found.weights * found.share_of(label) for label in (0, 1)])
-    return Predicted(np.tile(found.probabilities, (2, 1)), np.repeat([0, 1], len(found.y)), weights)
+def _specificity(counts: np.ndarray, label: int) -> float:
+    others = np.delete(counts, label, axis=0)
+    return 1 - others[:, label].sum() / others.sum()
 
 
 def _confusion_table(fit: Fit, counts: np.ndarray) -> pd.DataFrame:
