@@ -10,14 +10,23 @@ except ImportError as error:
 
 if TYPE_CHECKING:
     from fastlogit.plot.curves import effect
+    from fastlogit.plot.discrimination import roc
     from fastlogit.plot.forest import odds_ratios
     from fastlogit.plot.paths import path
+    from fastlogit.plot.ratio_curves import odds_ratio_curve
     from fastlogit.plot.reliability import calibration
 
-__all__ = ["calibration", "effect", "odds_ratios", "path"]
+__all__ = ["calibration", "effect", "odds_ratio_curve", "odds_ratios", "path", "roc"]
 
 # Loaded on first use, since most need the `stats` extra too. A module named as its function would hide it.
-_MODULES = {"calibration": "reliability", "effect": "curves", "odds_ratios": "forest", "path": "paths"}
+_MODULES = {
+    "calibration": "reliability",
+    "effect": "curves",
+    "odds_ratios": "forest",
+    "path": "paths",
+    "odds_ratio_curve": "ratio_curves",
+    "roc": "discrimination",
+}
 
 
 def __getattr__(name: str) -> Any:

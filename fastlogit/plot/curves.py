@@ -1,38 +1,49 @@
-"""The predicted probability along one variable, with its band and the data."""
+"""The average predicted probability along one variable, with its band and the data."""
 
-import itertools
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import StrMethodFormatter
-from pandas.api.types import is_list_like
 
+from fastlogit.plot.grid import Grid, combinations, grid_for
 from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
-from fastlogit.plot.style import add_legend, axes_or_new, literal
+from fastlogit.plot.style import add_legend, axes_or_new, literal, side_by_side
 from fastlogit.solving.setup import engine_context
-from fastlogit.statistics.inference.fit import Fit, critical_value
-from fastlogit.statistics.inference.prediction import Request, predict_design
+from fastlogit.statistics.inference.averages import Choices, averages, read_choices, with_intervals
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
-from fastlogit.statistics.inputs.sweep import Sweep, sweep
+from fastlogit.statistics.inputs.variables import labelling_factor, values_of, variable_names
 from fastlogit.statistics.reports.binning import group_by_value, share_of, summarise
 from fastlogit.statistics.result import Result, fit_of
 
-_MOST_DOTS, _MOST_LEVEL_LABELS, _MOST_CURVES = 500, 40, 10
+_MOST_DOTS = 500
+_NUDGE = 0.04  # of a number's axis, in place of the room between two levels
+_FEW_VALUES = 10  # a number with no more is matched exactly, as a level is
+
+
+class _Curve(NamedTuple):
+    name: str
+    figures: np.ndarray  # the estimates and their limits: shape (3, points)
+    label: int  # the class
+    rows: np.ndarray  # a mask of the training rows to draw beside it
 
 
 @engine_context(MAX_PARAMETERS)
 def effect(
-    result: Result, variable: str | None = None, *, at: Mapping[str, Any] | None = None, alpha: float = 0.05,
+    result: Result,
+    variable: str | None = None,
+    *,
+    at: Mapping[str, Any] | None = None,
+    alpha: float = 0.05,
     ax: Axes | None = None,
-) -> Axes:  # fmt: skip
-    """The probability as one variable varies, with its band and the data.
+) -> Axes:
+    """The probability as one variable varies, averaged over the training rows, with its band and the data.
 
-    The other terms are held at their averages, and a variable that interacts with this one at its mean or its
-    commonest level. The data are not adjusted for any of that: they are drawn row by row up to 500 rows, and beyond
-    that as rates in groups.
+    The curve is that of `Result.average_predictions`. The data are not adjusted for the other variables. Beside a
+    single curve they are drawn row by row, up to 500 rows, and otherwise as rates in groups.
 
     Parameters
     ----------
@@ -41,7 +52,8 @@ def effect(
     variable : str, optional
         By default, the model's first.
     at : dict, optional
-        Values for other variables. A list gives a curve for each of its values.
+        Values for other variables. A list gives a curve for each of its values. Each curve is drawn with the
+        rows that have its values or, for a continuous number, are nearer to its value than to the others.
     alpha : float, default 0.05
         One less the level of the intervals: 0.05 gives 95%.
     ax : matplotlib.axes.Axes, optional
@@ -60,76 +72,95 @@ def effect(
     >>> plot.effect(result, "dose").get_xlabel()
     'dose'
     """
-    fit, z = fit_of(result), critical_value(alpha)
-    settings, labels = _settings(at or {}), shown_classes(fit)
-    if len(settings) > 1 and len(labels) > 1:
-        raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
+    fit = fit_of(result, for_inference=True)
+    fit.require(Need.PREDICTION_ERRORS, "plot.effect")
+    z = fit.critical_value(alpha)
     fit.check_rows_unchanged()
-    finite = fit.finite[fit.column_places].all(axis=1)
-    sweeps = [sweep(fit.model.encoder, fit.shard, variable, setting, finite) for setting in settings.values()]
-    along, ax, handles = sweeps[0], axes_or_new(ax), list[object]()
-    if along.logarithmic:
-        ax.set_xscale("log")
-        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-    for number, each in enumerate(sweeps):
-        beside = 0.4 * (number + 1 - len(sweeps)) / max(len(sweeps), 3)  # so that levels' intervals do not overlap
-        for curve in _curves(fit, each, z):
-            handles.append(_draw_model(ax, each, curve, f"C{len(handles)}", beside))
-    for number, label in enumerate(labels):
-        observed = _draw_data(ax, fit, along, label, z, f"C{number}" if len(labels) > 1 else "0.3")
-    ax.set(xlabel=literal(along.variable), ylabel=f"Probability of {literal(probability_label(fit))}")
-    if along.levels is not None:
-        _name_levels(ax, along.levels)
-    if len(labels) > 1:
-        add_legend(ax, zip(handles, fit.model.outcome.listed), "Circles are the observed rates")
+    grid = grid_for(fit, variable)
+    curves = _curves(fit, grid, read_choices(fit.model.encoder, at, apart_from=grid.variable), z)
+    ax = axes_or_new(ax)
+    is_alone = len(curves) == 1
+    # At each level, a curve's mark and then its data. Along a number only the data are moved, and only just.
+    offsets = side_by_side(2 * len(curves), 0.3 if is_alone else 0.8).reshape(-1, 2)
+    handles = [_draw_model(ax, grid, curve, f"C{number}", offsets[number, 0]) for number, curve in enumerate(curves)]
+    for number, curve in enumerate(curves):
+        color = "0.3" if is_alone else f"C{number}"
+        observed = _draw_data(ax, fit, grid, curve, z, color, offsets[number, 1], is_alone)
+    grid.label_axis(ax)
+    ax.set_ylabel(f"Probability of {literal(probability_label(fit))}")
+    if is_alone:
+        entries = [(handles[0], f"model, with {100 * (1 - alpha):g}% interval"), (observed, "data, unadjusted")]
+        add_legend(ax, [entry for entry in entries if entry[0] is not None], curves[0].name or None)
     else:
-        names = list(settings) if len(settings) > 1 else [f"model, with {100 * (1 - alpha):g}% interval"]
-        add_legend(ax, [*zip(handles, names), (observed, "data, unadjusted")])
+        add_legend(ax, zip(handles, (curve.name for curve in curves)), "Circles are the observed rates")
     return ax
 
 
-def _settings(at: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """Each combination of the values, under its name in the legend."""
-    choices = {name: list(values) if is_list_like(values) else [values] for name, values in at.items()}
-    if not 0 < (count := math.prod(map(len, choices.values()))) <= _MOST_CURVES:
-        raise ValueError(f"at asks for {count:,} curves. Ask for between 1 and {_MOST_CURVES}.")
-    settings = [dict(zip(choices, values)) for values in itertools.product(*choices.values())]
-    return {", ".join(f"{name} = {each[name]}" for name in each if len(choices[name]) > 1): each for each in settings}
+def _curves(fit: Fit, grid: Grid, choices: Choices, z: float) -> list[_Curve]:
+    """One for each combination of the values in `at`, or for each class."""
+    settings = combinations(choices)
+    labels = shown_classes(fit)
+    if len(settings) > 1 and len(labels) > 1:
+        raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
+    found = with_intervals(fit, averages(fit, {**choices, grid.variable: grid.values}, []), z)
+    figures = np.array([found["estimate"], found["low"], found["high"]]).reshape(3, len(settings), -1, len(labels))
+    curves = []
+    for number, (name, setting) in enumerate(settings.items()):
+        rows = grid.known.copy()
+        for other, value in setting.items():
+            rows &= _rows_like(fit, other, value, choices[other])
+        for place, label in enumerate(labels):
+            own_name = name if len(labels) == 1 else str(fit.model.outcome.classes[label])
+            curves.append(_Curve(own_name, figures[:, number, :, place], label, rows))
+    return curves
 
 
-def _curves(fit: Fit, along: Sweep, z: float) -> np.ndarray:
-    """Shape (classes shown, points, 4)."""
-    if (offset := fit.shard.response.offset) is not None:
-        offset = np.full(len(along.grid), np.average(offset, weights=fit.shard.row_weights))
-    return predict_design(fit, Request(along.design, offset, "probability", z)).T
+def _rows_like(fit: Fit, name: str, value: Any, choices: list[Any]) -> np.ndarray:
+    """The training rows that have this value or, if it is continuous, are nearest to it among the choices."""
+    encoder = fit.model.encoder
+    factor = labelling_factor(encoder, name)
+    if factor is not None:
+        return fit.shard.encoded.values[factor.name][0] == factor.levels.index(value)
+    if name in variable_names(encoder):
+        series = values_of(encoder, fit.shard, name)
+    else:
+        series = pd.Series(fit.shard.encoded.values[name][0], copy=False)
+    is_equal = (series == value).to_numpy(bool, na_value=False)
+    if series.dtype.kind not in "iuf" or (is_equal.any() and series.nunique() <= _FEW_VALUES):
+        return is_equal
+    ascending = np.sort(choices)
+    numbers = series.to_numpy(np.float64, na_value=np.nan)
+    nearest = ascending[np.searchsorted((ascending[1:] + ascending[:-1]) / 2, numbers)]
+    return (nearest == value) & ~np.isnan(numbers)
 
 
-def _draw_model(ax: Axes, along: Sweep, curve: np.ndarray, color: str, beside: float) -> object:
-    estimate, _, low, high = curve.T
-    if along.levels is not None:
-        ax.vlines(along.grid + beside, low, high, color=color, linewidth=5, alpha=0.3)
-        return ax.plot(along.grid + beside, estimate, "s", color=color, markersize=5)[0]
-    ax.fill_between(along.grid, low, high, color=color, alpha=0.2, linewidth=0)
-    return ax.plot(along.grid, estimate, color=color, linewidth=2)[0]
+def _draw_model(ax: Axes, grid: Grid, curve: _Curve, color: str, offset: float) -> object:
+    estimate, low, high = curve.figures
+    if grid.has_levels:
+        ax.vlines(grid.positions + offset, low, high, color=color, linewidth=5, alpha=0.3)
+        return ax.plot(grid.positions + offset, estimate, "s", color=color, markersize=5)[0]
+    ax.fill_between(grid.positions, low, high, color=color, alpha=0.2, linewidth=0)
+    return ax.plot(grid.positions, estimate, color=color, linewidth=2)[0]
 
 
-def _draw_data(ax: Axes, fit: Fit, along: Sweep, label: int, z: float, color: str) -> object:
-    shard, x = fit.shard, along.observed
-    shares = share_of(shard.response.y[along.known], label, fit.family.n_classes)
-    weights = shard.row_weights[along.known]
-    if along.levels is None and fit.family.has_event and len(x) <= _MOST_DOTS:
+def _draw_data(
+    ax: Axes, fit: Fit, grid: Grid, curve: _Curve, z: float, color: str, offset: float, is_alone: bool
+) -> object:
+    shard = fit.shard
+    x = grid.observed[curve.rows[grid.known]]
+    if not len(x):
+        return None
+    shares = share_of(shard.response.y[curve.rows], curve.label, fit.family.n_classes)
+    weights = shard.row_weights[curve.rows]
+    if is_alone and not grid.has_levels and len(x) <= _MOST_DOTS:
         sizes = 22 * np.sqrt(weights / weights.mean())
         return ax.scatter(x, shares, sizes, color, alpha=np.clip(60 / len(x), 0.2, 0.8), linewidths=0)
-    counts = shard.counts[along.known]
-    n_bins = int(np.clip(counts.sum() ** (1 / 3), 3, 30))
-    groups = x if along.levels is not None else group_by_value(x, weights, n_bins)
+    counts = shard.counts[curve.rows]
+    n_bins = int(np.clip(counts.sum() ** (1 / 3), 3, 30 if is_alone else 8))
+    groups = x if grid.has_levels else group_by_value(x, weights, n_bins)
     bins = summarise(groups, x, shares, weights, counts)
-    beside = 0.0 if along.levels is None else 0.15
-    return draw_rates(ax, bins._replace(position=bins.position + beside), z, color, filled=False)
-
-
-def _name_levels(ax: Axes, levels: list[Any]) -> None:
-    every = -(-len(levels) // _MOST_LEVEL_LABELS)
-    names = [literal(level) for level in levels[::every]]
-    ax.set_xticks(range(0, len(levels), every), names, rotation=90 if sum(len(name) + 1 for name in names) > 60 else 0)
-    ax.set_xlim(-0.5, len(levels) - 0.35)
+    if grid.has_levels:
+        bins = bins._replace(position=bins.position + offset)
+    elif not is_alone:
+        bins = bins._replace(position=grid.nudged(bins.position, _NUDGE * offset))
+    return draw_rates(ax, bins, z, color, filled=False)

@@ -1,31 +1,62 @@
 """Odds ratios with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from fastlogit.plot.style import GUIDE, add_legend, axes_or_new, literal
-from fastlogit.statistics.result import Result, fit_of
+from fastlogit.plot.style import GUIDE, add_legend, axes_or_new, literal, ratio_axis, side_by_side
+from fastlogit.solving.setup import check_flag
+from fastlogit.statistics.fitting.estimate import fitting_context
+from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.reports.labels import Kind, Line, check_per, in_common_order, lines_of
+from fastlogit.statistics.reports.ratios import (
+    Ratio,
+    adjusted_ratios,
+    check_method,
+    class_headings,
+    crude_ratios,
+    ratio_text,
+)
+from fastlogit.statistics.reports.summary import odds_label
+from fastlogit.statistics.result import Result, fit_of, named
 
-_MOST_TERMS = 40
-_WIDEST = 1e6  # the axis ends here, and an arrow shows what lies beyond
+_MOST_LINES = 40
+
+
+class _Series(NamedTuple):
+    """What is drawn in one colour."""
+
+    name: str
+    entries: dict[str, tuple[Line, Ratio]]  # by label
 
 
 def odds_ratios(
-    result: Result, terms: Sequence[str] | None = None, *, alpha: float = 0.05, method: str = "wald",
+    result: Result | Sequence[Result] | Mapping[str, Result],
+    terms: Sequence[str] | None = None,
+    *,
+    crude: bool = False,
+    per: Mapping[str, float] | None = None,
+    alpha: float = 0.05,
+    method: str = "wald",
     ax: Axes | None = None,
-) -> Axes:  # fmt: skip
-    """Each term's odds ratio and interval, on a log scale. An arrow marks an estimate that is off the axis.
+) -> Axes:
+    """A forest plot: the rows of `fastlogit.table`, with each odds ratio and its interval on a log scale.
+
+    A reference level is an open circle, and an arrow marks an estimate that is off the axis. A spline or polynomial has
+    no odds ratio, so its row gives its test.
 
     Parameters
     ----------
-    result : Result
-        What `regress` returned.
+    result : Result, list of Result, or dict from names to Result
+        What `regress` returned. Each model has a colour.
     terms : list of str, optional
-        By default, every term but the intercept and aliased ones, or the 40 with the strongest evidence.
+        Names of terms or coefficients, or labels. By default all, or the 40 rows with the strongest evidence.
+    crude : bool, default False
+        Whether to add each term's odds ratio when it is fitted alone.
+    per : dict, optional
+        The number of units that a term's odds ratio is for, as in `{"age": 10}`.
     alpha : float, default 0.05
         One less the level of the intervals: 0.05 gives 95%.
     method : {"wald", "profile"}, default "wald"
@@ -46,61 +77,112 @@ def odds_ratios(
     >>> plot.odds_ratios(result).get_xlabel()
     'Odds ratio of cured, with 95% interval'
     """
-    fit, aliased = fit_of(result), set(result.aliased)
-    candidates = [name for name in fit.model.encoder.names if name not in aliased]
-    table = result.odds_ratios(alpha, method, _strongest(result, candidates) if terms is None else terms)
-    if table.empty:
+    fits = {name: fit_of(each, for_inference=True) for name, each in named(result).items()}
+    per = check_per(list(fits.values()), per)
+    crude = check_flag(crude, "crude")
+    lines = {}
+    for name, fit in fits.items():
+        check_method(fit, method)
+        lines[name] = lines_of(fit, per)
+    n_in_all = len(in_common_order(list(lines.values())))
+    lines = _strongest(fits, lines) if terms is None else _chosen(fits, lines, terms)
+    labels = in_common_order(list(lines.values()))
+    if not labels:
         raise ValueError("There is no term to plot.")
-    classes = fit.model.outcome.classes[1:] if fit.family.k > 1 else [None]
-    names = table.index.get_level_values(-1)[: len(table) // len(classes)]
-    ax = axes_or_new(ax, (6.8, 1.4 + len(names) * min(0.14 + 0.11 * len(classes), 0.6)))
-    ends, handles = _axis_ends(table), []
-    for number in range(len(classes)):
-        heights = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(classes) - 0.5)
-        handles.append(_draw(ax, table.iloc[number * len(names) : (number + 1) * len(names)], heights, ends, number))
+    series = [each for name, fit in fits.items() for each in _series(fit, name, lines[name], crude, alpha, method)]
+
+    ax = axes_or_new(ax, (7.6, 1.4 + len(labels) * min(0.12 + 0.16 * len(series), 1.0)))
+    figures = [ratio[:3] for each in series for _, ratio in each.entries.values()]
+    ends = ratio_axis(ax, "x", np.array(figures))
+    handles = []
+    for number, (each, offset) in enumerate(zip(series, side_by_side(len(series), 0.8))):
+        heights = np.array([labels.index(label) for label in each.entries]) + offset
+        handles.append(_draw(ax, each, heights, ends, f"C{number}"))
+        _write_figures(ax, each, heights, f"C{number}" if len(series) > 1 else "0.15")
     ax.axvline(1, **GUIDE)
-    _log_axis(ax, ends)
-    ax.set_yticks(range(len(names)), [literal(name) for name in names])
-    ax.set(
-        ylim=(len(names) - 0.5, -0.5),
-        xlabel=f"Odds ratio of {literal(table.columns.name)}, with {100 * (1 - alpha):g}% interval",
-    )
-    if terms is None and len(candidates) > len(names):
-        ax.set_ylabel(f"The {len(names)} of {len(candidates):,} terms with the strongest evidence")
-    if fit.family.k > 1:
-        add_legend(ax, zip(handles, classes), f"Against {fit.model.outcome.classes[0]}")
+    ax.set_yticks(range(len(labels)), [literal(label) for label in labels])
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    events = {odds_label(fit) for fit in fits.values()}
+    of_event = f" of {literal(events.pop())}" if len(events) == 1 else ""
+    ax.set_xlabel(f"Odds ratio{of_event}, with {100 * (1 - alpha):g}% interval")
+    if terms is None and n_in_all > len(labels):
+        ax.set_ylabel(f"The {len(labels)} of {n_in_all:,} rows with the strongest evidence")
+    if series[0].name:
+        add_legend(ax, zip(handles, (each.name for each in series)))
     return ax
 
 
-def _strongest(result: Result, names: list[str]) -> list[str]:
-    strength = pd.DataFrame(result.tvalues).loc[names].abs().max(axis=1).fillna(0)
-    strength[strength.index.isin(result.separated)] = np.inf
-    return strength.nlargest(_MOST_TERMS).index.tolist()
+def _chosen(fits: dict[str, Fit], lines: dict[str, list[Line]], terms: Sequence[str]) -> dict[str, list[Line]]:
+    wanted = {terms} if isinstance(terms, str) else set(terms)
+    unknown = wanted - {"Intercept"}  # it is among the names of the estimates, but is no ratio
+    chosen: dict[str, list[Line]] = {}
+    for name, fit in fits.items():
+        chosen[name] = []
+        for line in lines[name]:
+            columns = line.columns[:1] if line.kind is Kind.RATIO else line.columns
+            names = {line.label, line.heading, *line.terms, *(fit.model.encoder.names[each] for each in columns)}
+            if names & wanted:
+                chosen[name].append(line)
+                unknown -= names
+    if unknown:
+        known = [term for fit in fits.values() for term in fit.model.encoder.terms]
+        raise ValueError(f"There is no odds ratio for {min(unknown)!r}. The terms are {known[:30]}.")
+    return chosen
 
 
-def _axis_ends(table: pd.DataFrame) -> tuple[float, float]:
-    values = table[["odds_ratio", "low", "high"]].to_numpy()
-    logs = np.log(np.append(values[(values > 0) & (values < np.inf)].clip(1 / _WIDEST, _WIDEST), 1))
-    margin = 0.08 * np.ptp(logs) or 1
-    return float(np.exp(logs.min() - margin)), float(np.exp(logs.max() + margin))
+def _strongest(fits: dict[str, Fit], lines: dict[str, list[Line]]) -> dict[str, list[Line]]:
+    """Of too many lines, those with the largest Wald statistics, and their reference levels. Separated ones lead."""
+    if len(in_common_order(list(lines.values()))) <= _MOST_LINES:
+        return lines
+    strengths: dict[str, float] = {}
+    for name, fit in fits.items():
+        by_place = np.where(np.isinf(fit.values), np.inf, np.nan_to_num(np.abs(fit.z_values)))
+        for line in lines[name]:
+            if line.columns:
+                strength = by_place[fit.column_places[line.columns]].max()
+                strengths[line.label] = max(strength, strengths.get(line.label, 0))
+    every_line = [line for own in lines.values() for line in own]
+    references = {line.heading: line.label for line in every_line if line.kind is Kind.REFERENCE}
+    headings = {line.label: line.heading for line in every_line}
+    kept: set[str] = set()
+    for label in sorted(strengths, key=lambda label: -strengths[label]):
+        more = kept | {label, references.get(headings[label], label)}
+        if len(more) > _MOST_LINES:
+            break
+        kept = more
+    return {name: [line for line in own if line.label in kept] for name, own in lines.items()}
 
 
-def _draw(ax: Axes, table: pd.DataFrame, heights: np.ndarray, ends: tuple[float, float], number: int) -> object:
-    color, (ratio, low, high) = f"C{number}", (table[name].to_numpy() for name in ("odds_ratio", "low", "high"))
-    ax.hlines(heights, low.clip(*ends), high.clip(*ends), color=color, linewidth=1.5)
+def _series(fit: Fit, name: str, lines: list[Line], crude: bool, alpha: float, method: str) -> list[_Series]:
+    """One for each class after the reference, crude and then adjusted."""
+    finders = {"crude": crude_ratios, "adjusted": adjusted_ratios} if crude else {"": adjusted_ratios}
+    found = []
+    for kind, find in finders.items():
+        with fitting_context(fit.rows):
+            ratios = find(fit, lines, alpha, method)
+        for number, group in enumerate(class_headings(fit)):
+            entries = {line.label: (line, by_class[number]) for line, by_class in zip(lines, ratios)}
+            found.append(_Series(", ".join(filter(None, [name, group, kind])), entries))
+    return found
+
+
+def _draw(ax: Axes, series: _Series, heights: np.ndarray, ends: tuple[float, float], color: str) -> object:
+    ratio, low, high = np.reshape([each[:3] for _, each in series.entries.values()], (-1, 3)).T
+    is_reference = np.array([line.kind is Kind.REFERENCE for line, _ in series.entries.values()], bool)
+    has_interval = low <= high
+    ax.hlines(heights[has_interval], low[has_interval].clip(*ends), high[has_interval].clip(*ends), color, lw=1.5)
+    inside = (ratio >= ends[0]) & (ratio <= ends[1]) & ~is_reference
+    (handle,) = ax.plot(ratio[inside], heights[inside], "o", color=color, markersize=5)
     for end, beyond, marker in (ends[0], ratio < ends[0], "<"), (ends[1], ratio > ends[1], ">"):
         if beyond.any():
             ax.plot(np.full(beyond.sum(), end), heights[beyond], marker, color=color, clip_on=False, zorder=3)
-    inside = (ratio >= ends[0]) & (ratio <= ends[1])
-    return ax.plot(ratio[inside], heights[inside], "o", color=color, markersize=5)[0]
+    if is_reference.any():
+        ax.plot(ratio[is_reference], heights[is_reference], "o", color=color, markerfacecolor="white", markersize=5)
+    return handle
 
 
-def _log_axis(ax: Axes, ends: tuple[float, float]) -> None:
-    ax.set(xscale="log", xlim=ends)
-    decades = np.log10(ends[1] / ends[0])
-    if decades < 1:
-        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10]))
-    elif decades < 3:
-        ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    ax.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:.10g}"))
-    ax.xaxis.set_minor_locator(ticker.NullLocator())
+def _write_figures(ax: Axes, series: _Series, heights: np.ndarray, color: str) -> None:
+    """In a column to the right of the axes."""
+    for (line, ratio), height in zip(series.entries.values(), heights):
+        figures = ratio_text(line, ratio, with_test=True)
+        ax.text(1.03, height, figures, color=color, size="small", va="center", transform=ax.get_yaxis_transform())

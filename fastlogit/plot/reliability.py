@@ -6,29 +6,36 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from fastlogit.plot.rates import draw_rates, probability_label, shown_classes
+from fastlogit.plot.rates import draw_rates
+from fastlogit.plot.scored import common_subject, score
 from fastlogit.plot.style import GUIDE, add_legend, axes_or_new, literal
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.inference.fit import critical_value
 from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
 from fastlogit.statistics.reports.binning import group_by_value, summarise
-from fastlogit.statistics.reports.evaluation import predicted
-from fastlogit.statistics.result import Result, fit_of
 
 
 @engine_context(MAX_PARAMETERS)
 def calibration(
-    result: Result, data: Any = None, *, bins: int | None = None, alpha: float = 0.05, ax: Axes | None = None,
+    result: Any,
+    data: Any = None,
+    y: Any = None,
+    *,
+    bins: int | None = None,
+    alpha: float = 0.05,
+    ax: Axes | None = None,
     **vectors: Any,
-) -> Axes:  # fmt: skip
+) -> Axes:
     """The observed rate in groups of rows with similar predictions. A calibrated model's lie on the diagonal.
 
     Parameters
     ----------
-    result : Result
-        What `regress` returned.
-    data : table, dict or array, optional
-        Rows with their response. By default, the training rows.
+    result : Result or estimator, or a list or dict of those
+        What `regress` returned, or a fitted classifier with `predict_proba`. A dict's keys name the curves.
+    data : table, dict, array or a source of batches, optional
+        The rows to predict. By default, a result's training rows.
+    y : array-like, optional
+        Their outcomes, unless a formula finds them in `data`.
     bins : int, optional
         The number of groups. By default it grows with the rows, from 3 to 20.
     alpha : float, default 0.05
@@ -36,7 +43,7 @@ def calibration(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, in a new figure.
     **vectors : array-like
-        What the fit took as an array, for the new rows: `y=`, `trials=`, `offset=` or the weights.
+        As in `Result.evaluate`. For an estimator: `sample_weight=`, and any arguments of its `predict_proba`.
 
     Returns
     -------
@@ -51,24 +58,26 @@ def calibration(
     >>> plot.calibration(result).get_xlabel()
     'Predicted probability of cured'
     """
-    fit, z = fit_of(result), critical_value(alpha)
+    z = critical_value(alpha)
     if bins is not None and not (isinstance(bins, numbers.Integral) and bins >= 1):
         raise ValueError(f"bins must be a whole number above zero; got {bins!r}.")
-    shard = fit.rows_of(data, vectors)
-    found, counts, ax, handles, top = predicted(fit, shard), shard.counts, axes_or_new(ax, (5.2, 5.2)), [], 0.0
-    n_bins = bins or int(np.clip(counts.sum() ** (1 / 3), 3, 20))
-    for number, label in enumerate(labels := shown_classes(fit)):
+    scored = score(result, data, y, vectors, "plot.calibration")
+    ax = axes_or_new(ax, (5.2, 5.2))
+    handles = []
+    top = 0.0
+    for number, (_, found, label, _) in enumerate(scored):
+        n_bins = bins or int(np.clip(found.counts.sum() ** (1 / 3), 3, 20))
         chance = found.probabilities[:, label]
         groups = group_by_value(chance, found.weights, n_bins)
-        rates = summarise(groups, chance, found.share_of(label), found.weights, counts)
+        rates = summarise(groups, chance, found.share_of(label), found.weights, found.counts)
         ax.plot(rates.position, rates.rate, color=f"C{number}", linewidth=1, alpha=0.6)
         handles.append(draw_rates(ax, rates, z, f"C{number}"))
         top = max(top, rates.position.max(), rates.limits(z)[1].max())
     top = 1.0 if top > 0.6 else top  # rare events would crowd into one corner
     ax.plot([0, 1], [0, 1], **GUIDE)
     ax.set(xlim=(-0.03 * top, 1.03 * top), ylim=(-0.03 * top, 1.03 * top))
-    ax.set_xlabel(f"Predicted probability of {literal(probability_label(fit))}")
+    ax.set_xlabel(f"Predicted probability of {literal(common_subject(scored))}")
     ax.set_ylabel(f"Observed rate, with {100 * (1 - alpha):g}% interval")
-    if len(labels) > 1:
-        add_legend(ax, zip(handles, fit.model.outcome.listed))
+    if scored[0].name:
+        add_legend(ax, zip(handles, (each.name for each in scored)))
     return ax

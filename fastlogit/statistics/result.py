@@ -13,7 +13,7 @@ from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.inference.probabilities import of_complete_matrix
 from fastlogit.statistics.inputs.tables import row_labels
-from fastlogit.statistics.reports import diagnosis, evaluation, summary
+from fastlogit.statistics.reports import diagnosis, evaluation, summary, validation
 from fastlogit.statistics.reports.layout import Summary
 
 
@@ -288,7 +288,9 @@ class Result(Estimates):
         self._fit.check_rows_unchanged()
         return (batchwise.influence if batchwise.in_batches(self._fit, None) else influence.influence)(self._fit)
 
-    def evaluate(self, data: Any = None, threshold: float = 0.5, alpha: float = 0.05, **vectors: Any) -> evaluation.Evaluation:
+    def evaluate(
+        self, data: Any = None, threshold: float = 0.5, alpha: float = 0.05, **vectors: Any
+    ) -> evaluation.Evaluation:
         """How well the model predicts some rows.
 
         Parameters
@@ -318,6 +320,40 @@ class Result(Estimates):
         self._fit.require(Need.PROBABILITIES, "evaluate()")
         with np.errstate(all="ignore"):  # a score with no cases is NaN
             return evaluation.evaluate(self._fit, data, vectors, threshold, alpha)
+
+    @reads_rows
+    def validate(self, n: int = 200, seed: Any = 0, alpha: float = 0.05) -> pd.DataFrame:
+        """How well the model would predict new rows: its scores, corrected for optimism by the bootstrap.
+
+        Whole clusters are resampled, where there are any. Only the coefficients are estimated again, so this does not
+        allow for any choice of terms that was made from the same data.
+
+        Parameters
+        ----------
+        n : int, default 200
+            The number of resamples.
+        seed : int or numpy.random.Generator, default 0
+            For drawing them.
+        alpha : float, default 0.05
+            One less the level of the intervals: 0.05 gives 95%.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Rows `auc`, `brier` and `calibration_slope`. The `estimate` is the `apparent` score on the training rows
+            less the `optimism`. `se`, `low` and `high` come from the spread of the optimism among the resamples.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"treated": [0, 1], "cured": [30, 70], "patients": [100, 100]}
+        >>> result = regress("cured ~ treated", trial, trials="patients")
+        >>> result.validate()["apparent"].round(3).to_dict()
+        {'auc': 0.7, 'brier': 0.21, 'calibration_slope': 1.0}
+        """
+        self._fit.require(Need.SEPARATE_ROWS, "validate()")
+        self._fit.check_rows_unchanged()
+        return validation.validate(self._fit, n, seed, alpha)
 
     @reads_rows
     def diagnose(self) -> diagnosis.Diagnosis:

@@ -15,6 +15,7 @@ from fastlogit.statistics.reports.ratios import (
     adjusted_ratios,
     check_method,
     class_counts,
+    class_headings,
     crude_ratios,
     ratio_text,
 )
@@ -81,7 +82,6 @@ def table(
     for name, fit in fits.items():
         with fitting_context(fit.rows):
             check_method(fit, method)
-            fit.check_rows_unchanged()
             lines[name] = own = lines_of(fit, per)
             counts[name] = list(_count_columns(fit, own))
             found = adjusted_ratios(fit, own, alpha, method)
@@ -100,17 +100,9 @@ def _count_columns(fit: Fit, lines: list[Line]) -> Iterator[_Column]:
     outcome = fit.model.outcome
     if fit.family.has_thresholds or outcome.fractional:
         return
-    for number, group in enumerate(_class_groups(fit), start=1):
+    for number, group in enumerate(class_headings(fit), start=1):
         heading = f"Events ({odds_label(fit)})" if fit.family.has_event else "Events"
         yield _Column(group, heading, {label: f"{counts[number]:,.0f}" for label, counts in by_label.items()})
-
-
-def _class_groups(fit: Fit) -> list[str]:
-    """A heading for each set of coefficients. A binomial model's event is named above its counts instead."""
-    outcome = fit.model.outcome
-    if fit.family.has_reference_class:
-        return [f"{label} vs {outcome.classes[0]}" for label in outcome.classes[1:]]
-    return [""]
 
 
 def _ratio_columns(
@@ -118,7 +110,7 @@ def _ratio_columns(
 ) -> Iterator[_Column]:
     of_what = f" of {odds_label(fit)}" * fit.family.has_thresholds
     heading = f"{kind}OR{of_what} ({100 * (1 - alpha):g}% CI)"
-    for number, group in enumerate(_class_groups(fit)):
+    for number, group in enumerate(class_headings(fit)):
         own = [(line, by_class[number]) for line, by_class in zip(lines, ratios)]
         yield _Column(group, heading, {line.label: ratio_text(line, ratio, not with_tests) for line, ratio in own})
         if with_tests:
@@ -130,7 +122,7 @@ def _side_by_side(
 ) -> pd.DataFrame:
     """Each kind of column that is `sharable` comes once, at the left, if all the models have the same counts."""
     shared: list[_Column] = []
-    separate = []
+    separate: list[dict[str, list[_Column]]] = []
     for by_model in sharable:
         merged = _merged(list(by_model.values())) if len(adjusted) > 1 and not separate else None
         if merged is None:

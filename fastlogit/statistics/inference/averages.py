@@ -44,12 +44,15 @@ class Averages(NamedTuple):
     groups: list[Labels]
 
 
-def read_choices(encoder: Encoder, at: Mapping[str, Any] | None) -> Choices:
+def read_choices(encoder: Encoder, at: Mapping[str, Any] | None, apart_from: str | None = None) -> Choices:
+    """`apart_from` is the variable that is being compared or plotted."""
     if at is not None and not isinstance(at, Mapping):
         raise TypeError(f"at must be a dict from variables to values, such as {{'age': [40, 60]}}; got {at!r}.")
     choices = {}
     for name, values in (at or {}).items():
         variable = resolve(encoder, name)
+        if variable == apart_from:
+            raise ValueError(f"at is for the variables other than {variable!r}, which is the one that varies.")
         if variable in choices:
             raise ValueError(f"at names {variable!r} twice.")
         choices[variable] = _listed(values)
@@ -80,11 +83,10 @@ def averages(fit: Fit, choices: Choices, keys: list[Key]) -> Averages:
     if not found.sums:
         raise ValueError("by is missing in every row that the fit used.")
     groups = subgroups.in_order(fit, keys, found.sums)
-    weights, values, gradients = zip(*(found.sums[labels] for labels in groups))
-    weights = np.array(weights)[:, None]
+    weights, values, gradients = (np.stack(part, axis=-1) for part in zip(*(found.sums[labels] for labels in groups)))
     outputs = shown_outputs(fit)
-    values = (np.stack(values, axis=1)[:, :, outputs] / weights).clip(0, 1)
-    gradients = np.stack(gradients, axis=1)[:, :, outputs] / weights[:, None]
+    values = np.moveaxis(values / weights, -1, 1)[:, :, outputs].clip(0, 1)
+    gradients = np.moveaxis(gradients / weights, -1, 1)[:, :, outputs]
     is_limit = _is_limit(fit, gradients)
     values = np.where(is_limit & (np.abs(values - values.round()) < _AT_LIMIT), values.round(), values)
     return Averages(Figures(values, gradients), is_limit, scenarios, groups)
@@ -153,17 +155,15 @@ def compare(
     if scale not in _SCALES:
         raise ValueError(f"scale must be 'difference', 'ratio' or 'odds_ratio'; got {scale!r}.")
     variable = resolve(fit.model.encoder, variable)
-    choices = read_choices(fit.model.encoder, at)
-    if variable in choices:
-        raise ValueError(f"{variable!r} is the variable that is compared, so give its values as values=, not in at.")
+    choices = read_choices(fit.model.encoder, at, apart_from=variable)
     values = _own_values(fit, variable) if values is None else _listed(values)
     if len(values) < 2:
         raise ValueError(f"values must hold the value to start from, and at least one other; got {values}.")
     keys = subgroups.read_keys(fit, by)
     found = averages(fit, {**choices, variable: values}, keys)
 
-    ends = np.flatnonzero(np.arange(found.scenarios.count) % len(values))
-    starts = ends - ends % len(values)
+    ends = [number for number in range(found.scenarios.count) if number % len(values)]
+    starts = [end - end % len(values) for end in ends]
     columns = [found.scenarios.columns_changed(start, end) for start, end in zip(starts, ends)]
     changes = Figures(*(part[ends] - part[starts] for part in _on_scale(found.means, scale)))
     estimates, errors = errors_of_changes(fit, changes, columns)

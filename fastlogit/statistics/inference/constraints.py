@@ -82,7 +82,9 @@ def _rows_of_one_name(fit: Fit) -> int:
 
 def _as_text(constraints: Any) -> str | None:
     if isinstance(constraints, Mapping):
-        constraints = [f"{left} = {np.format_float_positional(float(right), trim='-')}" for left, right in constraints.items()]
+        constraints = [
+            f"{left} = {np.format_float_positional(float(right), trim='-')}" for left, right in constraints.items()
+        ]
     if isinstance(constraints, list | tuple) and constraints and all(isinstance(each, str) for each in constraints):
         return ", ".join(constraints)
     return constraints if isinstance(constraints, str) else None

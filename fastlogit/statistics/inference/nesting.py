@@ -59,7 +59,7 @@ def _dropped_other_rows(small: Fit, large: Fit) -> bool:
     given = [fit.in_memory.inputs.index for fit in (small, large)]
     kept = [fit.shard.encoded.kept for fit in (small, large)]
     if given[0].equals(given[1]):
-        return not np.array_equal(*kept)
+        return not np.array_equal(kept[0], kept[1])
     if len(given[0]) != len(given[1]) or not given[0].isin(given[1]).all():
         return False
     return not given[0][kept[0]].isin(given[1][kept[1]]).all()
@@ -118,5 +118,5 @@ def _arbitrary_predictor(small: Fit, large: Fit) -> np.ndarray:
     coef[len(small.model.encoder.names) :] = 0
     predictor = product(shard.design, coef[:, None], shard.n_threads)[:, 0] + small.model.encoder.intercept
     offsets = [0 if fit.shard.response.offset is None else fit.shard.response.offset for fit in (small, large)]
-    difference = np.subtract(*offsets)
+    difference = offsets[0] - offsets[1]
     return predictor + difference / (np.abs(difference).max() or 1)

@@ -1,6 +1,5 @@
 """`ns` in a formula: a natural cubic spline, in the basis that R's `splines::ns` uses, so the coefficients agree."""
 
-import numbers
 from typing import Any
 
 import numpy as np
@@ -50,10 +49,10 @@ def _inner_knots(x: np.ndarray, df: Any, knots: Any, lowest: float, highest: flo
         if df not in (None, len(inner) + 1):
             raise ValueError(f"{len(inner)} knots give df={len(inner) + 1}, not {df!r}")
         return inner
-    if not (isinstance(df, numbers.Integral) and df >= 1):
+    if not (isinstance(df, int | np.integer) and df >= 1):
         raise ValueError(f"give knots, or df as a whole number above zero, as in ns(x, 4); got df={df!r}")
     check_size(int(df))
-    inner = np.quantile(x[(x >= lowest) & (x <= highest)], np.arange(1, int(df)) / int(df))
+    inner = np.quantile(x[(x >= lowest) & (x <= highest)], np.arange(1, df) / df)
     # Ties can put a quantile on a bound. As in R, it moves an eighth of the way to the next knot.
     for bound in lowest, highest:
         if (is_tied := inner == bound).any():

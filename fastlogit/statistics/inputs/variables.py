@@ -65,7 +65,9 @@ def is_measured(encoder: FormulaEncoder, variables: Mapping[str, pd.Series], var
     return variables[variable].dtype.kind in "biuf" and labelling_factor(encoder, variable) is None
 
 
-def columns_using(encoder: FormulaEncoder, variable: str) -> list[int]:
+def columns_using(encoder: Encoder, variable: str) -> list[int]:
+    if not isinstance(encoder, FormulaEncoder):
+        return [encoder.names.index(variable)]
     users = {name for name, factor in encoder.factors.items() if variable in factor.variables}
     return [column for term in encoder.terms.values() if term.factors & users for column in term.columns]
 

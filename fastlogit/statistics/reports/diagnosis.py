@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,12 +13,14 @@ from fastlogit.statistics.reports.calibration import calibration_test
 from fastlogit.statistics.reports.dispersion import dispersion_test
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.linearity import linearity_tests
+from fastlogit.statistics.reports.outliers import Move, moves, without_rows
 from fastlogit.statistics.reports.proportionality import is_affordable, proportionality_tests
-from fastlogit.statistics.reports.text import listing, p_equals
+from fastlogit.statistics.reports.text import listing, number, p_equals
 
 _LEVEL = 0.01  # of each check as a whole, however many terms or classes it covers
 _MOST_INFLATION = 10
 _LEAST_EVENTS = 10
+_MOST_NAMED = 5  # rows or values, in one sentence
 _VISIBLE_DISPERSION = 1.2  # with many rows, a departure can be certain and yet not matter
 
 
@@ -37,6 +39,8 @@ class Finding(NamedTuple):
         The finding in words, with advice.
     checked : bool
         False if the data could not settle some or all of it.
+    rows : tuple
+        The labels, in the data, of any rows in doubt.
     """
 
     check: str
@@ -44,6 +48,7 @@ class Finding(NamedTuple):
     terms: list[str]
     message: str
     checked: bool = True
+    rows: tuple[Any, ...] = ()
 
     @property
     def verdict(self) -> str:
@@ -94,7 +99,9 @@ class Diagnosis:
 def diagnose(fit: Fit) -> Diagnosis:
     tests = linearity_tests(fit)
     inflation = _variance_inflation(fit)
-    findings = [_linearity(fit, tests), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
+    moved = moves(fit)
+    findings = [_linearity(fit, tests, moved), _collinearity(fit, inflation), _events(fit), _calibration(fit)]
+    findings.insert(0 if moved else len(findings), _influence(fit, moved))  # such rows may be behind the other doubts
     figures = {"vif": inflation, "linearity_p_value": {name: test.p_value for name, test in tests.items()}}
     if fit.family.has_thresholds and fit.family.n_classes > 2:
         finding, figures["proportionality_p_value"] = _proportional_odds(fit)
@@ -127,10 +134,41 @@ def _judged(fit: Fit, check: str, tests: dict[str, ChiSquared], failed: str, pas
     return Finding(check, bool(failing), failing, " ".join(sentences) or passed, not unsettled)
 
 
-def _linearity(fit: Fit, tests: dict[str, ChiSquared]) -> Finding:
+def _influence(fit: Fit, moved: list[Move]) -> Finding:
+    if not moved:
+        return Finding("influence", False, [], "No row, and no group of far values, unduly moves an estimate.")
+    labels = fit.in_memory.inputs.index[fit.shard.encoded.kept]
+    names = dict(zip(fit.places.tolist(), fit.names * len(fit.places_by_class)))
+    sentences = []
+    for (rows, variable, values), places, without in moved:
+        which = f"row{'s' * (len(rows) > 1)} {_first_few(labels[rows].tolist())}"
+        if values is not None:
+            which += f", where {variable} is {_first_few([f'{value:.10g}' for value in np.unique(values)])}"
+        before, after = (
+            f"{number(each.values[places[0]])} (se {number(each.errors[places[0]])})" for each in (fit, without)
+        )
+        sentences.append(f"Without {which}, the estimate for {names[places[0]]} goes from {before} to {after}.")
+    sentences.append("Look for a typing error or a code for missing values. If the rows are right, report both fits.")
+    terms = list(dict.fromkeys(names[place] for move in moved for place in move.places))
+    return Finding("influence", True, terms, " ".join(sentences), rows=tuple(labels[_rows_in(moved)].tolist()))
+
+
+def _rows_in(moved: list[Move]) -> np.ndarray:
+    return np.unique(np.concatenate([move.suspects.rows for move in moved]))
+
+
+def _first_few(values: list[Any]) -> str:
+    return listing([str(value) for value in values], _MOST_NAMED)
+
+
+def _linearity(fit: Fit, tests: dict[str, ChiSquared], moved: list[Move]) -> Finding:
+    """A curve that only the influential rows call for is no reason to change the model."""
     scale = "log-odds are" if fit.family.link == "logit" else f"{fit.family.link} is"
-    failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a spline, such as bs({{}}, df=4)."
+    failed = f"The {scale} not linear in {{}}. Try a logarithm, a square or a natural spline, such as ns({{}}, 4)."
     passed = "No numeric term fits clearly better as a curve." if tests else "No term is a line that could be a curve."
+    if moved and (without := without_rows(fit, _rows_in(moved))) is not None:
+        finding = _judged(without, "linearity", linearity_tests(without), failed, passed)
+        return finding._replace(message=f"{finding.message} That is without the influential rows.")
     return _judged(fit, "linearity", tests, failed, passed)
 
 

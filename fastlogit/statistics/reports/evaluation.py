@@ -15,7 +15,7 @@ from fastlogit.statistics.inference.fit import SCORED_VECTORS, Fit, critical_val
 from fastlogit.statistics.inputs.encoder import no_rows_error
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.reports.binning import share_of
-from fastlogit.statistics.reports.ranking import Cases, mean_area
+from fastlogit.statistics.reports.ranking import Cases, area_interval, mean_area
 from fastlogit.statistics.reports.recalibration import log_odds_of, slope_and_intercept
 
 
@@ -99,7 +99,7 @@ class Predicted(NamedTuple):
         shares = np.array([self.share_of(0), self.share_of(1)])
         y, rows = np.nonzero(shares)
         weights, counts = (each[rows] * shares[y, rows] for each in (self.weights, self.counts))
-        return Cases(self.probabilities[rows], y, weights, counts, None if clusters is None else clusters[rows])
+        return Cases(self.probabilities[rows], y, weights, counts, None if clusters is None else clusters[rows], rows)
 
 
 def predicted(fit: Fit, shard: Shard) -> Predicted:
@@ -117,7 +117,7 @@ def predicted_rows(fit: Fit, data: Any, vectors: Mapping[str, Any]) -> tuple[Pre
     parts, n_given = source.fold(functools.partial(_predicted_batch, light, read), _joined)
     if not parts:
         raise no_rows_error()
-    return Predicted(*(None if each[0] is None else np.concatenate(each) for each in zip(*parts))), n_given
+    return Predicted(*(np.concatenate(each) for each in zip(*parts) if each[0] is not None)), n_given
 
 
 def _predicted_batch(fit: Fit, read: Read, batch: Batch) -> tuple[list[Predicted], int]:
@@ -145,11 +145,11 @@ def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float, 
         raise ValueError("threshold applies to two classes. With more, the likeliest class is predicted.")
     found, n_given = predicted_rows(fit, data, vectors)
     cases = found.cases()
-    probabilities, y, weights, _, _ = cases
+    probabilities, y, weights, *_ = cases
     labels = np.arange(n_classes)
     guess = (probabilities[:, 1] >= threshold).astype(int) if n_classes == 2 else probabilities.argmax(axis=1)
     counts = metrics.confusion_matrix(y, guess, labels=labels, sample_weight=weights)
-    scored = [1] if n_classes == 2 else np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1))
+    scored = [1] if n_classes == 2 else np.flatnonzero(counts.sum(axis=0) + counts.sum(axis=1)).tolist()
     # The cells stand for all their rows, so these scores need not read them again.
     cells: dict[str, Any] = {"sample_weight": counts.ravel(), "labels": scored, "zero_division": np.nan}
     pairs = labels.repeat(n_classes), np.tile(labels, n_classes)
@@ -168,7 +168,7 @@ def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float, 
         recall=float(recall),
         specificity=float(np.mean([_specificity(counts, label) for label in scored])),
         auc=auc,
-        auc_interval=(float(np.maximum(auc - z * error, 0)), float(np.minimum(auc + z * error, 1))),
+        auc_interval=area_interval(auc, error, z),
         brier=float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
         log_loss=float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
         calibration_slope=float(slope),

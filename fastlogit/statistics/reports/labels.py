@@ -39,6 +39,7 @@ class Line(NamedTuple):
 
 
 def lines_of(fit: Fit, per: Mapping[str, float]) -> list[Line]:
+    fit.check_rows_unchanged()
     encoder = fit.model.encoder
     if not isinstance(encoder, FormulaEncoder):
         flags = set(flag_columns(fit.rows, list(range(len(encoder.names)))))
@@ -49,7 +50,9 @@ def lines_of(fit: Fit, per: Mapping[str, float]) -> list[Line]:
     lines = list(_Labeller(encoder, flag_names(fit.rows, encoder)[1], per).lines())
     # Two terms can come to one plain label, as `g` and `C(g, contr.sum)` do.
     counts = Counter(line.label for line in lines)
-    return [line._replace(label=f"{line.label} [{line.terms[0]}]") if counts[line.label] > 1 else line for line in lines]
+    return [
+        line._replace(label=f"{line.label} [{line.terms[0]}]") if counts[line.label] > 1 else line for line in lines
+    ]
 
 
 def check_per(fits: list[Fit], per: Mapping[str, float] | None) -> Mapping[str, float]:
@@ -172,7 +175,9 @@ class _Labeller(NamedTuple):
         for factor, reduced in block.factors:
             if isinstance(factor, Categorical):
                 has_column = factor.indicator_columns(reduced) >= 0
-                parts.append([f"{_plain_name(factor)}: {each}" for each in itertools.compress(factor.levels, has_column)])
+                parts.append(
+                    [f"{_plain_name(factor)}: {each}" for each in itertools.compress(factor.levels, has_column)]
+                )
             else:
                 parts.append([_with_units(_plain_name(factor), self._units(factor))])
                 units *= self._units(factor) or 1
@@ -208,7 +213,9 @@ def _level_lines(term: str, factor: Categorical, reduced: bool, first_column: in
             weights = coding[code] - coding[reference]
             used = np.flatnonzero(weights)
             columns = (first_column + used).tolist()
-            yield Line(f"{name}: {level}", name, Kind.RATIO, [term], columns, weights[used].tolist(), (factor.name, code))
+            yield Line(
+                f"{name}: {level}", name, Kind.RATIO, [term], columns, weights[used].tolist(), (factor.name, code)
+            )
 
 
 def in_common_order(lines_by_model: list[list[Line]]) -> list[str]:

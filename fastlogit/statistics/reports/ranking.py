@@ -15,7 +15,15 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, scores: np.ndarray, is_event: np.ndarray, weights: np.ndarray) -> "Ranking":
-        places = np.unique(-scores, return_inverse=True)[1]
+        return cls.at(cls.places_of(scores), is_event, weights)
+
+    @staticmethod
+    def places_of(scores: np.ndarray) -> np.ndarray:
+        return np.unique(-scores, return_inverse=True)[1]
+
+    @classmethod
+    def at(cls, places: np.ndarray, is_event: np.ndarray, weights: np.ndarray) -> "Ranking":
+        """For scores that have been sorted already."""
         events = np.bincount(places, weights * is_event)
         non_events = np.bincount(places, weights * ~is_event)
         return cls(events / events.sum(), non_events / non_events.sum(), places)
@@ -49,6 +57,7 @@ class Cases(NamedTuple):
     weights: np.ndarray
     counts: np.ndarray  # the independent trials that each row records
     clusters: np.ndarray | None  # numbered from 0
+    rows: np.ndarray | None = None  # from which each came, if rows of shares were split
 
     def ranking(self, label: int) -> Ranking:
         return Ranking.of(self.probabilities[:, label], self.y == label, self.weights)
@@ -73,6 +82,11 @@ def mean_area(cases: Cases, labels: Sequence[int]) -> tuple[float, float]:
     squares = np.bincount(cases.y, (parts - cases.weights * class_means[cases.y]) ** 2 / cases.counts)
     sizes = np.bincount(cases.y, cases.counts)
     return area, float(np.sqrt(sum(own * _bessel(size) for own, size in zip(squares, sizes) if size)))
+
+
+def area_interval(area: float, error: float, z: float) -> tuple[float, float]:
+    low, high = np.clip([area - z * error, area + z * error], 0, 1).tolist()
+    return low, high
 
 
 def _bessel(size: float) -> float:

@@ -35,7 +35,12 @@ def check_method(fit: Fit, method: str) -> None:
         raise ValueError(f"method must be 'wald' or 'profile'; got {method!r}.")
     if method == "profile":
         fit.require_likelihood("A profile interval", "method='wald'")
-        fit.check_rows_unchanged()
+
+
+def class_headings(fit: Fit) -> list[str]:
+    """One for each set of coefficients. It is empty if there is only one."""
+    classes = fit.model.outcome.classes
+    return [f"{label} vs {classes[0]}" for label in classes[1:]] if fit.family.has_reference_class else [""]
 
 
 def adjusted_ratios(fit: Fit, lines: list[Line], alpha: float, method: str) -> list[list[Ratio]]:
@@ -83,7 +88,8 @@ def _profile_ratio(fit: Fit, line: Line, places: np.ndarray, z: float) -> Ratio:
 
 def crude_ratios(fit: Fit, lines: list[Line], alpha: float, method: str) -> list[list[Ratio]]:
     """Each term alone, on the same rows and with the same kind of errors. An interaction keeps its main effects."""
-    fit.check_rows_unchanged()
+    if not fit.model.encoder.intercept and fit.model.design is None:
+        raise ValueError("A crude odds ratio needs an intercept beside its term. Fit the model with one.")
     found = []
     for terms, own in itertools.groupby(lines, lambda line: line.terms):
         found += adjusted_ratios(fit.with_columns(_crude_columns(fit, terms)), list(own), alpha, method)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 _MOST_LISTED = 20
 
 
-def listing(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
-    return ", ".join(names[:_MOST_LISTED]) + more
+def listing(names: Sequence[str], most: int = _MOST_LISTED) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def number(value: float) -> str:

@@ -1,0 +1,202 @@
+"""Efron's bootstrap estimate of optimism (Harrell, Lee and Mark, 1996).
+
+A model scores better on the rows that it was fitted to than on new ones. So it is fitted again to each of many
+resamples, and scored both on the resample and on the original rows, which stand in for the population. The mean gap
+is the optimism, and is taken off the model's apparent score.
+"""
+
+import warnings
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from fastlogit.data.design import Design
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.predictor import Prediction
+from fastlogit.objective.response import Response
+from fastlogit.optimize.records import Status
+from fastlogit.solving.many import Solutions, solve_many
+from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.inference.fit import Fit, critical_value
+from fastlogit.statistics.inference.frames import frame_of, index_of
+from fastlogit.statistics.reports.evaluation import predicted
+from fastlogit.statistics.reports.ranking import Ranking
+from fastlogit.statistics.reports.recalibration import log_odds_of
+
+_SCORES = ["auc", "brier", "calibration_slope"]
+_SLOPE = _SCORES.index("calibration_slope")
+_VALUES_AT_ONCE = 2**18  # rows times resamples
+_LEAST_AT_ONCE = 8
+
+
+class _Sample(NamedTuple):
+    """The training rows, each with one class, and the units that are drawn."""
+
+    design: Design  # without aliased columns
+    offset: np.ndarray | None
+    y: np.ndarray
+    weights: np.ndarray  # of a row, each time that its unit is drawn
+    units: np.ndarray | None  # each row's, unless the rows are the units
+    copies: np.ndarray  # of each unit in the data
+
+    def weighted(self, draws: np.ndarray) -> np.ndarray:
+        """The rows' weights, given the times that each unit is drawn along the last axis."""
+        return self.weights * (draws if self.units is None else draws[..., self.units])
+
+
+def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
+    critical_value(alpha)
+    if not (isinstance(n, int | np.integer) and n >= 2):
+        raise ValueError(f"n is the number of resamples, so it must be a whole number from 2 up; got {n!r}.")
+    if fit.covariance.n_ways > 1:
+        raise ValueError("validate() resamples whole clusters, so they cannot cross. Fit with one way of clustering.")
+    sample, own_probabilities = _sample_of(fit)
+    original = sample.weighted(sample.copies)
+    apparent = _scores(fit, sample, own_probabilities[None], original[None])[0, 0]
+    gaps = []
+    statuses = []
+    for draws in _draws(sample.copies, int(n), np.random.default_rng(seed), len(sample.y)):
+        weights = sample.weighted(draws)
+        thetas, status = _refit(fit, sample, weights)
+        statuses += status.tolist()
+        usable = (status == Status.CONVERGED) | (status == Status.SEPARATED)
+        usable &= np.isfinite(thetas).all(axis=1)
+        if usable.any():
+            probabilities = np.array([_probabilities(fit, sample, theta) for theta in thetas[usable]])
+            on_own, on_original = _scores(fit, sample, probabilities, weights[usable], original)
+            gap = on_own - on_original
+            gap[status[usable] == Status.SEPARATED, _SLOPE] = np.nan  # its log-odds are infinite
+            gaps.append(gap)
+    _warn_of_lost(statuses, sum(map(len, gaps)))
+    if fit.estimate.separation is not None:
+        apparent[_SLOPE] = np.nan
+    return _table(apparent, np.vstack([np.empty((0, len(_SCORES))), *gaps]), alpha)
+
+
+def _sample_of(fit: Fit) -> tuple[_Sample, np.ndarray]:
+    """Also the fit's own probabilities. The units are the clusters, or else the single trials that the rows record."""
+    shard = fit.shard
+    cases = predicted(fit, shard).cases()
+    is_estimated = np.zeros(shard.n_columns, bool)
+    is_estimated[: len(fit.column_places)] = ~np.isnan(fit.values[fit.column_places]).all(axis=1)
+    design = shard.design if is_estimated.all() else shard.design.select(is_estimated, shard.n_threads)
+    offset = shard.response.offset
+    if cases.rows is not None:
+        design = design.take(cases.rows, shard.n_threads)
+        offset = None if offset is None else offset[cases.rows]
+    if cases.clusters is not None:
+        sample = _Sample(design, offset, cases.y, cases.weights, cases.clusters, np.ones(cases.clusters.max() + 1))
+    elif fit.model.outcome.fractional and cases.rows is not None:  # a share's two parts are one observation
+        sample = _Sample(design, offset, cases.y, cases.weights / shard.counts[cases.rows], cases.rows, shard.counts)
+    else:
+        sample = _Sample(design, offset, cases.y, cases.weights / cases.counts, None, cases.counts.round())
+    return sample, cases.probabilities
+
+
+def _draws(copies: np.ndarray, n: int, rng: np.random.Generator, n_rows: int) -> Iterator[np.ndarray]:
+    """The times that each unit is drawn, for some resamples at a time."""
+    total = int(copies.sum())
+
+    def draw() -> np.ndarray:
+        if total == len(copies):  # the same distribution, many times faster
+            return np.bincount(rng.integers(total, size=total), minlength=total)
+        return rng.multinomial(total, copies / total)
+
+    step = max(_VALUES_AT_ONCE // n_rows, _LEAST_AT_ONCE)
+    for first in range(0, n, step):
+        yield np.array([draw() for _ in range(min(step, n - first))])
+
+
+def _solve_quietly(*arguments: Any, **options: Any) -> Solutions:
+    """The statuses of all the resamples are reported together, at the end."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", SeparationWarning)
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        return solve_many(*arguments, **options)
+
+
+def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A theta and a status for each row of `weights`."""
+    family = fit.family
+    intercept = fit.model.encoder.intercept
+    n_threads = fit.model.n_threads
+    if fit.firth:
+        responses = (Response.unchecked(family, sample.y, own, sample.offset, n_threads) for own in weights)
+        each_rows = (MemoryRows(sample.design, family, response, n_threads) for response in responses)
+        fits = [estimate(rows, np.arange(rows.n_columns), intercept, firth=True) for rows in each_rows]
+        statuses = [Status.CONVERGED if each.converged else Status.FAILED for each in fits]
+        return np.array([each.theta for each in fits]), np.array(statuses, object)
+    model = {"family": family.name, "link": family.link, "offset": sample.offset, "fit_intercept": intercept}
+    found = _solve_quietly(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
+    by_column = np.moveaxis(found.coef, -1, 1).reshape(len(weights), -1)
+    return np.column_stack([by_column, found.intercept]), found.status
+
+
+def _probabilities(fit: Fit, sample: _Sample, theta: np.ndarray) -> np.ndarray:
+    return Prediction(sample.design, fit.family, theta, fit.model.n_threads, sample.offset).probabilities()
+
+
+def _scores(
+    fit: Fit, sample: _Sample, probabilities: np.ndarray, own: np.ndarray, original: np.ndarray | None = None
+) -> np.ndarray:
+    """Shape (1 or 2, fits, scores): with each fit's `own` weights, and with the `original` ones. As in `evaluate`."""
+    weightings = [own] if original is None else [own, np.broadcast_to(original, own.shape)]
+    labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
+    found = np.zeros((len(weightings), len(own), len(_SCORES)))
+    for label in labels:
+        is_event = sample.y == label
+        chances = probabilities[:, :, label]
+        places = [Ranking.places_of(each) for each in chances]
+        squares = np.square(chances - is_event)
+        log_odds = log_odds_of(probabilities, label)
+        for number, weights in enumerate(weightings):
+            areas = [Ranking.at(each, is_event, weight).area for each, weight in zip(places, weights)]
+            brier = np.einsum("ij,ij->i", squares, weights) / weights.sum(axis=1)
+            # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
+            is_one = weights is own and _is_plain_logistic(fit)
+            slopes = np.ones(len(own)) if is_one else _slopes(log_odds, is_event, weights, fit.model.n_threads)
+            slopes[np.ptp(log_odds, axis=1) == 0] = np.nan
+            found[number] += np.column_stack([np.divide(areas, len(labels)), brier, slopes / len(labels)])
+    return found
+
+
+def _is_plain_logistic(fit: Fit) -> bool:
+    is_logistic = fit.family.n_classes == 2 and fit.family.link == "logit" and fit.model.encoder.intercept
+    return is_logistic and not fit.firth and not fit.rows.has_offset
+
+
+def _slopes(log_odds: np.ndarray, is_event: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
+    """The calibration slope of each row of `log_odds`."""
+    n_fits, n_rows = log_odds.shape
+    fits = np.repeat(np.arange(n_fits), n_rows)
+    found = _solve_quietly(log_odds.reshape(-1, 1), np.tile(is_event, n_fits), fits, weights.ravel(), n_jobs=n_threads)
+    return np.where(found.converged, found.coef[:, 0], np.nan)
+
+
+def _warn_of_lost(statuses: list[Status], n_used: int) -> None:
+    if n_separated := statuses.count(Status.SEPARATED):
+        warn(
+            f"{n_separated:,} of the {len(statuses):,} resamples are separated, so they are left out of the "
+            "calibration slope, which may look better than it is. Merge rare levels, or pass firth=True.",
+            SeparationWarning,
+        )
+    if n_failed := len(statuses) - n_used:
+        warn(
+            f"{n_failed:,} of the {len(statuses):,} resamples could not be fitted, and are left out.",
+            ConvergenceWarning,
+        )
+
+
+def _table(apparent: np.ndarray, gaps: np.ndarray, alpha: float) -> pd.DataFrame:
+    """The true score is the apparent one less a gap, so the gaps' spread gives the basic bootstrap interval."""
+    by_score = pd.DataFrame(gaps)  # pandas skips NaN
+    optimism = by_score.mean().to_numpy()
+    low, high = apparent - by_score.quantile([1 - alpha / 2, alpha / 2]).to_numpy()
+    columns = {"estimate": apparent - optimism, "se": by_score.std().to_numpy(), "low": low, "high": high}
+    table = frame_of(columns | {"apparent": apparent, "optimism": optimism}, index_of(_SCORES))
+    table.loc["auc", ["estimate", "low", "high"]] = table.loc["auc", ["estimate", "low", "high"]].clip(0, 1)
+    table.loc["brier", "low"] = np.maximum(table.loc["brier", "low"], 0)
+    return table
