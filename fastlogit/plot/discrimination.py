@@ -49,7 +49,7 @@ def roc(
     >>> doses = {"dose": [1, 2, 3, 4], "cured": [2, 4, 5, 8], "patients": [10, 10, 10, 10]}
     >>> result = regress("cured ~ dose", doses, trials="patients")
     >>> plot.roc(result).get_legend().get_texts()[0].get_text()
-    'AUC 0.738 (95% CI 0.587 to 0.889)'
+    'AUC 0.738 (95% CI 0.586 to 0.890)'
     """
     z = critical_value(alpha)
     scored = score(result, data, y, vectors, "plot.roc")

@@ -91,7 +91,8 @@ def odds_ratios(
         raise ValueError("There is no term to plot.")
     series = [each for name, fit in fits.items() for each in _series(fit, name, lines[name], crude, alpha, method)]
 
-    ax = axes_or_new(ax, (7.6, 1.4 + len(labels) * min(0.12 + 0.16 * len(series), 1.0)))
+    has_conditions = any(line.condition for own in lines.values() for line in own)
+    ax = axes_or_new(ax, (7.6 + 1.4 * has_conditions, 1.4 + len(labels) * min(0.12 + 0.16 * len(series), 1.0)))
     figures = [ratio[:3] for each in series for _, ratio in each.entries.values()]
     ends = ratio_axis(ax, "x", np.array(figures))
     handles = []
@@ -185,4 +186,4 @@ def _write_figures(ax: Axes, series: _Series, heights: np.ndarray, color: str) -
     """In a column to the right of the axes."""
     for (line, ratio), height in zip(series.entries.values(), heights):
         figures = ratio_text(line, ratio, with_test=True)
-        ax.text(1.03, height, figures, color=color, size="small", va="center", transform=ax.get_yaxis_transform())
+        ax.text(1.03, height, literal(figures), color=color, size="small", va="center", transform=ax.get_yaxis_transform())

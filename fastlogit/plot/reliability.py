@@ -64,6 +64,7 @@ def calibration(
     scored = score(result, data, y, vectors, "plot.calibration")
     ax = axes_or_new(ax, (5.2, 5.2))
     handles = []
+    bottom = 1.0
     top = 0.0
     for number, (_, found, label, _) in enumerate(scored):
         n_bins = bins or int(np.clip(found.counts.sum() ** (1 / 3), 3, 20))
@@ -72,10 +73,14 @@ def calibration(
         rates = summarise(groups, chance, found.share_of(label), found.weights, found.counts)
         ax.plot(rates.position, rates.rate, color=f"C{number}", linewidth=1, alpha=0.6)
         handles.append(draw_rates(ax, rates, z, f"C{number}"))
+        bottom = min(bottom, rates.position.min(), rates.limits(z)[0].min())
         top = max(top, rates.position.max(), rates.limits(z)[1].max())
-    top = 1.0 if top > 0.6 else top  # rare events would crowd into one corner
+    # Rare or very common events would crowd into one corner.
+    bottom = 0.0 if bottom < 0.4 else bottom
+    top = 1.0 if top > 0.6 else top
+    ends = bottom - 0.03 * (top - bottom), top + 0.03 * (top - bottom)
     ax.plot([0, 1], [0, 1], **GUIDE)
-    ax.set(xlim=(-0.03 * top, 1.03 * top), ylim=(-0.03 * top, 1.03 * top))
+    ax.set(xlim=ends, ylim=ends)
     ax.set_xlabel(f"Predicted probability of {literal(common_subject(scored))}")
     ax.set_ylabel(f"Observed rate, with {100 * (1 - alpha):g}% interval")
     if scored[0].name:

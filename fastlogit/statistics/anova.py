@@ -33,7 +33,7 @@ def anova(*results: Result) -> pd.DataFrame:
     >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
     >>> small = regress("cured ~ 1", trial, trials="patients")
     >>> large = regress("cured ~ treated", trial, trials="patients")
-    >>> anova(small, large)[["df", "lr", "p_value"]].round(3)
+    >>> anova(small, large)[["df", "lr", "p_value"]].round(3)  # doctest: +NORMALIZE_WHITESPACE
                 df     lr  p_value
     model
     1          NaN    NaN      NaN

@@ -188,7 +188,7 @@ class Result(Estimates):
         >>> from fastlogit import regress
         >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
         >>> result = regress("cured ~ treated", trial, trials="patients")
-        >>> result.average_predictions(at={"treated": [0, 1]}).round(3)
+        >>> result.average_predictions(at={"treated": [0, 1]}).round(3)  # doctest: +NORMALIZE_WHITESPACE
                  estimate     se    low   high
         treated
         0             0.3  0.145  0.100  0.624
@@ -234,10 +234,8 @@ class Result(Estimates):
         >>> from fastlogit import regress
         >>> trial = {"treated": [0, 1], "cured": [3, 7], "patients": [10, 10]}
         >>> result = regress("cured ~ treated", trial, trials="patients")
-        >>> result.compare("treated", scale="ratio")[["estimate", "low", "high"]].round(2)
-                         estimate   low  high
-        comparison
-        treated: 1 vs 0      2.33  0.83  6.54
+        >>> result.compare("treated", scale="ratio")[["estimate", "low", "high"]].round(2).to_dict("index")
+        {'treated: 1 vs 0': {'estimate': 2.33, 'low': 0.83, 'high': 6.54}}
         """
         return averages.compare(self._for_averages("compare()"), variable, values, scale, by, at, alpha)
 

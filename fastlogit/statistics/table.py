@@ -66,7 +66,7 @@ def table(
     --------
     >>> from fastlogit import regress, table
     >>> trial = {"arm": ["control", "drug"], "cured": [3, 7], "patients": [10, 10]}
-    >>> table(regress("cured ~ arm", trial, trials="patients"))
+    >>> table(regress("cured ~ arm", trial, trials="patients"))  # doctest: +NORMALIZE_WHITESPACE
                    N Events (cured)           OR (95% CI)      p
     arm: control  10              3         1 (reference)
     arm: drug     10              7  5.44 (0.80 to 36.87)  0.082

@@ -9,7 +9,7 @@ from fastlogit.statistics.inference.means import Means, means_of_many_models, me
 from fastlogit.statistics.inputs.scenarios import CONSTANT, Scenarios
 from fastlogit.statistics.inputs.shard import Shard
 
-_COPIED_VALUES = 2**20  # of the design, at a time
+_COPIED_VALUES = 2**21  # of the design, at a time
 
 
 def shown_outputs(fit: Fit) -> list[int]:
@@ -30,16 +30,14 @@ def scenario_sums(scenarios: Scenarios, theta: np.ndarray, shard: Shard, rows: n
 
 
 def _on_window(scenarios: Scenarios, theta: np.ndarray, shard: Shard, rows: np.ndarray) -> Figures:
-    window = shard.take(rows)
     rebuilding = scenarios.rebuilding
     if rebuilding is None:
+        window = shard.take(rows)
         return _on_design(scenarios, theta, window, window.design)
-    if not rebuilding.mixed:  # one design serves every scenario
-        return _on_design(scenarios, theta, window, rebuilding.design(shard, rows, 0))
-    each = [
-        _on_design(scenarios.only(number), theta, window, rebuilding.design(shard, rows, number))
-        for number in range(scenarios.count)
-    ]
+    window = shard.like(Design([], shard.n_rows)).take(rows)  # only the weights and the offset
+    window.meter = shard.meter
+    parts = [scenarios.only(number) for number in range(scenarios.count)] if rebuilding.mixed else [scenarios]
+    each = [_on_design(part, theta, window, design) for part, design in zip(parts, rebuilding.designs(shard, rows))]
     return Figures(*map(np.concatenate, zip(*each)))
 
 

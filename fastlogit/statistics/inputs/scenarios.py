@@ -6,7 +6,7 @@ others, which is a constant or, in a model that has its main effects, another co
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -34,18 +34,20 @@ class Rebuilding(NamedTuple):
     mixed: list[Factor]  # those that compute with a set variable and with another, as `I(dose / weight)` may
     settings: dict[str, pd.Series]  # each variable's value in each scenario
 
-    def design(self, shard: Shard, rows: np.ndarray, scenario: int) -> Design:
-        values = {name: [column[rows] for column in own] for name, own in shard.encoded.values.items()}
-        for factor in self.mixed:
-            columns = {name: self._variable(shard, rows, scenario, name) for name in factor.variables}
-            values[factor.name] = _checked_values(factor, evaluate(factor.expression, columns, len(rows)))
+    def designs(self, shard: Shard, rows: np.ndarray) -> Iterator[Design]:
+        """On some rows, which are in rising order. Each scenario has its own only if some factor is mixed."""
+        is_run = rows[-1] - rows[0] < len(rows)
+        some = slice(rows[0], rows[-1] + 1) if is_run else rows  # a slice copies nothing
+        values = {name: [column[some] for column in own] for name, own in shard.encoded.values.items()}
+        used = {name for factor in self.mixed for name in factor.variables}
+        columns = {name: pd.Series(shard.encoded.variables[name].array[some], copy=False) for name in used}
         names = [name for block in self.blocks for name in block.names()]
-        return assemble(self.blocks, values, names, len(rows), shard.n_threads)
-
-    def _variable(self, shard: Shard, rows: np.ndarray, scenario: int, name: str) -> pd.Series:
-        if name in self.settings:
-            return pd.Series(self.settings[name].array[np.full(len(rows), scenario)], copy=False)
-        return pd.Series(shard.encoded.variables[name].array[rows], copy=False)
+        for scenario in range(len(next(iter(self.settings.values()))) if self.mixed else 1):
+            for name in used.intersection(self.settings):
+                columns[name] = pd.Series(self.settings[name].array[[scenario]].repeat(len(rows)), copy=False)
+            for factor in self.mixed:
+                values[factor.name] = _checked_values(factor, evaluate(factor.expression, columns, len(rows)))
+            yield assemble(self.blocks, values, names, len(rows), shard.n_threads)
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class Predicted(NamedTuple):
         if (y == self.y).all():
             return Cases(self.probabilities, y, self.weights, self.counts, clusters)
         shares = np.array([self.share_of(0), self.share_of(1)])
-        y, rows = np.nonzero(shares)
+        y, rows = np.divmod(np.flatnonzero(shares), len(y))
         weights, counts = (each[rows] * shares[y, rows] for each in (self.weights, self.counts))
         return Cases(self.probabilities[rows], y, weights, counts, None if clusters is None else clusters[rows], rows)
 

@@ -36,6 +36,7 @@ class Line(NamedTuple):
     columns: list[int]
     weights: list[float]
     members: tuple[str | int, int] | None = None  # a factor or design column, and its value in the rows to count
+    condition: str = ""  # where the ratio holds, if the term is part of an interaction
 
 
 def lines_of(fit: Fit, per: Mapping[str, float]) -> list[Line]:
@@ -110,10 +111,30 @@ def _is_basis(factor: Factor) -> bool:
     return isinstance(factor, Numeric) and factor.column_names != [factor.name]
 
 
-class _Labeller(NamedTuple):
-    encoder: FormulaEncoder
-    flags: set[str]  # the numeric factors that are 0 or 1
-    per: Mapping[str, float]
+def _origin(factor: Factor) -> str:
+    """Where the factor's columns are all zero."""
+    if isinstance(factor, Categorical):
+        name = _plain_name(factor)
+        return f"{name} = {factor.levels[factor.reference]}" if factor.is_indicator else f"the average over {name}"
+    if len(factor.variables) == 1:
+        (variable,) = factor.variables
+        name = factor.name.replace("`", "")
+        if name in (f"{function}({variable})" for function in ("center", "scale", "standardize")):
+            return f"mean {variable}"
+        if name.startswith((f"ns({variable},", f"bs({variable},")):
+            return f"{variable} = {next(iter(factor.expression.state.values()))['lower_bound']:g}"
+    if isinstance(factor, Numeric) and factor.is_boolean:
+        return f"not {_plain_name(factor)}"
+    return f"{_plain_name(factor)} = 0"
+
+
+class _Labeller:
+    def __init__(self, encoder: FormulaEncoder, flags: set[str], per: Mapping[str, float]) -> None:
+        """`flags` names the numeric factors that are 0 or 1."""
+        self.encoder = encoder
+        self.flags = flags
+        self.per = per
+        self.interactions = [term.factors for term in encoder.terms.values() if len(term.factors) > 1]
 
     def blocks_of(self, term: str) -> list[Block]:
         columns = self.encoder.terms[term].columns
@@ -143,18 +164,26 @@ class _Labeller(NamedTuple):
 
     def lines(self) -> Iterator[Line]:
         for terms in self.groups():
-            if self.is_joint(terms):
-                yield self._joint_line(terms)
-                continue
-            for block in self.blocks_of(terms[0]):
-                factor, reduced = block.factors[0]
-                if len(block.factors) > 1:
-                    yield from self._product_lines(terms[0], block)
-                elif isinstance(factor, Categorical):
-                    yield from _level_lines(terms[0], factor, reduced, block.first)
-                else:
-                    members = (factor.name, 1) if factor.name in self.flags else None
-                    yield _number_line(_plain_name(factor), terms[0], block.first, self._units(factor), members)
+            lines = [self._joint_line(terms)] if self.is_joint(terms) else self._term_lines(terms[0])
+            condition = self._condition(terms)
+            yield from (line._replace(condition=condition) for line in lines)
+
+    def _term_lines(self, term: str) -> Iterator[Line]:
+        for block in self.blocks_of(term):
+            factor, reduced = block.factors[0]
+            if len(block.factors) > 1:
+                yield from self._product_lines(term, block)
+            elif isinstance(factor, Categorical):
+                yield from _level_lines(term, factor, reduced, block.first)
+            else:
+                members = (factor.name, 1) if factor.name in self.flags else None
+                yield _number_line(_plain_name(factor), term, block.first, self._units(factor), members)
+
+    def _condition(self, terms: list[str]) -> str:
+        """A term that an interaction contains gives the effect where the interaction's other factors are zero."""
+        own = [self.encoder.terms[name].factors for name in terms]
+        partners = {name for larger in self.interactions for each in own if each < larger for name in larger - each}
+        return ", ".join(_origin(factor) for name, factor in self.encoder.factors.items() if name in partners)
 
     def _units(self, factor: Factor) -> float | None:
         return self.per.get(factor.name, self.per.get(_plain_name(factor)))
@@ -166,7 +195,8 @@ class _Labeller(NamedTuple):
                 by_subject.setdefault(self._subject(factor), {})[factor.name] = factor
         label = _TIMES.join(_curve_name(list(factors.values())) for factors in by_subject.values())
         columns = [column for term in terms for column in self.encoder.terms[term].columns]
-        return Line(label, label, Kind.JOINT, terms, columns, [])
+        heading = re.sub(r" \((spline|curve)\)", "", label)  # so that it lies beside another model's straight line
+        return Line(label, heading, Kind.JOINT, terms, columns, [])
 
     def _product_lines(self, term: str, block: Block) -> Iterator[Line]:
         """An interaction's columns. The first factor varies fastest."""
@@ -219,8 +249,9 @@ def _level_lines(term: str, factor: Categorical, reduced: bool, first_column: in
 
 
 def in_common_order(lines_by_model: list[list[Line]]) -> list[str]:
-    """The labels of all the models. Each term's stay together, in order of first appearance."""
+    """The labels of all the models. Each term's stay together, in order of first appearance, with interactions last."""
     by_heading: dict[str, dict[str, None]] = {}
     for line in itertools.chain.from_iterable(lines_by_model):
         by_heading.setdefault(line.heading, {})[line.label] = None
-    return list(dict.fromkeys(label for labels in by_heading.values() for label in labels))
+    headings = sorted(by_heading, key=lambda heading: heading.count(_TIMES))
+    return list(dict.fromkeys(label for heading in headings for label in by_heading[heading]))

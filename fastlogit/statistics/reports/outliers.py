@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from fastlogit.statistics.reports.binning import thinned
 _LEAST_MOVE = 1.0  # in standard errors, as with the DFBETAS of Belsley, Kuh and Welsch (1980)
 _SURPRISE = 2.58  # standard deviations of the move itself, which is the 1% level
 _MOST_WIDENING = 3  # of a standard error, when far values are left out
-_GAP = 3  # times the range of the middle 80% of a variable's values
+_MIDDLE = 0.1, 0.9  # the quantiles between which most of a variable's values lie
+_GAP = 3  # times the width of that middle
 _MOST_REFITS = 5  # for each kind of suspect
 _COLUMNS_A_READ = 64
 
@@ -90,15 +91,19 @@ def _single_rows(fit: Fit) -> list[Suspects]:
 def _far_values(fit: Fit) -> list[Suspects]:
     """The furthest first."""
     found = []
-    for name in _long_tailed(fit):
+    for name in _candidates(fit):
         values = values_of(fit.model.encoder, fit.shard, name).to_numpy(np.float64, na_value=np.nan)
-        (above, gap_above), (below, gap_below) = _beyond_gap(values), _beyond_gap(-values)
+        low, high = np.nanquantile(values[thinned(len(values))], _MIDDLE, method="nearest")
+        if not _has_long_tail(np.nanmin(values), low, high, np.nanmax(values)):
+            continue
+        above, gap_above = _beyond_gap(values, low, high)
+        below, gap_below = _beyond_gap(-values, -high, -low)
         if len(rows := np.flatnonzero(above | below)):
             found.append((max(gap_above, gap_below), Suspects(rows, name, values[rows])))
     return [suspects for _, suspects in sorted(found, key=lambda pair: -pair[0])]
 
 
-def _long_tailed(fit: Fit) -> Iterator[str]:
+def _candidates(fit: Fit) -> Iterator[str]:
     """The variables that may have far values. Reading a matrix's column takes a pass, so a sample screens those."""
     encoder = fit.model.encoder
     shard = fit.shard
@@ -110,23 +115,25 @@ def _long_tailed(fit: Fit) -> Iterator[str]:
     lowest, highest = shard.ranges
     for first in range(0, shard.n_columns, _COLUMNS_A_READ):
         columns = list(range(first, min(first + _COLUMNS_A_READ, shard.n_columns)))
-        low, high = np.quantile(columns_of(sample, columns, shard.n_threads), [0.1, 0.9], axis=0)
-        reach = np.maximum(highest[columns] - high, low - lowest[columns])
-        yield from (
-            encoder.names[first + each] for each in np.flatnonzero((reach > _GAP * (high - low)) & (high > low))
-        )
+        low, high = np.quantile(columns_of(sample, columns, shard.n_threads), _MIDDLE, axis=0, method="nearest")
+        is_long = _has_long_tail(lowest[columns], low, high, highest[columns])
+        yield from (encoder.names[first + each] for each in np.flatnonzero(is_long))
 
 
-def _beyond_gap(values: np.ndarray) -> tuple[np.ndarray, float]:
+def _has_long_tail(lowest: Any, low: Any, high: Any, highest: Any) -> Any:
+    """`low` and `high` are the ends of the middle. A number that is mostly one value has no scale to judge by."""
+    return (high > low) & (np.maximum(highest - high, low - lowest) > _GAP * (high - low))
+
+
+def _beyond_gap(values: np.ndarray, low: float, high: float) -> tuple[np.ndarray, float]:
     """The highest values, if a gap wider than the spread of the rest parts them off, as it does a code such as 999.
 
     Also the width of the gap, in units of that spread.
     """
-    low, high = np.nanquantile(values[thinned(len(values))], [0.1, 0.9], method="lower")
     tail = np.unique(values[values >= high])
     spreads = np.maximum(tail[:-1] - low, _GAP * (high - low))
     widths = np.diff(tail) / spreads
-    if not (high > low and (widths > 1).any()):
+    if not (widths > 1).any():
         return np.zeros(len(values), bool), 0.0
     first = np.argmax(widths > 1)
     return values > tail[first], float(widths[first])

@@ -15,15 +15,7 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of(cls, scores: np.ndarray, is_event: np.ndarray, weights: np.ndarray) -> "Ranking":
-        return cls.at(cls.places_of(scores), is_event, weights)
-
-    @staticmethod
-    def places_of(scores: np.ndarray) -> np.ndarray:
-        return np.unique(-scores, return_inverse=True)[1]
-
-    @classmethod
-    def at(cls, places: np.ndarray, is_event: np.ndarray, weights: np.ndarray) -> "Ranking":
-        """For scores that have been sorted already."""
+        places = np.unique(-scores, return_inverse=True)[1]
         events = np.bincount(places, weights * is_event)
         non_events = np.bincount(places, weights * ~is_event)
         return cls(events / events.sum(), non_events / non_events.sum(), places)

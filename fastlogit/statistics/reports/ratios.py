@@ -26,6 +26,7 @@ class Ratio(NamedTuple):
     high: float = np.nan
     p_value: float = np.nan
     df: int = 1
+    condition: str = ""  # where it holds, if that depends on an interaction
 
 
 def check_method(fit: Fit, method: str) -> None:
@@ -45,6 +46,11 @@ def class_headings(fit: Fit) -> list[str]:
 
 def adjusted_ratios(fit: Fit, lines: list[Line], alpha: float, method: str) -> list[list[Ratio]]:
     """By line, and then by class after the reference."""
+    found = _ratios(fit, lines, alpha, method)
+    return [[ratio._replace(condition=line.condition) for ratio in own] for line, own in zip(lines, found)]
+
+
+def _ratios(fit: Fit, lines: list[Line], alpha: float, method: str) -> list[list[Ratio]]:
     z = fit.critical_value(alpha)
     found = []
     for line in lines:
@@ -92,7 +98,7 @@ def crude_ratios(fit: Fit, lines: list[Line], alpha: float, method: str) -> list
         raise ValueError("A crude odds ratio needs an intercept beside its term. Fit the model with one.")
     found = []
     for terms, own in itertools.groupby(lines, lambda line: line.terms):
-        found += adjusted_ratios(fit.with_columns(_crude_columns(fit, terms)), list(own), alpha, method)
+        found += _ratios(fit.with_columns(_crude_columns(fit, terms)), list(own), alpha, method)
     return found
 
 
@@ -106,6 +112,10 @@ def ratio_text(line: Line, ratio: Ratio, with_test: bool) -> str:
     """The odds ratio and its interval, or why there is none. A joint line can give its test in their place."""
     if line.kind is Kind.REFERENCE:
         return "1 (reference)"
+    return _figures(line, ratio, with_test) + f", at {ratio.condition}" * bool(ratio.condition)
+
+
+def _figures(line: Line, ratio: Ratio, with_test: bool) -> str:
     if line.kind is Kind.JOINT and ratio.df:
         test = f", {text.p_equals(ratio.p_value)}" if with_test and not math.isnan(ratio.p_value) else ""
         return f"{ratio.df} df{test}"

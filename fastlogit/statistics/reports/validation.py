@@ -23,7 +23,9 @@ from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.reports.evaluation import predicted
-from fastlogit.statistics.reports.ranking import Ranking
+from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.row_variances import distribution
+from fastlogit.kernels.scoring import area_and_error
 from fastlogit.statistics.reports.recalibration import log_odds_of
 
 _SCORES = ["auc", "brier", "calibration_slope"]
@@ -44,7 +46,7 @@ class _Sample(NamedTuple):
 
     def weighted(self, draws: np.ndarray) -> np.ndarray:
         """The rows' weights, given the times that each unit is drawn along the last axis."""
-        return self.weights * (draws if self.units is None else draws[..., self.units])
+        return self.weights * (draws if self.units is None else draws.take(self.units, axis=-1))
 
 
 def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
@@ -53,9 +55,9 @@ def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
         raise ValueError(f"n is the number of resamples, so it must be a whole number from 2 up; got {n!r}.")
     if fit.covariance.n_ways > 1:
         raise ValueError("validate() resamples whole clusters, so they cannot cross. Fit with one way of clustering.")
-    sample, own_probabilities = _sample_of(fit)
+    sample, own_theta = _sample_of(fit)
     original = sample.weighted(sample.copies)
-    apparent = _scores(fit, sample, own_probabilities[None], original[None])[0, 0]
+    apparent = _scores(fit, sample, own_theta[None], original[None])[0, 0]
     gaps = []
     statuses = []
     for draws in _draws(sample.copies, int(n), np.random.default_rng(seed), len(sample.y)):
@@ -65,8 +67,7 @@ def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
         usable = (status == Status.CONVERGED) | (status == Status.SEPARATED)
         usable &= np.isfinite(thetas).all(axis=1)
         if usable.any():
-            probabilities = np.array([_probabilities(fit, sample, theta) for theta in thetas[usable]])
-            on_own, on_original = _scores(fit, sample, probabilities, weights[usable], original)
+            on_own, on_original = _scores(fit, sample, thetas[usable], weights[usable], original)
             gap = on_own - on_original
             gap[status[usable] == Status.SEPARATED, _SLOPE] = np.nan  # its log-odds are infinite
             gaps.append(gap)
@@ -77,7 +78,7 @@ def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
 
 
 def _sample_of(fit: Fit) -> tuple[_Sample, np.ndarray]:
-    """Also the fit's own probabilities. The units are the clusters, or else the single trials that the rows record."""
+    """Also the fit's theta for those columns. The units are the clusters, or else the single trials that the rows record."""
     shard = fit.shard
     cases = predicted(fit, shard).cases()
     is_estimated = np.zeros(shard.n_columns, bool)
@@ -93,7 +94,8 @@ def _sample_of(fit: Fit) -> tuple[_Sample, np.ndarray]:
         sample = _Sample(design, offset, cases.y, cases.weights / shard.counts[cases.rows], cases.rows, shard.counts)
     else:
         sample = _Sample(design, offset, cases.y, cases.weights / cases.counts, None, cases.counts.round())
-    return sample, cases.probabilities
+    coef, intercepts = fit.family.split(fit.estimate.theta)
+    return sample, np.append(coef[is_estimated], intercepts)
 
 
 def _draws(copies: np.ndarray, n: int, rng: np.random.Generator, n_rows: int) -> Iterator[np.ndarray]:
@@ -135,32 +137,40 @@ def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, 
     return np.column_stack([by_column, found.intercept]), found.status
 
 
-def _probabilities(fit: Fit, sample: _Sample, theta: np.ndarray) -> np.ndarray:
-    return Prediction(sample.design, fit.family, theta, fit.model.n_threads, sample.offset).probabilities()
+def _predictions(fit: Fit, sample: _Sample, thetas: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """For the event, or for each class: its label, and its probabilities and log-odds with a row for each theta."""
+    family = fit.family
+    n_threads = fit.model.n_threads
+    if family.has_event and family.link == "logit":  # one product serves every fit
+        log_odds = np.add(product(sample.design, thetas[:, :-1].T, n_threads).T, thetas[:, -1:], order="C")
+        if sample.offset is not None:
+            log_odds += sample.offset
+        yield 1, distribution("logit", log_odds, n_threads)[0], log_odds
+        return
+    each = [Prediction(sample.design, family, theta, n_threads, sample.offset).probabilities() for theta in thetas]
+    probabilities = np.array(each)
+    for label in [1] if family.n_classes == 2 else range(family.n_classes):
+        yield label, np.ascontiguousarray(probabilities[:, :, label]), log_odds_of(probabilities, label)
 
 
 def _scores(
-    fit: Fit, sample: _Sample, probabilities: np.ndarray, own: np.ndarray, original: np.ndarray | None = None
+    fit: Fit, sample: _Sample, thetas: np.ndarray, own: np.ndarray, original: np.ndarray | None = None
 ) -> np.ndarray:
     """Shape (1 or 2, fits, scores): with each fit's `own` weights, and with the `original` ones. As in `evaluate`."""
-    weightings = [own] if original is None else [own, np.broadcast_to(original, own.shape)]
-    labels = [1] if fit.family.n_classes == 2 else range(fit.family.n_classes)
-    found = np.zeros((len(weightings), len(own), len(_SCORES)))
-    for label in labels:
-        is_event = sample.y == label
-        chances = probabilities[:, :, label]
-        places = [Ranking.places_of(each) for each in chances]
-        squares = np.square(chances - is_event)
-        log_odds = log_odds_of(probabilities, label)
-        for number, weights in enumerate(weightings):
-            areas = [Ranking.at(each, is_event, weight).area for each, weight in zip(places, weights)]
-            brier = np.einsum("ij,ij->i", squares, weights) / weights.sum(axis=1)
+    weightings = [own] if original is None else [own, np.tile(original, (len(own), 1))]
+    by_class = []
+    for label, chances, log_odds in _predictions(fit, sample, thetas):
+        y = (sample.y == label).astype(np.float64)
+        orders = chances.argsort(axis=1)
+        found = np.empty((len(weightings), len(own), len(_SCORES)))
+        for scores, weights in zip(found, weightings):
+            scores[:, :_SLOPE] = [area_and_error(order, row, y, each) for order, row, each in zip(orders, chances, weights)]
             # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
             is_one = weights is own and _is_plain_logistic(fit)
-            slopes = np.ones(len(own)) if is_one else _slopes(log_odds, is_event, weights, fit.model.n_threads)
-            slopes[np.ptp(log_odds, axis=1) == 0] = np.nan
-            found[number] += np.column_stack([np.divide(areas, len(labels)), brier, slopes / len(labels)])
-    return found
+            scores[:, _SLOPE] = 1 if is_one else _slopes(log_odds, y, weights, fit.model.n_threads)
+        found[:, np.ptp(log_odds, axis=1) == 0, _SLOPE] = np.nan
+        by_class.append(found)
+    return np.mean(by_class, axis=0) * (1, len(by_class), 1)  # the Brier score is a sum over the classes
 
 
 def _is_plain_logistic(fit: Fit) -> bool:
@@ -168,11 +178,11 @@ def _is_plain_logistic(fit: Fit) -> bool:
     return is_logistic and not fit.firth and not fit.rows.has_offset
 
 
-def _slopes(log_odds: np.ndarray, is_event: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
-    """The calibration slope of each row of `log_odds`."""
+def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
+    """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
     n_fits, n_rows = log_odds.shape
-    fits = np.repeat(np.arange(n_fits), n_rows)
-    found = _solve_quietly(log_odds.reshape(-1, 1), np.tile(is_event, n_fits), fits, weights.ravel(), n_jobs=n_threads)
+    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), np.repeat(np.arange(n_fits), n_rows), weights.ravel()
+    found = _solve_quietly(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
     return np.where(found.converged, found.coef[:, 0], np.nan)
 
 
