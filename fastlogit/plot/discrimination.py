@@ -12,7 +12,7 @@ from fastlogit.statistics.inference.fit import critical_value
 from fastlogit.statistics.inputs.encoder import MAX_PARAMETERS
 from fastlogit.statistics.reports.ranking import area_interval, mean_area
 
-_STEPS = 2000  # along a curve, which is more than a picture can show
+_STEPS = 500  # along a curve, which is as many as a picture can show
 
 
 @engine_context(MAX_PARAMETERS)

@@ -186,4 +186,6 @@ def _write_figures(ax: Axes, series: _Series, heights: np.ndarray, color: str) -
     """In a column to the right of the axes."""
     for (line, ratio), height in zip(series.entries.values(), heights):
         figures = ratio_text(line, ratio, with_test=True)
-        ax.text(1.03, height, literal(figures), color=color, size="small", va="center", transform=ax.get_yaxis_transform())
+        ax.text(
+            1.03, height, literal(figures), color=color, size="small", va="center", transform=ax.get_yaxis_transform()
+        )

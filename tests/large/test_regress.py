@@ -14,6 +14,7 @@ import pyarrow.dataset as ds
 import pytest
 import scipy.sparse as sp
 
+import fastlogit
 from fastlogit import Batches, SeparationWarning, regress
 from tests.large.sources import Counted, batches_of, cut
 from tests.oracle import draw
@@ -219,6 +220,9 @@ def test_what_a_result_can_do(folder, source):
     for call in (
         lambda result: result.drop1(),
         lambda result: result.marginal_effects(),
+        lambda result: result.compare("age", (30, 50), by=["plan", "town"]),
+        lambda result: result.average_predictions({"x": [0, 1]}),
+        lambda result: fastlogit.table(result, crude=True),
         lambda result: result.conf_int(method="profile", terms=["x"]),
         lambda result: result.influence(),
         lambda result: result.predict(interval=True),
@@ -229,9 +233,7 @@ def test_what_a_result_can_do(folder, source):
     predictions = expected.predict(data)
     assert isinstance(predictions, da.Array if source == "dask" else np.ndarray)
     np.testing.assert_allclose(np.asarray(predictions), expected.predict(FRAME))
-    assert vars(expected.evaluate(data)) | {"confusion_matrix": 0} == pytest.approx(
-        vars(expected.evaluate()) | {"confusion_matrix": 0}
-    )
+    assert repr(expected.evaluate(data)) == repr(expected.evaluate())
     with pytest.raises(ValueError, match="in memory"):
         found.diagnose()
 

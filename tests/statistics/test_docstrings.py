@@ -6,11 +6,11 @@ import inspect
 import matplotlib
 import pytest
 
-from fastlogit import plot, regress
+from fastlogit import anova, plot, regress, table
 from fastlogit.statistics.result import Result
 
 MEMBERS = [getattr(each, "fget", each) for name, each in inspect.getmembers(Result) if not name.startswith("_")]
-FUNCTIONS = [regress, *MEMBERS, *(getattr(plot, name) for name in plot.__all__)]
+FUNCTIONS = [regress, anova, table, *MEMBERS, *(getattr(plot, name) for name in plot.__all__)]
 
 
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__qualname__)

@@ -14,6 +14,7 @@ import pandas as pd
 
 from fastlogit.data.design import Design
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastlogit.kernels.scoring import area_and_error
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
@@ -22,11 +23,10 @@ from fastlogit.solving.many import Solutions, solve_many
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inference.frames import frame_of, index_of
-from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.inputs.products import product
-from fastlogit.statistics.row_variances import distribution
-from fastlogit.kernels.scoring import area_and_error
+from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.recalibration import log_odds_of
+from fastlogit.statistics.row_variances import distribution
 
 _SCORES = ["auc", "brier", "calibration_slope"]
 _SLOPE = _SCORES.index("calibration_slope")
@@ -78,7 +78,7 @@ def validate(fit: Fit, n: int, seed: Any, alpha: float) -> pd.DataFrame:
 
 
 def _sample_of(fit: Fit) -> tuple[_Sample, np.ndarray]:
-    """Also the fit's theta for those columns. The units are the clusters, or else the single trials that the rows record."""
+    """Also the fit's theta for its columns. The units are the clusters, or else the single trials."""
     shard = fit.shard
     cases = predicted(fit, shard).cases()
     is_estimated = np.zeros(shard.n_columns, bool)
@@ -164,7 +164,9 @@ def _scores(
         orders = chances.argsort(axis=1)
         found = np.empty((len(weightings), len(own), len(_SCORES)))
         for scores, weights in zip(found, weightings):
-            scores[:, :_SLOPE] = [area_and_error(order, row, y, each) for order, row, each in zip(orders, chances, weights)]
+            scores[:, :_SLOPE] = [
+                area_and_error(order, row, y, each) for order, row, each in zip(orders, chances, weights)
+            ]
             # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
             is_one = weights is own and _is_plain_logistic(fit)
             scores[:, _SLOPE] = 1 if is_one else _slopes(log_odds, y, weights, fit.model.n_threads)
