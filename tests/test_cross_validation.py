@@ -16,6 +16,7 @@ WEIGHTS, GROUPS = rng.random(240) * 3, np.arange(240) % 7
 
 
 def theirs(**options):
+    pytest.importorskip("sklearn", "1.8", "Older releases have other attributes and scorers.")
     defaults = {"l1_ratios": (0,), "scoring": "neg_log_loss", "use_legacy_attributes": False}
     return sklearn.linear_model.LogisticRegressionCV(solver="newton-cholesky", tol=1e-12, **defaults | options)
 
@@ -47,6 +48,15 @@ def test_class_weights_count_in_the_scores(scoring):
     weighted = LogisticRegressionCV(Cs=3, scoring=scoring, class_weight="balanced").fit(X, y3, WEIGHTS)
     by_row = WEIGHTS * WEIGHTS.sum() / (3 * np.bincount(y3, WEIGHTS)[y3])
     np.testing.assert_allclose(weighted.scores_, LogisticRegressionCV(Cs=3, scoring=scoring).fit(X, y3, by_row).scores_)
+
+
+@pytest.mark.parametrize("labels", [y, y3], ids=["binary", "multinomial"])
+def test_the_brier_score(labels):
+    names = np.array(["a", "b", "c"])[labels]
+    model = LogisticRegressionCV(Cs=2, scoring="neg_brier_score").fit(X, names)
+    errors = (model.predict_proba(X) - (names[:, None] == model.classes_)) ** 2
+    by_row = errors[:, 1] if labels is y else errors.sum(axis=1)
+    assert model.score(X, names, WEIGHTS) == pytest.approx(-np.average(by_row, weights=WEIGHTS))
 
 
 def test_alphas_are_inverse_Cs():

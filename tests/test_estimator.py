@@ -66,6 +66,8 @@ def test_real_unscaled_data(load):
     "options", [{}, {"C": np.inf}, {"fit_intercept": False}, {"class_weight": "balanced"}, {"class_weight": {0: 3}}]
 )
 def test_attributes_and_predictions_are_scikit_learns(labels, options):
+    if options.get("class_weight") == "balanced":
+        pytest.importorskip("sklearn", "1.7", "Older releases balance the rows, and not their weights.")
     weights = np.arange(300) % 4
     ours, expected = (make(**options).fit(X, labels, weights) for make in (LogisticRegression, theirs))
     for name in "coef_", "intercept_", "classes_":

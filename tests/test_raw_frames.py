@@ -80,6 +80,23 @@ def test_gaps_in_tables(convert, options):
     np.testing.assert_allclose(model.predict_proba(convert(FRAME)), expected.predict_proba(encoded), atol=1e-6)
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, storage.in_pieces])
+@pytest.mark.parametrize("dtypes", [["Float64", "Int8", "UInt64", "Float32"], ["Float32"] * 4], ids=["mixed", "single"])
+def test_long_columns_with_nulls_are_read_in_place(convert, dtypes):
+    values, y, rng = oracle.draw(30_000, 4)
+    values = np.abs(10 * values + 50).round().clip(0, 127)
+    values[100:][rng.random((29_900, 4)) < 0.1] = np.nan
+    table = convert(pd.DataFrame(values).astype(dict(enumerate(dtypes))).rename(columns=str))[3:]
+    for options in {}, {"l1_ratio": 1, "standardize": True}:
+        model = exact(missing="indicator", **options).fit(table, y[3:])
+        expected = exact(missing="indicator", **options).fit(values[3:], y[3:])
+        assert model.coef_.dtype == (np.float64 if "Float64" in dtypes else np.float32)
+        np.testing.assert_allclose(model.predict_proba(table), expected.predict_proba(values[3:]), atol=1e-6)
+        np.testing.assert_allclose(model.contributions(table), expected.contributions(values[3:]), atol=1e-5)
+    with pytest.raises(ValueError, match=r"NaN.*column '0' \(and in 3 more"):
+        LogisticRegression().fit(table, y[3:])
+
+
 def test_a_gap_that_the_fit_did_not_see_takes_the_mean():
     model = exact(missing="indicator").fit(X, Y)
     row = np.array([[np.nan, 1.0, 2.0, 3.0]])
@@ -138,16 +155,23 @@ def test_gaps_and_offsets_in_dask():
     np.testing.assert_allclose(model.decision_function(columns, offset=frame.offset).compute(), total)
 
 
-@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame, lambda X: pa.table(pd.DataFrame(X))])
+@pytest.mark.parametrize(
+    "convert",
+    [np.asarray, pd.DataFrame, lambda X: pd.DataFrame(X, dtype="Float64"), lambda X: pa.table(pd.DataFrame(X))],
+    ids=["array", "pandas", "nullable", "arrow"],
+)
 def test_gaps_and_scales_cost_no_copy(convert):
     values, y, rng = oracle.draw(100_000, 40)
     values[rng.random(values.shape) < 0.05] = np.nan
     data = convert(values)
     model = LogisticRegression(missing="indicator", standardize=True).fit(data, y)  # compiles
     tracemalloc.start()
+    before = pa.total_allocated_bytes()
+    held = model._read_training(data, y, None, None)  # so that what Arrow allocates for a fit is still there to count
     model.fit(data, y)
-    peak = tracemalloc.get_traced_memory()[1]
+    peak = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
+    assert held.n_indicators == 40
     assert peak < values.nbytes / 2
 
 

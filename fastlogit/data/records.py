@@ -18,6 +18,10 @@ from fastlogit.data.schema import Schema
 from fastlogit.data.sparse import Csr
 from fastlogit.data.table import labels_for_numbers_error
 
+_PLAIN_NUMBERS = frozenset({float, int, bool})
+_NUMPY_NUMBERS = frozenset(np.dtype(code).type for code in "?bhilqBHILQefd")
+_LARGEST_FLOAT = sys.float_info.max
+
 
 class Entries(NamedTuple):
     """Rows of a design. Each has an entry for each of the table's columns, and then one for each indicator."""
@@ -68,6 +72,9 @@ def has_columns(X: Any, names: list[Any]) -> bool:
 def table_rows(table: Any) -> Iterable[Sequence[Any]]:
     """The values in each row of such a table."""
     if nw.dependencies.is_pandas_dataframe(table):
+        # One row is far quicker by position. Unless it comes as objects, its values may have been cast.
+        if len(table) == 1 and (row := table.iloc[0]).dtype == object:
+            return [[value.item() if type(value) in _NUMPY_NUMBERS else value for value in row.tolist()]]
         return table.to_numpy(object).tolist()
     if nw.dependencies.is_polars_dataframe(table):
         return table.rows()
@@ -78,34 +85,37 @@ def encode_rows(
     rows: Iterable[Sequence[Any]], schema: Schema, gaps: Gaps | None, open_columns: Collection[int]
 ) -> Entries:
     """Only `open_columns` may hold a new level, and a number may be missing only if there are `gaps`."""
-    first_columns = schema.first_columns
-    level_numbers = schema.level_numbers
-    all_values: list[list[Any]] = []
-    all_columns: list[list[int]] = []
+    all_values: list[Any] = []
+    all_columns: list[int] = []
+    indicators = [0.0] * len(schema.flagged)
     for row in rows:
-        values = list(row)
-        columns = first_columns.copy()
-        for position, known in level_numbers.items():
+        values = [*row, *indicators]
+        columns = schema.first_columns.copy()
+        for position, known in schema.level_numbers.items():
             try:
                 number = known[values[position]]
             except (KeyError, TypeError):
                 number = _match_level(values[position], schema, position, position in open_columns)
-            values[position] = 1.0 if number >= 0 else 0.0
-            columns[position] += number if number >= 0 else 0
-        missing = set()
-        for position, value in enumerate(values):
-            if type(value) is float and math.isfinite(value):
+            if number >= 0:
+                values[position] = 1.0
+                columns[position] += number
+            else:
+                values[position] = 0.0
+        for position in schema.numeric_positions:
+            value = values[position]
+            if type(value) in _PLAIN_NUMBERS and abs(value) <= _LARGEST_FLOAT:
                 continue
             values[position] = _as_number(value, schema.names[position])
             if values[position] is None:
                 if gaps is None:
                     raise nonfinite_error(repr(schema.names[position]))
                 values[position] = gaps.fill[columns[position]]
-                missing.add(columns[position])
-        values += [1.0 if column in missing else 0.0 for column in schema.flagged]
-        all_values.append(values)
-        all_columns.append(columns)
-    return Entries(np.array(all_values, np.float64), np.array(all_columns, np.int64))
+                if (indicator := schema.indicator_numbers.get(columns[position])) is not None:
+                    values[len(row) + indicator] = 1.0
+        all_values += values
+        all_columns += columns
+    shape = -1, len(schema.first_columns)
+    return Entries(np.array(all_values, np.float64).reshape(shape), np.array(all_columns, np.int64).reshape(shape))
 
 
 def _is_missing(value: Any) -> bool:

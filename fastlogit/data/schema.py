@@ -46,6 +46,15 @@ class Schema:
         return [span.start for span in self.spans] + list(range(self.n_columns - len(self.flagged), self.n_columns))
 
     @functools.cached_property
+    def numeric_positions(self) -> list[int]:
+        return [position for position in range(len(self.names)) if position not in self.levels]
+
+    @functools.cached_property
+    def indicator_numbers(self) -> dict[int, int]:
+        """For each design column that has an indicator, which one it is."""
+        return {column: number for number, column in enumerate(self.flagged)}
+
+    @functools.cached_property
     def spans(self) -> list[range]:
         """The design columns of each of the table's columns."""
         spans, first = [], 0

@@ -14,6 +14,7 @@ from fastlogit.data.dense import ColumnMajor, Pieces, dense_part, is_plain
 from fastlogit.data.design import Design
 from fastlogit.data.frames import Column, Kind, pandas_categoricals, read_columns
 from fastlogit.data.levels import mixed_types_error
+from fastlogit.data.nullable import Nullable, as_arrow_numbers
 from fastlogit.data.part import Part
 from fastlogit.data.schema import Schema
 from fastlogit.data.sparse import Codes
@@ -35,6 +36,7 @@ def table_design(
     if not (fitted and fitted.levels) and (block := _as_one_array(frame)) is not None:
         return Design([dense_part(block)], len(frame), name_of=names.__getitem__), fitted or Schema(names)
     numeric: dict[int, list[np.ndarray]] = {}
+    nullable: dict[int, Any] = {}
     coded: dict[int, Coded] = {}
     text_columns = set()
     for position, column in enumerate(read_columns(frame)):
@@ -45,7 +47,11 @@ def table_design(
                 continue
             column = Column(names[position], frame[:, position], Kind.VALUES)
         if not was_factor and not column.is_factor:
-            numeric[position] = _numeric_pieces(column)
+            is_worth_sharing = len(frame) > _FEW_ROWS and column.series.null_count()
+            if is_worth_sharing and (shared := as_arrow_numbers(column.series)) is not None:
+                nullable[position] = shared
+            else:
+                numeric[position] = _numeric_pieces(column)
             continue
         codes = encode(column, n_threads)
         if fitted is not None and not was_factor:
@@ -58,9 +64,11 @@ def table_design(
             text_columns.add(position)
     schema = fitted or _schema(names, coded, frozenset(text_columns))
     parts, positions = _numeric_parts(numeric)
+    if nullable:
+        parts.append(Nullable(list(nullable.values())))
     if coded:
         parts.append(_codes_part(coded, schema, open_columns, len(frame), n_threads))
-    spans = [schema.spans[position] for position in [*positions, *coded]]
+    spans = [schema.spans[position] for position in [*positions, *nullable, *coded]]
     order = np.concatenate([np.arange(span.start, span.stop) for span in [range(0), *spans]])
     in_order = np.array_equal(order, np.arange(len(order)))
     return Design(parts, len(frame), None if in_order else order, schema.name_of), schema

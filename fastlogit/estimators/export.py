@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.parameters import effective_C, effective_l1_ratio
-from fastlogit.estimators.versions import penalty_parameters
+from fastlogit.sklearn_versions import penalty_parameters
 
 
 def core_attributes(model: Any) -> dict[str, Any]:
@@ -56,7 +56,7 @@ def _encoder(
 ) -> tuple[ColumnTransformer, list[int]]:
     """A fitted transformer, and the design column of each of its outputs."""
     schema = fitted or Schema(list(range(n_inputs)))
-    numeric = [position for position in range(n_inputs) if position not in schema.levels]
+    numeric = schema.numeric_positions
     columns = [schema.spans[position].start for position in numeric]
     steps: list[tuple[str, Any, list[int]]] = [("numeric", "passthrough" if gaps is None else SimpleImputer(), numeric)]
     example: list[Any] = [0.0] * n_inputs  # one row to fit on, whose numbers become the imputer's means

@@ -103,7 +103,7 @@ def _numeric_terms(
         columns = list(range(n_inputs))
         X = graph.input("X", number_type, n_inputs)
     else:
-        positions = [position for position in range(n_inputs) if position not in schema.levels]
+        positions = schema.numeric_positions
         if not positions:
             return []
         columns = [schema.spans[position].start for position in positions]

@@ -12,9 +12,9 @@ from sklearn import config_context, metrics
 from fastlogit.data.frames import as_frame, take_rows
 from fastlogit.data.vectors import as_vector
 from fastlogit.estimators.base import LogisticModel
-from fastlogit.estimators.versions import labels_option
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
+from fastlogit.sklearn_versions import brier_score_loss
 from fastlogit.solving.columns import Columns
 
 Score = Callable[[np.ndarray, np.ndarray], float]  # of coefficients, with a row for each class, and intercepts
@@ -55,6 +55,7 @@ def _names_by_repr() -> dict[str, str]:
 
 @functools.cache
 def _installed_names() -> list[str]:
+    """Older releases of scikit-learn lack some of the scorers."""
     return [name for name in metrics.get_scorer_names() if name in _NEED_CLASSES]
 
 
@@ -66,8 +67,8 @@ def scorer_for(scoring: Any, classes: np.ndarray, in_fold: bool) -> Any:
         return metrics.get_scorer(name or scoring)
     metric, options = _NEED_CLASSES[name]
     event = {"pos_label": classes[1]} if name in _NEED_EVENT and len(classes) == 2 else {}
-    function = getattr(metrics, metric)
-    return metrics.make_scorer(function, **labels_option(function, classes), **options, **event)
+    function = brier_score_loss if name == "neg_brier_score" else getattr(metrics, metric)
+    return metrics.make_scorer(function, labels=classes, **options, **event)
 
 
 def takes_weights(scoring: Any) -> bool:

@@ -139,6 +139,5 @@ def _blank_columns(schema: Schema | None, moments: Moments) -> frozenset[int]:
     blank = {position for position, levels in schema.levels.items() if levels == [None]}
     if moments.has_gaps:
         observed = moments.observed
-        numeric = (position for position in range(len(schema.names)) if position not in schema.levels)
-        blank.update(position for position in numeric if not observed[schema.spans[position].start])
+        blank.update(position for position in schema.numeric_positions if not observed[schema.spans[position].start])
     return frozenset(blank)

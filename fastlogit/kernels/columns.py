@@ -152,6 +152,16 @@ def gather(n: int, rows: Pointer, addresses: Pointer, p: int, out: Pointer, out_
             target[i] = source[rows[i]]
 
 
+@inline
+def piece_with(row: int, bounds: Pointer, n_pieces: int) -> int:
+    """The number of the piece that holds this row, by bisection."""
+    piece, last = 0, n_pieces - 1
+    while piece < last:
+        middle = (piece + last + 1) // 2
+        piece, last = (middle, last) if bounds[middle] <= row else (piece, middle - 1)
+    return piece
+
+
 @Stage
 def locate(
     n: int,
@@ -167,10 +177,7 @@ def locate(
 
     Piece k holds the rows from `bounds[k]` to `bounds[k + 1]`. A block that spans pieces is copied to `stitched`.
     """
-    piece, last = 0, n_pieces - 1
-    while piece < last:
-        middle = (piece + last + 1) // 2
-        piece, last = (middle, last) if bounds[middle] <= start else (piece, middle - 1)
+    piece = piece_with(start, bounds, n_pieces)
     if start + n <= bounds[piece + 1]:
         column_address[0] = pieces[piece] - bounds[piece] * item_bytes
     else:
