@@ -70,6 +70,13 @@ def test_a_few_rows_of_a_table(model, convert):
         model.predict_proba(convert(FRAME.iloc[:1, ::-1]))
 
 
+def test_one_row_keeps_its_long_integers():
+    frame = pd.DataFrame({"id": pd.Categorical(2**60 + Y), "x": X[:, 0]})
+    model = LogisticRegression().fit(frame, Y)
+    for table in frame, frame.astype({"id": np.int64}):
+        assert [model.predict(table[row : row + 1])[0] for row in range(10)] == Y[:10].tolist()
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -47,8 +47,10 @@ class Nullable(ColumnMajor):
             addresses = program.shared[self] = program.scratch(0, np.int64, extra=self.n_columns)
             for j, (layout, dtype) in enumerate(zip(self._layouts, self._types)):
                 block = program.scratch(1, self.like.dtype.type)
-                inputs = *layout, len(layout[0]) - 1, np.empty(0, dtype), np.empty(0, np.uint8)
-                program.add(gaps.mark_nulls, START, *inputs, block, self.like.itemsize, addresses.skip(j))
+                n_pieces = len(layout[0]) - 1
+                likes = np.empty(0, dtype), np.empty(0, np.uint8)
+                outputs = block, self.like.itemsize, addresses.skip(j)
+                program.add(gaps.mark_nulls, START, *layout, n_pieces, *likes, *outputs)
         start, _, like, n_columns = super()._block(program)
         return start, program.shared[self], like, n_columns
 

@@ -72,8 +72,8 @@ def has_columns(X: Any, names: list[Any]) -> bool:
 def table_rows(table: Any) -> Iterable[Sequence[Any]]:
     """The values in each row of such a table."""
     if nw.dependencies.is_pandas_dataframe(table):
-        # One row is far quicker by position. Unless it comes as objects, its values may have been cast.
-        if len(table) == 1 and (row := table.iloc[0]).dtype == object:
+        # One row is far quicker by position. But if it comes as numbers, a long integer may have been rounded.
+        if len(table) == 1 and (row := table.iloc[0]).dtype.kind == "O":
             return [[value.item() if type(value) in _NUMPY_NUMBERS else value for value in row.tolist()]]
         return table.to_numpy(object).tolist()
     if nw.dependencies.is_polars_dataframe(table):

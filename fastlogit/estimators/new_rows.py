@@ -15,6 +15,7 @@ from fastlogit.kernels.threads import count_threads
 
 _ROWS_OF_ONE_THREAD = 16  # the least in a block. Finding the allowed threads takes as long as predicting so few
 _FEW_ROWS = 64  # up to here, a table with factors or gaps is read quickest value by value
+_FEW_NUMBERS = 2000  # and so is one of plain numbers, up to this many
 
 
 def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entries, int]:
@@ -30,7 +31,7 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
                 raise ValueError("X holds records, but the model was fitted on columns with no names. Pass an array.")
             return _checked(model, record_rows(records, schema.names), coef), 1
         is_checked = schema is not None and has_columns(X, schema.names)
-        if is_checked and 0 < shape[0] <= _FEW_ROWS and _suits_reading_by_value(model, coef):
+        if is_checked and _suits_reading_by_value(model, coef, *shape):
             try:
                 return _checked(model, table_rows(X), coef), 1
             except (TypeError, ValueError):
@@ -54,9 +55,11 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
     return design if gaps is None else gaps.applied_to(design, n_threads), n_threads
 
 
-def _suits_reading_by_value(model: Any, coef: np.ndarray) -> bool:
-    """Plain numbers are quicker as one array. Only their columns' types say whether a result is float32."""
-    return coef.dtype != np.float32 and (bool(model._schema.levels) or model._gaps is not None)
+def _suits_reading_by_value(model: Any, coef: np.ndarray, n_rows: int, n_columns: int) -> bool:
+    if coef.dtype == np.float32:  # only the columns' types say whether the result is float32 too
+        return False
+    is_plain = not model._schema.levels and model._gaps is None
+    return 0 < n_rows <= (_FEW_NUMBERS // n_columns if is_plain else _FEW_ROWS)
 
 
 def _checked(model: Any, rows: Any, coef: np.ndarray) -> Entries:
