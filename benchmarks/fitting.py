@@ -1,5 +1,9 @@
 """Whole fits and predictions, through the calls that users make."""
 
+import numpy as np
+import pandas as pd
+import polars as pl
+
 import fastlogit
 from fastlogit import LogisticRegression
 
@@ -57,6 +61,42 @@ class Predict(Measured):
 
     def call(self):
         return self.model.predict_proba(self.X)
+
+
+def _raw_table(n):
+    """Ten numeric columns with gaps, and four of text."""
+    rng = np.random.default_rng(0)
+    numbers = dense(n, 10)
+    table = pd.DataFrame(np.where(rng.random(numbers.shape) < 0.05, np.nan, numbers)).add_prefix("x")
+    return table.assign(**{name: rng.choice(list("abcde"), n) for name in "fghi"}), outcomes(numbers)
+
+
+class RawTable(MeasuredFit):
+    params = choices("pandas", "polars")
+    param_names = ["library"]
+
+    def setup(self, library):
+        table, self.y = _raw_table(rows(300_000))
+        self.X = table if library == "pandas" else pl.from_pandas(table)
+        self.call()
+
+    def call(self):
+        return LogisticRegression(missing="indicator", standardize=True).fit(self.X, self.y)
+
+
+class Serve(Measured):
+    params = choices("record", "pandas", "polars"), choices("predict_proba", "contributions")
+    param_names = ["request", "method"]
+
+    def setup(self, request, method):
+        table, y = _raw_table(2000)
+        row = pl.from_pandas(table[:1])
+        self.request = {"record": row.to_dicts(), "pandas": table[:1], "polars": row}[request]
+        self.method = getattr(LogisticRegression(missing="indicator").fit(table, y), method)
+        self.call()
+
+    def call(self):
+        return self.method(self.request)
 
 
 class PredictByThreads(Measured):
