@@ -56,7 +56,8 @@ def test_records_give_what_the_table_gives(model, method):
     for row, record in enumerate(records[:20]):
         shuffled = {"id": [1, 2], **dict(reversed(record.items()))}
         for given in shuffled, [record]:
-            np.testing.assert_allclose(predict(given), expected[row : row + 1], atol=1e-12, strict=True)
+            assert predict(given).shape == expected[:1].shape
+            np.testing.assert_allclose(predict(given)[0], expected[row], atol=1e-12)
     assert records == as_json(FRAME)
     np.testing.assert_array_equal(model.predict(records), model.predict(FRAME))
 
@@ -189,7 +190,8 @@ def test_onnx_of_an_array_with_an_offset(y, dtype):
     offset = X[:, ::-1] if y is NAMES else X[:, 0]
     model = LogisticRegression(missing="indicator").fit(values, y, offset=offset)
     labels, probabilities = run_onnx(model.to_onnx(), {"X": values, "offset": offset})
-    np.testing.assert_allclose(probabilities, model.predict_proba(values, offset=offset), atol=1e-6, strict=True)
+    np.testing.assert_allclose(probabilities, model.predict_proba(values, offset=offset), atol=1e-6)
+    assert probabilities.dtype == dtype
     np.testing.assert_array_equal(labels, model.predict(values, offset=offset))
 
 

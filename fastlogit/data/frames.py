@@ -136,6 +136,8 @@ def polars_text_as_codes(text: list[Any]) -> list[Any]:
 
     if not text:
         return []
+    if not hasattr(pl, "Categories"):
+        raise ImportError(f"Text columns need Polars 1.32 or later, but this is {pl.__version__}. Upgrade it.")
     frame = pl.DataFrame({str(number): series for number, series in enumerate(text)})
     return frame.cast({name: pl.Categorical(pl.Categories.random()) for name in frame.columns}).get_columns()
 

@@ -79,7 +79,10 @@ def single_array(frame: nw.DataFrame) -> np.ndarray | None:
     native = frame.to_native()
     if not frame.implementation.is_pandas() or native.empty:
         return None
-    corner = native.iloc[:1].to_numpy()
+    try:
+        corner = native.iloc[:1].to_numpy()
+    except TypeError:  # older pyarrow cannot convert every dictionary
+        return None
     if corner.dtype.kind in "biuf" and corner.itemsize <= 8 and np.may_share_memory(corner, native.iloc[:1].to_numpy()):
         return native.to_numpy()
     return None
