@@ -78,7 +78,12 @@ def test_an_offset_is_nested_in_its_term():
 @pytest.mark.parametrize(
     "small, large, options, message",
     [
-        ("y ~ x", "y ~ x + early", {}, r"different rows: 400 against 390 \(after missing values in early \(10\)\).*dropna"),
+        (
+            "y ~ x",
+            "y ~ x + early",
+            {},
+            r"different rows: 400 against 390 \(after missing values in early \(10\)\).*dropna",
+        ),
         ("y ~ late", "y ~ early + x", {}, "different rows: 390"),
         ("y ~ x + z", "y ~ x", {}, "smaller one first"),
         ("y ~ x", "y ~ z + g", {}, "not nested"),

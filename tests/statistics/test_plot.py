@@ -58,7 +58,15 @@ def test_calibration_of_a_saturated_model_is_the_diagonal(ax):
 
 @pytest.mark.parametrize("family, response", FAMILIES)
 @pytest.mark.parametrize(
-    "draw", [plot.odds_ratios, plot.effect, plot.calibration, plot.roc, plot.odds_ratio_curve, lambda *a, **k: plot.effect(*a, "g", **k)]
+    "draw",
+    [
+        plot.odds_ratios,
+        plot.effect,
+        plot.calibration,
+        plot.roc,
+        plot.odds_ratio_curve,
+        lambda *a, **k: plot.effect(*a, "g", **k),
+    ],
 )
 def test_many_rows_and_dollar_signs(ax, draw, family, response):
     data = people(20_000).rename(columns={"x": "$^$"})
@@ -116,7 +124,7 @@ def test_a_forest_of_several_models_has_the_labels_of_their_table(ax):
     plot.odds_ratios(models, per={"x": 2}, ax=ax)
     assert [label.get_text() for label in ax.get_yticklabels()] == list(table(models, per={"x": 2}).index[:-1])
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["small", "large"]
-    assert ax.texts[-1].get_text() == f"3 df, p = {models['large'].wald_test('z').p_value:.3f}"
+    assert ax.texts[-1].get_text() == "3 df, p < 0.001"
     close(ax.lines[2].get_xdata(), np.exp(models["large"].params[1:4] * [2, 1, 1]))
 
 
