@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastlogit import special
+from fastlogit.collector import collector_paused as _collector_paused
 from fastlogit.data.sources.batches import Batches
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
@@ -53,7 +54,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("fastlogit.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fastlogit.{_LAZY[name]}"), name)
+    with _collector_paused():
+        module = importlib.import_module(f"fastlogit.{_LAZY[name]}")
+    globals()[name] = getattr(module, name)  # later look-ups need not come here
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

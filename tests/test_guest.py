@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 
 import fastlogit
+from fastlogit.collector import collector_paused
 
 PREAMBLE = """
 import numpy as np
@@ -357,3 +358,15 @@ def test_threads_that_parse_at_once(tmp_path):
     finally:
         gc.set_threshold(*threshold)
         gc.callbacks.remove(hand_over)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_found(is_enabled):
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        with pytest.raises(KeyboardInterrupt), collector_paused():
+            assert not gc.isenabled()
+            raise KeyboardInterrupt
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()

@@ -9,6 +9,7 @@ from typing import Annotated, Any, TypeAlias
 import numba
 import numpy as np
 
+from fastlogit.collector import collector_paused
 from fastlogit.forking import lock_that_delays_forks
 from fastlogit.kernels.cache import CacheEntry, uniquely_named
 
@@ -52,7 +53,7 @@ def inline(function: Callable[..., Any]) -> Any:
 
 def compile_cached(function: Any, decorator: Any, signature: Any, **options: Any) -> Any:
     """Compile one signature of `function`, through the disk cache if there is a usable one."""
-    with _compiler():
+    with _compiler(), collector_paused():
         function = uniquely_named(function, signature)
         try:
             entry = CacheEntry(function)
