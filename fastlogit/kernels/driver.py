@@ -23,8 +23,9 @@ from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_s
     PARTIALS,
     N_SUMS,
     N_RESULTS,
+    EDGES,  # the address of a table of where each block really starts, or 0
     HEADER,
-) = range(13)
+) = range(14)
 # A record is the stage's address, its number of arguments, and (base, offset, step) for each. An argument's
 # value is the address of its base, plus its offset, plus its step times the block's first row.
 ABSOLUTE, IN_SCRATCH, IN_SUMS, IN_MAXIMA = range(4)
@@ -50,18 +51,21 @@ def _work(plan: Pointer, worker: int) -> None:
         results = pointer_at(sums, plan)
         for j in range(n_results):
             results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS
-        start = chunk * plan[CHUNK_ROWS]
-        stop = min(start + plan[CHUNK_ROWS], plan[N_ROWS])
-        while start < stop:
+        first = chunk * plan[CHUNK_ROWS]
+        stop = min(first + plan[CHUNK_ROWS], plan[N_ROWS])
+        for start in range(first, stop, plan[BLOCK_ROWS]):
             n = min(plan[BLOCK_ROWS], stop - start)
+            if plan[EDGES]:
+                edges = advance(pointer_at(plan[EDGES], plan), start // plan[BLOCK_ROWS])
+                start = edges[0]
+                n = edges[1] - start
             record = advance(plan, HEADER)
-            for _ in range(plan[N_STAGES]):
+            for _ in range(plan[N_STAGES] if n else 0):
                 address, count = record[0], record[1]
                 for j in range(count):
                     words[j] = bases[record[2 + 3 * j]] + record[3 + 3 * j] + record[4 + 3 * j] * start
                 call_stage(address, n, words)
                 record = advance(record, 2 + 3 * count)
-            start += n
         chunk = take_ticket(plan)
 
 

@@ -1,0 +1,117 @@
+"""A panel's likelihood as a function of the coefficients alone, with the effects always at their best.
+
+This profile likelihood has the same maximum as the whole, and its inverse Hessian is the coefficients' block of the
+whole one. So all that inference does with a small problem works on it unchanged.
+"""
+
+import math
+
+import numpy as np
+
+from fastlogit.data.design import Basis
+from fastlogit.data.dummies import residual_design
+from fastlogit.data.part import Ranges
+from fastlogit.kernels.program import Program
+from fastlogit.objective.derivatives import clear_faint_columns
+from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.panel import Panel, PanelRows
+from fastlogit.objective.penalty import Penalty
+from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
+from fastlogit.optimize.plan import Kind, Plan, Shape, Start
+from fastlogit.optimize.records import History, Settings, Status
+from fastlogit.optimize.search import Search
+
+_LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its square
+_MOST_ITERATIONS = 200
+_APPROACH_ITERATIONS = 15  # more are a sign of separation, which the exact search follows better
+
+
+class ProfiledRows(MemoryRows):
+    """The design is what the effects leave of X, and the offset is each row's whole predictor.
+
+    So programs run with parameters of zero, once the effects have been fitted at the coefficients in question.
+    """
+
+    def __init__(self, panel: Panel) -> None:
+        self.panel = panel
+        self._column_effects = panel.effects.copy()
+        self._eta = np.zeros(panel.dummies.runs.n_rows)
+        design = residual_design(panel.columns, panel.dummies.runs, self._column_effects)
+        super().__init__(design, panel.family, panel.response._replace(offset=self._eta), panel.dummies.n_threads)
+        self.known_ranges = Ranges(-2 / panel.columns.scale, 2 / panel.columns.scale)
+        self._whole = PanelRows(panel)
+        self._whole.meter = self.meter
+        start = np.zeros(self._whole.n_columns + 1)
+        null = panel.family.null_intercepts(self.weights.class_totals) - self._whole.typical_offset
+        start[self.n_columns :][: panel.dummies.runs.n_groups] = null
+        # Points of the whole problem: the best so far, from which others start, and the one that `_eta` is for.
+        self._best = Point(start, math.inf, start)
+        self._current: np.ndarray | None = None
+        self.is_settled = True  # whether the search for the current effects converged
+
+    def effects_at(self, theta: np.ndarray) -> np.ndarray:
+        return self._settled(theta)[self.n_columns : -1]
+
+    def own_start(self, free: np.ndarray) -> np.ndarray:
+        """Moving the coefficients and the effects together is far cheaper than fitting the effects at each step."""
+        held = np.zeros(len(self._best.theta), bool)
+        held[: self.n_columns] = True
+        held[free] = False
+        point, is_converged = _search(self._whole, self._best.theta, held, _APPROACH_ITERATIONS)
+        self._column_effects[...] = self._whole.latest_effects
+        self._best = point
+        if is_converged:
+            self._move_to(point.theta)
+        return np.append(point.theta[: self.n_columns], 0.0)
+
+    def _settled(self, theta: np.ndarray) -> np.ndarray:
+        """The whole problem's parameters, with the best effects for these coefficients."""
+        p, panel = self.n_columns, self.panel
+        coef = theta[:p]
+        if self._current is not None and np.array_equal(self._current[:p], coef):
+            return self._current
+        # To first order, the effects make up for the part of X times the change that they can explain.
+        change = (coef - self._best.theta[:p]) / panel.columns.scale
+        guess = np.append(self._best.theta[p:-1] - self._column_effects[:, :p] @ change, 0.0)
+        offset = self._whole.row_terms(np.append(coef, np.zeros(len(guess)))).eta.copy()
+        rows = PanelRows(panel.without_columns(offset))
+        rows.meter = self.meter
+        point, self.is_settled = _search(rows, guess, None, _MOST_ITERATIONS)
+        whole = np.append(coef, point.theta)
+        if point.value <= self._best.value:
+            self._best = point._replace(theta=whole)
+        self._move_to(whole)
+        return whole
+
+    def _move_to(self, whole: np.ndarray) -> None:
+        self._eta[:] = self._whole.row_terms(whole).eta
+        self._current = whole
+
+    def run(self, program: Program, theta: np.ndarray) -> None:
+        self._settled(theta)
+        super().run(program, np.zeros(len(theta)))
+
+    def hessian(self, theta: np.ndarray, basis: Basis, precise: bool) -> np.ndarray:
+        return self.information(self._whole.row_terms(self._settled(theta)).curvature, basis)
+
+    def information(self, weights: np.ndarray, basis: Basis) -> np.ndarray:
+        """The Hessian for these curvatures of the rows. The design becomes the residuals under them."""
+        effects, squares, is_solved = self.panel.project(weights, self._column_effects)
+        self._column_effects[...] = effects
+        self.is_settled &= is_solved
+        mean_weight = self.weights.class_totals.sum() / self.n_rows
+        matrix = clear_faint_columns(self.panel.residual_gram(effects, weights), mean_weight * squares)
+        factors = np.append(basis.scale / self.panel.columns.scale, 1.0)
+        return matrix * factors * factors[:, None]
+
+
+def _search(rows: PanelRows, theta: np.ndarray, held: np.ndarray | None, max_iter: int) -> tuple[Point, bool]:
+    problem = Problem(rows, Penalty(np.zeros(len(theta))), fit_intercept=False, held=held)
+    point = problem.evaluate(theta)
+    if point.value == math.inf:
+        return point, False
+    settings = Settings(tol=_LAST_STEP / math.sqrt(rows.n_rows), max_iter=max_iter, rough=True)
+    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renews=True)
+    state = Search(problem, plan, History(rows)).run(point, AbsorbingCurvature(problem, point))
+    return state.result, state.status is Status.CONVERGED and state.step.is_solved
