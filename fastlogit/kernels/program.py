@@ -85,12 +85,19 @@ class Program:
         self._arguments: list[Any] = []
         self._n_stages = self._n_sums = self._n_maxima = 0
         self._scratch_bytes = driver.RESERVED_BYTES
+        self._edges: np.ndarray | None = None
+        self._longest_block = min(block_rows, n_rows)
         self.n_threads = 0
+
+    def move_blocks_to(self, edges: np.ndarray) -> None:
+        """Have block b run from row `edges[b]` to `edges[b + 1]`, however long that is. Call it before `scratch`."""
+        self._edges = edges
+        self._longest_block = int(np.diff(edges).max())
 
     def scratch(self, per_row: int = 1, dtype: type[np.generic] = np.float64, extra: int = 0) -> Slot:
         """A thread's own memory for `per_row` values a row, and `extra` more. It starts as zeros."""
         slot = Slot(dtype, driver.IN_SCRATCH, self._scratch_bytes)
-        size = per_row * padded(min(self.block_rows, self.n_rows), 8) + extra
+        size = per_row * padded(self._longest_block, 8) + extra
         self._scratch_bytes += padded(size * np.dtype(dtype).itemsize, CACHE_LINE) + CACHE_LINE
         return slot
 
@@ -172,6 +179,7 @@ class Program:
         partials, memory = self._memory[scratch_size:], address(self._memory)
         header = [0, 0, 0, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
         header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
+        header.append(0 if self._edges is None else address(self._edges))
         self._plan = np.array(header + self._records, dtype=np.int64)
         self._plan_address = address(self._plan)
         self._totals, self._merge = partials, None

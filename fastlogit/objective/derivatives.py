@@ -9,6 +9,8 @@ from fastlogit.data.design import Basis
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.rows import Rows
 
+_FAINTEST = 64 * np.finfo(np.float64).eps
+
 
 def shard_derivatives(theta: np.ndarray, basis: Basis | None, expected: bool, shard: MemoryRows) -> list[Any]:
     """The loss, its gradient and, given a basis, its Hessian; or the `expected` information in the Hessian's place."""
@@ -28,6 +30,18 @@ def expected_information(rows: Rows, theta: np.ndarray, basis: Basis) -> np.ndar
 def design_hessian(rows: Rows, theta: np.ndarray, basis: Basis) -> np.ndarray:
     """The expected information, as if there were no offset."""
     return rows.total(functools.partial(_without_offset, theta, basis))[-1]
+
+
+def clear_faint_columns(hessian: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Zero, in place, the columns whose curvature Newton's method could not follow, so that they count as flat.
+
+    Where groups' effects are taken out, a separated column's gradient is a difference of large sums, and never
+    vanishes. `noise` has the sum of the squares of those sums' terms, for each scaled column.
+    """
+    faint = np.flatnonzero(hessian.diagonal()[: len(noise)] < _FAINTEST * np.sqrt(noise))
+    hessian[faint] = 0
+    hessian[:, faint] = 0
+    return hessian
 
 
 def _without_offset(theta: np.ndarray, basis: Basis, shard: MemoryRows) -> list[Any]:

@@ -72,6 +72,10 @@ class Rows(ABC):
         """For a message."""
         return column
 
+    def own_start(self, free: np.ndarray) -> np.ndarray | None:
+        """Where an exact fit of these parameters must begin, if the rows are not independent, as other starts assume."""
+        return None
+
     def expect_hessians(self, basis: Basis | None) -> None:  # noqa: B027
         """A hint that `hessian` will follow each `evaluate`, so that one read can serve both. None withdraws it."""
 

@@ -44,9 +44,10 @@ class ExactFit(NamedTuple):
 
 def minimize_exactly(problem: Problem, follows_separation: bool = True) -> ExactFit:
     """`problem` has no penalty. Unless it `follows_separation`, only `information.lost` shows that there is some."""
-    if (easy := _by_compiled_loop(problem)) is not None:
+    start = problem.rows.own_start(problem.free)
+    if start is None and (easy := _by_compiled_loop(problem)) is not None:
         return easy
-    theta, basis = _approach(problem)
+    theta, basis = _approach(problem) if start is None else (start, problem.first_basis)
     fit = _polish(problem, theta, basis)
     if not len(fit.information.lost):
         return fit

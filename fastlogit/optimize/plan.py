@@ -70,6 +70,7 @@ class Kind(enum.Enum):
     SAMPLE_MATRIX = enum.auto()
     MATRIX = enum.auto()
     INFORMATION = enum.auto()  # the matrix as inference needs it: undamped, and factored in order
+    ABSORBING = enum.auto()  # for a panel's coefficients and effects
 
     @property
     def is_matrix(self) -> bool:

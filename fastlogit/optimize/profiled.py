@@ -17,6 +17,7 @@ from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.panel import Panel, PanelRows
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.objective.rows import Meter
 from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.plan import Kind, Plan, Shape, Start
 from fastlogit.optimize.records import History, Settings, Status
@@ -33,12 +34,13 @@ class ProfiledRows(MemoryRows):
     So programs run with parameters of zero, once the effects have been fitted at the coefficients in question.
     """
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel, meter: Meter) -> None:
         self.panel = panel
         self._column_effects = panel.effects.copy()
         self._eta = np.zeros(panel.dummies.runs.n_rows)
         design = residual_design(panel.columns, panel.dummies.runs, self._column_effects)
-        super().__init__(design, panel.family, panel.response._replace(offset=self._eta), panel.dummies.n_threads)
+        response = panel.response._replace(offset=self._eta)
+        super().__init__(design, panel.family, response, panel.dummies.n_threads, meter)
         self.known_ranges = Ranges(-2 / panel.columns.scale, 2 / panel.columns.scale)
         self._whole = PanelRows(panel)
         self._whole.meter = self.meter

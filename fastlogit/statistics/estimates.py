@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 
-from fastlogit.exceptions import warn
+from fastlogit.exceptions import SeparationWarning, warn
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference import hypotheses
@@ -97,7 +97,7 @@ class Estimates:
 
     @property
     def pvalues(self) -> pd.Series | pd.DataFrame:
-        """The two-sided p-values of `tvalues`, from the normal distribution.
+        """The two-sided p-values of `tvalues`, from the normal distribution or, in a survey, from t on `df_design`.
 
         Returns
         -------
@@ -222,17 +222,30 @@ class Estimates:
 
     @property
     def df_resid(self) -> int:
-        """`nobs` less the number of parameters estimated.
+        """`nobs` less the number of parameters estimated, with any absorbed effects.
 
         Returns
         -------
         int
         """
-        return self.nobs - len(self._fit.estimate.free)
+        return self.nobs - self._fit.n_parameters
+
+    @property
+    def df_design(self) -> int | None:
+        """The degrees of freedom of a survey's tests and intervals: clusters - strata + 1 - parameters.
+
+        Returns
+        -------
+        int or None
+            None unless the fit was given `strata`.
+        """
+        return self._fit.covariance.design_df
 
     @property
     def llf(self) -> float:
         """The log-likelihood, without any penalty. With `trials` it includes the binomial coefficients.
+
+        With `matched` it is the conditional log-likelihood.
 
         Returns
         -------
@@ -243,7 +256,7 @@ class Estimates:
     @property
     @reads_rows
     def llnull(self) -> float:
-        """The log-likelihood of the model with only the intercepts and the offset.
+        """The log-likelihood of the model with only the intercepts, or any absorbed effects, and the offset.
 
         Returns
         -------
@@ -294,7 +307,7 @@ class Estimates:
         return (self.llf - self.llnull) / self._fit.null_loss
 
     def _criterion(self, cost: float) -> float:
-        return cost * len(self._fit.estimate.free) - 2 * self.llf if self._fit.has_likelihood else math.nan
+        return cost * self._fit.n_parameters - 2 * self.llf if self._fit.has_likelihood else math.nan
 
     @property
     def aic(self) -> float:
@@ -335,12 +348,40 @@ class Estimates:
         places, labels = fit.places, fit.labels
         if thresholds:
             places, labels = np.append(places, fit.threshold_places), labels.append(self.thresholds.index)
-        root = fit.covariance.root[places]
         with engine_context(len(places), needs_scipy=False):
-            matrix = root @ root.T
+            matrix = fit.covariance.net(lambda root: root[places] @ root[places].T)
         if not (finite := fit.finite[places]).all():
             matrix[~finite] = matrix[:, ~finite] = np.nan
         return pd.DataFrame(matrix, labels, labels.view(), copy=False)
+
+    def fixed_effects(self) -> dict[str, pd.Series]:
+        """The absorbed effects, on the scale of the linear predictor.
+
+        Only their sum in a row is determined. So the first level of each factor after the first is set to zero, once
+        in each part of the data that no row connects with another.
+
+        Returns
+        -------
+        dict of pandas.Series
+            For each factor after the formula's "|", an effect by level. Levels that were left out have none.
+
+        Examples
+        --------
+        >>> from fastlogit import regress
+        >>> trial = {"site": ["a", "a", "b", "b"], "treated": [0, 1, 0, 1], "cured": [3, 7, 5, 8]}
+        >>> result = regress("cured ~ treated | site", trial, trials=10)
+        >>> result.fixed_effects()["site"].round(2).to_dict()
+        {'a': -0.77, 'b': -0.06}
+        """
+        effects = self._fit.model.effects
+        if effects is None:
+            raise ValueError(
+                "This fit has no absorbed effects. Name their factors after a '|', as in 'y ~ x | unit'. Those of "
+                "matched sets are conditioned away, and are never estimated."
+            )
+        if effects.n_separated:
+            warn(summary.separated_effects_message(effects), SeparationWarning)
+        return effects.tables()
 
     def conf_int(self, alpha: float = 0.05, method: str = "wald", terms: Sequence[str] | None = None) -> pd.DataFrame:
         """Confidence intervals for the estimates.

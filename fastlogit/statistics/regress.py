@@ -1,6 +1,8 @@
 """`regress`: check the options, fit, and say what a reader must know."""
 
+import functools
 import inspect
+import itertools
 from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -21,11 +23,12 @@ from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sh
 from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
-from fastlogit.statistics.inputs.options import check_options, check_order
+from fastlogit.statistics.inputs.options import check_fits_batches, check_options, check_order, ways_of_clustering
+from fastlogit.statistics.inputs.reading import ABSORBED
 from fastlogit.statistics.inputs.parsing import parse
 from fastlogit.statistics.inputs.tables import as_table, column_names
 from fastlogit.statistics.inputs.totals import could_be_counts
-from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message
+from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message, variance_messages
 from fastlogit.statistics.result import Result
 
 
@@ -42,6 +45,9 @@ def regress(
     sampling_weights: Any = None,
     cov_type: str | None = None,
     cluster: Any = None,
+    strata: Any = None,
+    matched: Any = None,
+    subset: Any = None,
     firth: bool = False,
     fit_intercept: bool = True,
     n_jobs: int | None = None,
@@ -52,7 +58,7 @@ def regress(
     Parameters
     ----------
     formula : str, array, sparse matrix or table
-        A formula, or X.
+        A formula, or X. Factors after a "|", as in "y ~ x | firm + year", are absorbed as fixed effects.
     data : table, dict, source of batches or array-like
         The formula's pandas, Polars or Arrow table, or y. Rows where a term is missing are left out. Data larger than
         memory may be `Batches`, a Dask collection or, with a formula, a Parquet file, folder or dataset.
@@ -72,9 +78,17 @@ def regress(
     sampling_weights : str or array-like, optional
         The inverse of each row's chance of being sampled.
     cov_type : {"nonrobust", "HC0", "HC1", "HC3"}, optional
-        The default is "HC0" with `cluster`, `sampling_weights` or a fractional response, and else "nonrobust".
-    cluster : str or array-like, optional
-        The group within which rows may be correlated.
+        The default is "HC0" with `cluster`, `strata`, `sampling_weights` or a fractional response, and else
+        "nonrobust".
+    cluster : str, array-like or a list of those, optional
+        The group within which rows may be correlated. A list gives clusters in several ways.
+    strata : str or array-like, optional
+        Declares a survey, whose clusters were drawn within these strata; without `cluster`, each row is one. Tests and
+        intervals then use the design's degrees of freedom. For a survey with no strata, pass 1.
+    matched : str or array-like, optional
+        Each row's matched set, or choice set. The fit maximises the exact conditional likelihood.
+    subset : str or array-like of bool, optional
+        The rows to fit. In a survey they are a subpopulation, and the other rows' clusters still count.
     firth : bool, default False
         Firth's penalty, which removes most small-sample bias and keeps every estimate finite.
     fit_intercept : bool, default True
@@ -99,9 +113,10 @@ def regress(
     """
     if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")
-    given = {"trials": trials, "offset": offset, "cluster": cluster}
-    given |= {"freq_weights": freq_weights, "sampling_weights": sampling_weights}
-    check_options(family, link, cov_type, check_flag(firth, "firth"), given | {"reference": reference})
+    given = {"trials": trials, "offset": offset, "freq_weights": freq_weights, "sampling_weights": sampling_weights}
+    given |= {**ways_of_clustering(cluster), "strata": strata, "matched": matched, "subset": subset}
+    check = functools.partial(_check, family, link, cov_type, check_flag(firth, "firth"), reference)
+    check(given, is_source(data if isinstance(formula, str) else formula))
     has_formula, intercept = isinstance(formula, str), check_flag(fit_intercept, "fit_intercept")
     if has_formula and not intercept:
         raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
@@ -110,8 +125,13 @@ def regress(
         given["y"], data = data, formula
     source = open_data(data, given, n_jobs, verbose) if is_source(data) else None
     example = data if source is None else source.example().X
+    group_keys = {} if matched is None else {matched if isinstance(matched, str) else "matched": ["matched"]}
     if has_formula:
-        given["y"], encoder = _read_formula(formula, example, given, _callers_names())
+        given["y"], encoder, absorbed = _read_formula(formula, example, given, _callers_names())
+        for term in absorbed:
+            given |= {ABSORBED + factor.name: factor for factor in term}
+            group_keys[":".join(factor.name for factor in term)] = [ABSORBED + factor.name for factor in term]
+        check(given, source is not None)
     else:
         encoder = _encoder_for(example, given, intercept)
     del example  # it may be a whole batch
@@ -119,7 +139,7 @@ def regress(
         raise ValueError("An ordinal model's thresholds are its intercepts, so they cannot be left out.")
     options = family, link, reference, n_jobs
     if source is None:
-        training: Training | ShardedTraining = learn(encoder, data, given, *options)
+        training: Training | ShardedTraining = learn(encoder, data, given, *options, group_keys)
     else:
         training = learn_sharded(source, encoder, given, *options)
     with fitting_context(training.rows):
@@ -128,7 +148,17 @@ def regress(
         warn(separation_message(fit), SeparationWarning)
     if not fit.estimate.converged:
         warn(NOT_CONVERGED, ConvergenceWarning)
+    for message in variance_messages(fit):
+        warn(message)
     return Result(fit)
+
+
+def _check(
+    family: str, link: str, cov_type: Any, firth: bool, reference: Any, given: Mapping[str, Any], in_batches: bool
+) -> None:
+    check_options(family, link, cov_type, firth, {**given, "reference": reference})
+    if in_batches:
+        check_fits_batches(given)
 
 
 def _callers_names() -> Mapping[str, Any]:
@@ -144,27 +174,30 @@ def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
     return [name for name in columns if name not in taken]
 
 
-def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any) -> tuple[Expression, Encoder]:
+def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any) -> tuple[Expression, Encoder, list[list[Expression]]]:
+    """The response, the terms' encoder, and the absorbed terms."""
     frame = as_table(data)
     if frame is None:
         advice = " For chunks, pass Batches(a function that opens them afresh)." if isinstance(data, Iterator) else ""
         raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.{advice}")
     columns = column_names(frame)
-    response, terms, intercept = parse(formula, columns, _spare_columns(columns, given), scope)
-    encoder = FormulaEncoder(terms, intercept)
-    for expression in (response, *encoder.expressions.values()):
+    response, terms, intercept, absorbed = parse(formula, columns, _spare_columns(columns, given), scope)
+    encoder = FormulaEncoder(terms, intercept, has_groups=bool(absorbed) or given.get("matched") is not None)
+    for expression in (response, *encoder.expressions.values(), *itertools.chain(*absorbed)):
         expression.align(frame)
-    return response, encoder
+    return response, encoder, absorbed
 
 
 def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:
     frame = as_table(X)
+    is_matched = given.get("matched") is not None
+    intercept = intercept and not is_matched
     if frame is None:
         return MatrixEncoder(X, intercept)
     columns = _spare_columns(column_names(frame), given)
     if len(columns) == frame.shape[1] and is_plainly_numeric(frame):
         return MatrixEncoder(X, intercept)
-    return FormulaEncoder([[Expression(name)] for name in columns], intercept)
+    return FormulaEncoder([[Expression(name)] for name in columns], intercept, has_groups=is_matched)
 
 
 def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> Fit:
@@ -173,10 +206,12 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
     names = ["Intercept"] * encoder.intercept + encoder.names
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"More than one term is named {repeated[0]!r}. Rename the column.")
-    if not names:
+    if not names and model.design != "absorbed":
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:
         raise ValueError("firth=True cannot be combined with a fractional response, which has no likelihood.")
+    if model.design == "matched" and outcome.fractional:
+        raise ValueError("matched needs whole events, not shares. Give the count of successes, and pass trials.")
     has_weighted_shares = outcome.fractional and "freq_weights" in model.origins
     if has_weighted_shares and cov_type is None and not clustered and could_be_counts(rows):
         raise ValueError(
@@ -185,9 +220,7 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
             "response and pass trials=. For identical rows, say so with cov_type='HC0'."
         )
     is_sampled, totals = "sampling_weights" in model.origins, training.totals
-    kind = cov_type or ("HC0" if outcome.fractional or is_sampled or clustered else "nonrobust")
+    is_robust = outcome.fractional or is_sampled or clustered or "strata" in model.origins
+    kind = cov_type or ("HC0" if is_robust else "nonrobust")
     weight_scale = float(rows.weights.class_totals.sum() / totals.n_trials) if is_sampled else 1.0
-    found = estimate(rows, np.arange(len(encoder.names)), encoder.intercept, firth)
-    with naming_lost_rows(lambda: training.missing_by_column):
-        uncertainty = covariance(rows, found, kind, clustered, totals.nobs, weight_scale)
-    return Fit(training, found, uncertainty, totals, firth, weight_scale)
+    return Fit.of(training, np.arange(len(encoder.names)), kind, firth, weight_scale)

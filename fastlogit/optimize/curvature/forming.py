@@ -1,6 +1,7 @@
 """From the plan's name for a curvature to the curvature itself."""
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
@@ -23,3 +24,5 @@ def form(
             return (DenseCurvature if is_smooth else ProximalDense)(problem, point, basis, source, is_precise)
         case Kind.INFORMATION:
             return InformationCurvature(problem, point, Information.at(problem, point.theta, basis))
+        case Kind.ABSORBING:
+            return AbsorbingCurvature(problem, point)

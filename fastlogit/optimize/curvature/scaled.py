@@ -76,12 +76,18 @@ class ScaledCurvature(Curvature):
         problem.family.split(pull)[0][...] *= np.where(
             (variance > 0) & (variance < edge * width), variance / edge, width
         )
-        wild = np.flatnonzero(is_real & (pull > _WILD_MOVE * own))
-        self.is_damped = len(wild) > 0
-        move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
-        extra = np.zeros_like(own)
-        extra[wild] = pull[wild] / np.log1p(move) - own[wild]
+        extra = damping_of(np.where(is_real, pull, 0), own)
+        self.is_damped = bool(extra.any())
         return extra
+
+
+def damping_of(pull: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """The curvature to add to `own`, for slopes of size `pull`. `ScaledCurvature._damping` derives it."""
+    wild = np.flatnonzero(pull > _WILD_MOVE * own)
+    move = pull[wild] / np.maximum(own[wild], pull[wild] * np.exp(-_LONGEST_MOVE))
+    extra = np.zeros_like(own)
+    extra[wild] = pull[wild] / np.log1p(move) - own[wild]
+    return extra
 
 
 class ProximalCurvature(ScaledCurvature):

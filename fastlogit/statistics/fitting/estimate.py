@@ -36,14 +36,20 @@ def problem_of(rows: Rows, fit: ExactFit) -> Problem:
     return unpenalised(rows, not rows.family.split(held)[1].all(), held)
 
 
-def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> ExactFit:
-    """Fit the given columns, with the others' coefficients at zero. Its information is that for standard errors."""
+def problem_with(rows: Rows, columns: np.ndarray, intercept: bool) -> Problem:
+    """For the given columns, with the others' coefficients at zero."""
     family = rows.family
     held = np.ones(rows.n_columns * family.k + family.n_intercepts, bool)
     coef, intercepts = family.split(held)
     coef[columns, family.free_classes] = False
     intercepts[family.free_classes] = False
-    problem = unpenalised(rows, intercept, held)
+    return unpenalised(rows, intercept, held)
+
+
+def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = False) -> ExactFit:
+    """Fit the given columns, with the others' coefficients at zero. Its information is that for standard errors."""
+    family = rows.family
+    problem = problem_with(rows, columns, intercept)
     fit = minimize_exactly(problem, follows_separation=not firth)
     problem = problem.holding(fit.aliased)
     if firth:

@@ -42,6 +42,8 @@ def open_rows(
 
 
 def predict(fit: Fit, data: Any, offset: Any, scale: str, z: float | None) -> Any:
+    if fit.model.design == "matched" and scale == "probability":
+        raise ValueError("A row's share of its set needs the whole set, so the rows must be in memory.")
     source, read, light = open_rows(fit, data, ("offset",), (), {"offset": offset})
     return _map(source, functools.partial(_predict, light, read, data is None, scale, z))
 

@@ -1,5 +1,6 @@
 """The covariance of a fit's parameters, and what follows from it for any function of them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ class Covariance(NamedTuple):
     n_unseen: int = 0
     negative_root: np.ndarray | None = None  # only clusters in several ways can have negative eigenvalues
     design_df: int | None = None  # a survey's degrees of freedom, for t and F
+    n_strata: int | None = None
     n_ways: int = 1  # in which the rows are clustered
 
     def errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
@@ -33,6 +35,10 @@ class Covariance(NamedTuple):
         removed = lengths(self.negative_root if gradients is None else gradients @ self.negative_root)
         with np.errstate(invalid="ignore"):
             return np.sqrt(added - removed) * np.sqrt(added + removed)
+
+    def net(self, variances: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Some variances or covariances, given the function that finds them from a root."""
+        return variances(self.root) if self.negative_root is None else variances(self.root) - variances(self.negative_root)
 
     def wald(self, distances: np.ndarray, gradients: np.ndarray) -> float:
         """d' V^-1 d, for figures with these gradients in theta. NaN unless their covariance V is positive definite.
@@ -61,6 +67,8 @@ class Covariance(NamedTuple):
         """G clusters can vary in at most G - 1 directions. Dummies for the clusters use up none of those."""
         if self.n_clusters is None:
             return False
+        if self.design_df is not None:  # t and F allow for there being few
+            return self.design_df < 1
         return self.n_clusters < _LEAST_CLUSTERS or self.n_clusters <= self.root.shape[1] - self.n_unseen
 
     def is_unknown(self, gradients: np.ndarray) -> np.ndarray:

@@ -16,12 +16,14 @@ from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.exact import ExactFit
-from fastlogit.statistics.fitting.estimate import estimate
+from fastlogit.statistics.fitting.designs import likelihood_of
+from fastlogit.statistics.fitting.likelihood import Likelihood
+from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inference.covariance import lengths as lengths
 from fastlogit.statistics.inference.frames import by_class, index_of
 from fastlogit.statistics.inference.needs import Need, refusal
-from fastlogit.statistics.inference.sandwich import covariance
+from fastlogit.statistics.inference.sandwich import sandwich
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.large.training import ShardedTraining
 from fastlogit.statistics.inputs.model import Model, Training
@@ -40,6 +42,28 @@ class Fit:
     totals: Totals
     firth: bool
     weight_scale: float  # the mean sampling weight. Information is divided by it, since it is arbitrary
+    rows_loss: float | None = None  # of `rows` at the estimates, if that is not the fit's own. It shows any change
+
+    @classmethod
+    def of(
+        cls, training: Training | ShardedTraining, columns: np.ndarray, kind: str, firth: bool, weight_scale: float
+    ) -> "Fit":
+        """Fit some of the design's columns, with errors of this `kind`. The others' coefficients are zero."""
+        totals = training.totals
+        likelihood = likelihood_of(training, firth)
+        found = likelihood.estimate(columns)
+        effects = likelihood.effects(found)
+        if kind == "nonrobust":
+            errors = Covariance(kind, None, found.information.root * np.sqrt(weight_scale))
+        else:
+            n_parameters = len(found.free) + (0 if effects is None else effects.rank)
+            with naming_lost_rows(lambda: training.missing_by_column):
+                errors = sandwich(likelihood.scores(found), found.information, kind, totals.nobs, n_parameters)
+        if effects is not None:
+            assert isinstance(training, Training)
+            training = training.with_effects(effects)
+        rows_loss = None if training.groups is None else training.rows.evaluate(found.theta)[0]
+        return cls(training, found, errors, totals, firth, weight_scale, rows_loss)
 
     @property
     def model(self) -> Model:
@@ -85,7 +109,7 @@ class Fit:
         rows, intercept = self.rows, self.model.encoder.intercept
         if intercept and not rows.has_offset:
             return Problem(rows, Penalty(np.zeros(len(self.estimate.theta))), fit_intercept=True).null_value()
-        return estimate(rows, np.empty(0, int), intercept).loss
+        return likelihood_of(self.training, firth=False).estimate(np.empty(0, int)).loss
 
     @functools.cached_property
     def _all_places(self) -> tuple[np.ndarray, np.ndarray]:
@@ -209,24 +233,26 @@ class Fit:
         if not isinstance(self.training, Training):
             return
         loss = self.rows.evaluate(self.estimate.theta)[0]
-        if not math.isclose(loss, self.loss, rel_tol=1e-8, abs_tol=1e-8):
+        if not math.isclose(loss, self.loss if self.rows_loss is None else self.rows_loss, rel_tol=1e-8, abs_tol=1e-8):
             raise ValueError("The data have been changed in place since the fit. Fit again, or give regress a copy.")
 
     @property
     def n_parameters(self) -> int:
-        """Those that were estimated."""
-        return len(self.estimate.free)
+        """Those that were estimated, with any absorbed effects."""
+        effects = self.model.effects
+        return len(self.estimate.free) + (0 if effects is None else effects.rank)
+
+    def likelihood(self) -> Likelihood:
+        """What was maximised. With absorbed effects or matched sets, that is not the likelihood of `rows`."""
+        return likelihood_of(self.training, self.firth)
 
     def refit(self, columns: np.ndarray) -> ExactFit:
         """The same model and rows, with only these of the design's columns. The others' coefficients are zero."""
-        return estimate(self.rows, columns, self.model.encoder.intercept, self.firth)
+        return self.likelihood().estimate(columns)
 
     def with_columns(self, columns: np.ndarray) -> "Fit":
         """As `refit`, and with the same kind of covariance."""
-        found = self.refit(columns)
-        is_clustered = "cluster" in self.model.origins
-        errors = covariance(self.rows, found, self.covariance.kind, is_clustered, self.totals.nobs, self.weight_scale)
-        return dataclasses.replace(self, estimate=found, covariance=errors)
+        return Fit.of(self.training, columns, self.covariance.kind, self.firth, self.weight_scale)
 
     def critical_value(self, alpha: float) -> float:
         """The number of standard errors on each side of an interval: normal, or t in a survey."""

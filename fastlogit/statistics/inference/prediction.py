@@ -1,6 +1,6 @@
 """Predictions and their intervals, which are found on an unbounded scale and carried back."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,14 +13,16 @@ from fastlogit.kernels.program import by_row
 from fastlogit.objective.predictor import Prediction
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.frames import every_pair, index_of
+from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.inference.probabilities import EventProbability
 from fastlogit.statistics.inputs.encoder import Encoded
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.reading import Inputs
-from fastlogit.statistics.inputs.tables import missing_rows
+from fastlogit.statistics.inputs.tables import factorize, missing_rows
 from fastlogit.statistics.row_variances import distribution, local_model, predictor_variances
 
 SCALES = ("probability", "odds", "linear")
+SET_VECTORS = ("matched", "trials")  # what a row's share of its set depends on
 _COLUMNS = ["estimate", "se", "low", "high"]
 _LEAST_MARGIN = 1e-3  # a separated row's is at least 20, and any other's is rounding error
 _BLIND_MOVE = 1e-4
@@ -45,11 +47,18 @@ def predict_inputs(
 ) -> np.ndarray | pd.DataFrame:
     if scale not in SCALES:
         raise ValueError(f"scale must be 'probability', 'odds' or 'linear'; got {scale!r}.")
-    design, kept, *_ = encoded or _encode(fit, inputs, training)
-    if design.n_rows:
-        if not training:
+    if z is not None:
+        fit.require(Need.PREDICTION_ERRORS, "An interval for a prediction")
+    if scale == "odds":
+        fit.require(Need.PROBABILITIES, "scale='odds'")
+    is_share = fit.model.design == "matched" and scale == "probability"
+    design, kept, *_ = encoded or _encode(fit, inputs, training, SET_VECTORS if is_share else ())
+    if design.n_rows and is_share:
+        found = _shares(fit, design, inputs, kept)[None, :, None]
+    elif design.n_rows:
+        if not training and fit.model.design is None:  # groups' effects make up for what aliased terms would add
             _warn_if_blind(fit, design)
-        found = predict_design(fit, Request(design, inputs.numbers("offset", kept), scale, z))
+        found = predict_design(fit, Request(design, fit.model.offset(inputs, kept), scale, z))
     else:
         found = np.empty((1 if z is None else len(_COLUMNS), 0, len(_labels(fit, scale) or [None])))
     if design.n_rows < len(kept):
@@ -67,10 +76,30 @@ def labelled(fit: Fit, found: np.ndarray, scale: str, index: pd.Index | None) ->
     return pd.DataFrame(found.transpose(1, 0, 2).reshape(n_rows, len(columns)), index, columns, copy=False)
 
 
-def _encode(fit: Fit, inputs: Inputs, training: bool) -> Encoded:
-    offsets = [series for name, series in inputs.vectors.items() if name == "offset"]
-    known = ~missing_rows(offsets, len(inputs.index))
+def predict_new(fit: Fit, data: Any, scale: str, z: float | None, **vectors: Any) -> np.ndarray | pd.DataFrame:
+    """`vectors` are those that the fit took as arrays."""
+    is_share = fit.model.design == "matched" and scale == "probability"
+    given = {name: values for name, values in vectors.items() if values is not None}
+    needed = ("offset", *SET_VECTORS) if is_share else ("offset", *given)
+    return predict_inputs(fit, fit.model.read(data, needed, **given), scale, z, False)
+
+
+def _encode(fit: Fit, inputs: Inputs, training: bool, also_needed: tuple[str, ...]) -> Encoded:
+    needed = [series for name, series in inputs.vectors.items() if name in ("offset", *also_needed)]
+    known = fit.model.having_effects(inputs, ~missing_rows(needed, len(inputs.index)), warns=not training)
     return fit.model.encoder.encode(inputs.source, known, fit.model.n_threads, training)
+
+
+def _shares(fit: Fit, design: Design, inputs: Inputs, kept: np.ndarray) -> np.ndarray:
+    """Each row's chance of being the event, if its set has just one."""
+    sets, labels = factorize(inputs.values("matched", kept))
+    eta = _linear(fit, design, fit.estimate.theta, inputs.numbers("offset", kept))[:, 0]
+    highest = np.full(len(labels), -np.inf)
+    np.maximum.at(highest, sets, eta)
+    odds = np.exp(eta - highest[sets])
+    if (trials := inputs.numbers("trials", kept)) is not None:
+        odds *= trials
+    return odds / np.bincount(sets, odds)[sets]
 
 
 def _labels(fit: Fit, scale: str) -> list[object] | None:
@@ -123,12 +152,17 @@ def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
     eta = _linear(fit, design, fit.estimate.theta, offset)
     if z is None:
         return _at_limits(fit, design, eta[None], -np.inf, np.inf)
-    error = np.sqrt(predictor_variances(design, fit.family, fit.covariance.root, fit.model.n_threads).T)
+    error = np.sqrt(fit.covariance.net(lambda root: predictor_variances(design, fit.family, root, fit.model.n_threads)).T)
     return _at_limits(fit, design, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
 
 
 def _event_probability(fit: Fit, request: Request) -> np.ndarray:
     design, offset, _, z = request
+    if z is not None and fit.covariance.negative_root is not None:  # the single pass takes one root
+        linear = _linear_predictors(fit, request)
+        found, density = distribution(fit.family.link, linear, fit.model.n_threads)
+        found[1] = density[0] * linear[1]
+        return _at_limits(fit, design, found, 0, 1)
     prediction = Prediction(design, fit.family, fit.estimate.theta, fit.model.n_threads, offset)
     found = prediction.find(EventProbability.of(fit, z))
     return _at_limits(fit, design, found, 0, 1)
@@ -151,7 +185,7 @@ def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
 def _by_class(fit: Fit, request: Request) -> np.ndarray:
     """Each class's interval is symmetric in the log-odds of that class against the rest."""
     design, offset, scale, z = request
-    family, theta, root, n_threads = fit.family, fit.estimate.theta, fit.covariance.root, fit.model.n_threads
+    family, theta, n_threads = fit.family, fit.estimate.theta, fit.model.n_threads
     mean = Prediction(design, family, theta, n_threads, offset).probabilities()
     if scale == "probability" and z is None:
         return mean[None]
@@ -159,9 +193,15 @@ def _by_class(fit: Fit, request: Request) -> np.ndarray:
     estimate = mean if scale == "probability" else mean / rest
     if z is None:
         return estimate[None]
-    error, (program, _, jacobian, covariance) = np.empty_like(mean), local_model(design, family, theta, root, offset)
-    program.add(classes.probability_errors, family.n_classes - 1, jacobian, covariance, by_row(error))
-    program.run(n_threads)
+
+    def variances(root: np.ndarray) -> np.ndarray:
+        errors = np.empty_like(mean)
+        program, _, jacobian, covariance = local_model(design, family, theta, root, offset)
+        program.add(classes.probability_errors, family.n_classes - 1, jacobian, covariance, by_row(errors))
+        program.run(n_threads)
+        return np.square(errors, out=errors)
+
+    error = np.sqrt(fit.covariance.net(variances))
     if fit.estimate.separation is not None:  # where doubling the distance matters, the limit is 0 or 1
         further = Prediction(design, family, theta + fit.estimate.separation.direction, n_threads, offset)
         vanishing = further.probabilities() <= mean * (1 - _LEAST_MARGIN)

@@ -69,7 +69,9 @@ def of_complete_matrix(fit: Fit, X: Any, z: float | None) -> np.ndarray | None:
     is_regular = estimate.separation is None and not len(estimate.aliased)
     if not is_regular or not isinstance(model.encoder, MatrixEncoder) or "offset" in model.origins:
         return None
-    if z is not None and not model.family.has_event:
+    if model.design is not None:
+        return None
+    if z is not None and (fit.covariance.negative_root is not None or not model.family.has_event):
         return None
     if isinstance(X, pd.DataFrame):
         X = model.encoder.read(X)[0]

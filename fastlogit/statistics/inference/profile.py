@@ -24,7 +24,7 @@ _MOST_AWAY = 12
 
 def objective(fit: Fit) -> Problem:
     """What the fit minimised."""
-    likelihood = problem_of(fit.rows, fit.estimate)
+    likelihood = problem_of(fit.likelihood().rows, fit.estimate)
     return FirthProblem(likelihood, fit.estimate.information.basis) if fit.firth else likelihood
 
 

@@ -1,6 +1,8 @@
 """Robust covariances: the inverse information on both sides of the sum of the scores' outer products."""
 
 import functools
+import itertools
+from typing import NamedTuple
 from collections.abc import Callable
 
 import numpy as np
@@ -12,11 +14,13 @@ from fastlogit.kernels.program import Slot, by_row
 from fastlogit.objective.ordinal import OrdinalTerms
 from fastlogit.objective.rows import Rows
 from fastlogit.objective.sharded_rows import ShardedRows
-from fastlogit.optimize.exact import ExactFit
+from fastlogit.optimize.curvature.information import Information
+from fastlogit.statistics.fitting.likelihood import Scores
+from fastlogit.statistics.inputs.groups import combine
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inputs.products import add_scaled
-from fastlogit.statistics.inputs.shard import Shard
+from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.row_variances import add_leverage
 
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
@@ -25,41 +29,108 @@ _NO_VARIANCE = 1e-10  # beside the largest, in units of the model's own variance
 _COPIED_VALUES = 2**21  # of a window's rows, at a time
 
 
-def covariance(
-    rows: Rows, estimate: ExactFit, kind: str, clustered: bool, nobs: float, weight_scale: float
-) -> Covariance:
-    curvature = estimate.information
-    if kind == "nonrobust":
-        return Covariance(kind, None, curvature.root * np.sqrt(weight_scale))
-    if nobs <= len(estimate.free):
+class Meat(NamedTuple):
+    """The scores' covariance, in the information's basis."""
+
+    matrix: np.ndarray
+    n_clusters: int | None = None  # with several ways, the fewest
+    n_strata: int | None = None
+    n_ways: int = 1
+
+
+def sandwich(scores: Scores, information: Information, kind: str, nobs: float, n_parameters: int) -> Covariance:
+    """`n_parameters` counts any absorbed effects too."""
+    if kind == "HC1" and nobs <= n_parameters or nobs <= information.root.shape[1]:
         raise ValueError("Robust standard errors need more rows than parameters.")
-    if clustered:
-        inner, n_clusters = _clustered_meat(rows, estimate.theta, curvature.basis)
-    else:
-        hat_root = curvature.root if kind == "HC3" else None
-        inner, n_clusters = meat(rows, estimate.theta, curvature.basis, None, hat_root), None
-    if n_clusters == 1:
-        raise ValueError("cluster must have at least 2 clusters.")
-    factor = 1.0 if n_clusters is None else n_clusters / (n_clusters - 1)
+    matrix, n_clusters, n_strata, n_ways = _meat_of_design(scores, information, kind)
+    values, vectors = np.linalg.eigh(information.scaled_root.T @ matrix @ information.scaled_root)
     if kind == "HC1":
-        factor *= (nobs - (n_clusters is not None)) / (nobs - len(estimate.free))
-    values, vectors = np.linalg.eigh(curvature.scaled_root.T @ inner @ curvature.scaled_root)
-    model_root = curvature.root @ vectors
-    found = Covariance(kind, n_clusters, model_root * np.sqrt(factor * np.maximum(values, 0)))
+        values *= (nobs - (n_clusters is not None)) / (nobs - n_parameters)
+    model_root = information.root @ vectors
+    found = Covariance(kind, n_clusters, model_root * np.sqrt(np.maximum(values, 0)), n_ways=n_ways)
+    if n_clusters is None:
+        return found
+    if n_ways > 1:
+        is_negative = values < 0
+        negative_root = model_root[:, is_negative] * np.sqrt(-values[is_negative])
+        return found._replace(negative_root=negative_root) if is_negative.any() else found
+    n_contrasts = n_clusters - (n_strata or 1)
+    if n_strata is not None:
+        found = found._replace(n_strata=n_strata, design_df=n_contrasts + 1 - n_parameters)
     n_seen = int(np.count_nonzero(values > _NO_VARIANCE * values.max(initial=0)))
-    if n_clusters is not None and n_seen < min(len(values), n_clusters - 1):  # not merely for lack of clusters
+    if n_seen < min(len(values), n_contrasts):  # not merely for lack of clusters
         return found._replace(model_root=model_root, n_unseen=len(values) - n_seen)
     return found
 
 
-def _clustered_meat(rows: Rows, theta: np.ndarray, basis: Basis) -> tuple[np.ndarray, int]:
-    """Also the number of clusters."""
+def _meat_of_design(scores: Scores, information: Information, kind: str) -> Meat:
+    rows, theta, is_clustered = scores
+    basis = information.basis
+    if isinstance(rows, Shard) and rows.details.strata is not None:
+        return _survey_meat(rows, theta, basis)
+    if not is_clustered:
+        return Meat(meat(rows, theta, basis, None, information.root if kind == "HC3" else None))
     if isinstance(rows, ShardedRows):
-        _, scores = rows.fold(functools.partial(_labelled_scores, theta, basis), ClusterScores.merged).summed()
-        return scores.T @ scores, len(scores)
-    assert isinstance(rows, Shard) and rows.details.clusters is not None
-    n_clusters = int(rows.details.clusters.max()) + 1
-    return meat(rows, theta, basis, n_clusters), n_clusters
+        _, totals = rows.fold(functools.partial(_labelled_scores, theta, basis), ClusterScores.merged).summed()
+        return Meat(_correction(len(totals)) * (totals.T @ totals), len(totals))
+    assert isinstance(rows, Shard)
+    return _clustered_meat(rows, theta, basis)
+
+
+def _correction(n_clusters: int) -> float:
+    if n_clusters == 1:
+        raise ValueError("cluster must have at least 2 clusters.")
+    return n_clusters / (n_clusters - 1)
+
+
+def _clustered_meat(shard: Shard, theta: np.ndarray, basis: Basis) -> Meat:
+    """By inclusion and exclusion, so that each pair of rows that share a cluster in any way counts once.
+
+    See Cameron, Gelbach and Miller, "Robust inference with multiway clustering", 2011.
+    """
+    first, others = shard.details.clusters, shard.details.other_clusters
+    assert first is not None
+    ways = [first] if others is None else [first, *others.T]
+    matrix = np.zeros((len(theta), len(theta)))
+    counts = []
+    for size in range(1, len(ways) + 1):
+        for chosen in itertools.combinations(ways, size):
+            clusters = combine(chosen)
+            counts.append(int(clusters.max()) + 1)
+            matrix -= (-1) ** size * _correction(counts[-1]) * _meat_by(shard, theta, basis, clusters)
+    return Meat(matrix, min(counts), n_ways=len(ways))
+
+
+def _survey_meat(shard: Shard, theta: np.ndarray, basis: Basis) -> Meat:
+    """The sum over strata of n / (n - 1) times the products of the clusters' scores about their mean.
+
+    That is n / (n - 1) (sum of s s' - t t' / n), where t is the stratum's total. A cluster with no row in use has a
+    score of zero, so it shows only in n. See Binder, "On the variances of asymptotically normal estimators from
+    complex surveys", 1983.
+    """
+    frequencies, _, clusters, _, strata, sizes = shard.details
+    assert strata is not None and sizes is not None
+    n_strata = int(strata.max()) + 1
+    scaled = _with_scores_times(shard, np.sqrt(sizes / (sizes - 1)))
+    if clusters is None:
+        n_clusters = shard.n_rows if frequencies is None else round(frequencies.sum())
+        matrix = meat(scaled, theta, basis, None)
+    else:
+        n_clusters = int(clusters.max()) + 1
+        matrix = _meat_by(scaled, theta, basis, clusters)
+    of_totals = _meat_by(_with_scores_times(shard, 1 / np.sqrt(sizes - 1)), theta, basis, strata)
+    return Meat(matrix - of_totals, n_clusters, n_strata)
+
+
+def _with_scores_times(shard: Shard, factors: np.ndarray) -> Shard:
+    return shard.made_of(shard.design, shard.response._replace(weights=shard.row_weights * factors), shard.details)
+
+
+def _meat_by(shard: Shard, theta: np.ndarray, basis: Basis, clusters: np.ndarray) -> np.ndarray:
+    """For these clusters, numbered from 0. If each has one row, no sums need be kept."""
+    n_clusters = int(clusters.max()) + 1
+    shard = shard.made_of(shard.design, shard.response, Details(clusters=np.ascontiguousarray(clusters)))
+    return meat(shard, theta, basis, None if n_clusters == shard.n_rows else n_clusters)
 
 
 def _labelled_scores(theta: np.ndarray, basis: Basis, shard: Shard) -> ClusterScores:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fastlogit.exceptions import warn
 from fastlogit.statistics.inputs.groups import Levels, find_levels
-from fastlogit.statistics.inputs.reading import Inputs
+from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
 from fastlogit.statistics.inputs.tables import missing_rows
 
 

@@ -24,8 +24,10 @@ _Product = list[tuple[str, bool]]
 
 
 class FormulaEncoder(Encoder):
-    def __init__(self, terms: Sequence[Sequence[Expression]], intercept: bool) -> None:
-        self.intercept = intercept
+    def __init__(self, terms: Sequence[Sequence[Expression]], intercept: bool, has_groups: bool = False) -> None:
+        """Groups' own effects take the place of the intercept, so factors then leave out a reference without one."""
+        self.intercept = intercept and not has_groups
+        self._spans_constant = intercept or has_groups
         self._terms = [[expression.name for expression in term] for term in terms]
         self.expressions = {expression.name: expression for term in terms for expression in term}
         self.variables = list(dict.fromkeys(name for each in self.expressions.values() for name in each.variables))
@@ -133,7 +135,7 @@ class FormulaEncoder(Encoder):
 
     def _has_all_margins(self, labelled: list[str]) -> bool:
         """Whether every term, less any one categorical factor, is an earlier term. Then all leave out a reference."""
-        earlier = {frozenset[str]()} if self.intercept else set()
+        earlier = {frozenset[str]()} if self._spans_constant else set()
         for term in map(frozenset, self._terms):
             if any(term - {name} not in earlier for name in term.intersection(labelled)):
                 return False
@@ -149,10 +151,10 @@ class FormulaEncoder(Encoder):
         real = {f"f{number}": name for number, name in enumerate(self.factors)}
         alias = {name: short for short, name in real.items()}
         rows = {short: pd.Categorical([0, 1]) if name in labelled else [0.0, 1.0] for short, name in real.items()}
-        terms = ["1"] * self.intercept + [":".join(alias[name] for name in term) for term in self._terms]
+        terms = ["1"] * self._spans_constant + [":".join(alias[name] for name in term) for term in self._terms]
         with parser_lock():
             matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy")
         return [
             [[(real[each.factor.expr], each.reduced) for each in product.factors] for product in term.scoped_terms]
-            for term in matrix.model_spec.structure[self.intercept :]
+            for term in matrix.model_spec.structure[self._spans_constant :]
         ]

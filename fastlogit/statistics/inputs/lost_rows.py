@@ -21,26 +21,27 @@ _MOST_NAMED = 10
 def count_missing(encoder: Encoder, inputs: Inputs, origins: Mapping[str, Any]) -> Counter[str]:
     """The rows that each column leaves out. One row may count for several. `origins` has the options' columns."""
     missing = {}
+    inside = ~inputs.outside()
     counts: Counter[str] = Counter()
     if isinstance(encoder, FormulaEncoder):
         missing = encoder.missing_by_column(inputs.source)
     else:
-        counts.update(dict(zip(encoder.names, _count_in_matrix(inputs.source))))
+        counts.update(dict(zip(encoder.names, _count_in_matrix(inputs.source, inside))))
     for option, series in inputs.vectors.items():
         origin = origins.get(option)
         name = origin.name if isinstance(origin, Expression) else origin if isinstance(origin, str) else option
         missing[name] = missing.get(name, False) | gaps_in(series)
-    counts.update({name: int(np.count_nonzero(rows)) for name, rows in missing.items()})
+    counts.update({name: int(np.count_nonzero(rows & inside)) for name, rows in missing.items()})
     return +counts
 
 
-def _count_in_matrix(X: Any) -> list[int]:
+def _count_in_matrix(X: Any, inside: np.ndarray) -> list[int]:
     if scipy.sparse.issparse(X):
         entries = scipy.sparse.coo_array(X)
-        return np.bincount(entries.col[np.isnan(entries.data)], minlength=X.shape[1]).tolist()
+        return np.bincount(entries.col[np.isnan(entries.data) & inside[entries.row]], minlength=X.shape[1]).tolist()
     frame = as_table(X)
     columns = X.T if frame is None else read_table(X, column_names(frame)).columns.values()
-    return [int(np.count_nonzero(gaps_in(column))) for column in columns]
+    return [int(np.count_nonzero(gaps_in(column) & inside)) for column in columns]
 
 
 def describe_missing(counts: Counter[str]) -> str:

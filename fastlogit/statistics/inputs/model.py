@@ -5,7 +5,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -19,15 +19,15 @@ from fastlogit.statistics.inputs.encoder import Encoded, Encoder, check_rows_lef
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.lost_rows import count_missing, naming_lost_rows
 from fastlogit.statistics.inputs.outcome import Outcome, learn_outcome
-from fastlogit.statistics.inputs.reading import WEIGHTS, Inputs, read_inputs
+from fastlogit.statistics.inputs.reading import ABSORBED, WEIGHTS, Inputs, read_inputs
 from fastlogit.statistics.inputs.shard import Details, Shard
-from fastlogit.statistics.inputs.tables import (
-    factorize,
-)
+from fastlogit.statistics.inputs.fixed_effects import FixedEffects
+from fastlogit.statistics.inputs.groups import Groups, Keys, learn_groups
+from fastlogit.statistics.inputs.sampling import read_sampling
 from fastlogit.statistics.inputs.totals import Totals, find_totals
 
 
-@dataclass
+@dataclasses.dataclass
 class Model:
     """It pickles and holds no rows, so it can be sent to wherever a batch of rows is."""
 
@@ -36,11 +36,19 @@ class Model:
     family: Family
     origins: dict[str, str | Expression | None]  # of each vector: None if it was given as an array
     n_jobs: int | None
+    effects: FixedEffects | None = None  # of any absorbed factors, once they have been fitted
 
     @property
     def design(self) -> str | None:
         """The way in which groups' own effects are kept out of the parameters: "absorbed", "matched" or None."""
-        return next((name for name in ("absorbed", "matched") if name in self.origins), None)
+        if "matched" in self.origins:
+            return "matched"
+        return "absorbed" if any(key.startswith(ABSORBED) for key in self.origins) else None
+
+    @property
+    def predicting_keys(self) -> tuple[str, ...]:
+        """The vectors of labels that a row's linear predictor depends on."""
+        return () if self.effects is None else self.effects.keys
 
     @property
     def n_threads(self) -> int:
@@ -48,6 +56,7 @@ class Model:
 
     def read(self, data: Any, needed: tuple[str, ...], optional: tuple[str, ...] = (), **given: Any) -> Inputs:
         """New rows. A vector that is not `given` comes from the same columns as in the fit."""
+        needed = *needed, *self.predicting_keys
         for name, value in given.items():
             if name not in (*needed, *optional):
                 raise TypeError(f"Unexpected argument {name!r}.")
@@ -60,37 +69,69 @@ class Model:
                     raise ValueError(f"The fit took {name} as an array, so pass {name}= for the new rows too.")
         return read_inputs(self.encoder, data, given)
 
+    def offset(self, inputs: Inputs, kept: np.ndarray) -> np.ndarray | None:
+        """All that is added to the terms' part of these rows' predictors."""
+        offset = inputs.numbers("offset", kept)
+        if self.effects is None:
+            return offset
+        return self.effects.of_rows(inputs)[kept] + (0 if offset is None else offset)
+
+    def having_effects(self, inputs: Inputs, keep: np.ndarray, warns: bool = True) -> np.ndarray:
+        """Those of the rows in `keep` for whose levels the fit has every absorbed effect."""
+        return keep if self.effects is None else keep & ~np.isnan(self.effects.of_rows(inputs, warns))
+
+    def _encode(self, inputs: Inputs) -> Encoded:
+        return self.encoder.encode(inputs.source, self.having_effects(inputs, inputs.usable()), self.n_threads)
+
     def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False) -> Shard:
         """`learnt` says that the model was learnt from just these rows."""
         n_threads = self.n_threads
-        encoded = encoded or self.encoder.encode(inputs.source, inputs.usable(), n_threads)
+        encoded = encoded or self._encode(inputs)
         check_rows_left(kept := encoded.kept)
         trials, frequencies, _ = each = [inputs.numbers(name, kept) for name in WEIGHTS]
         present = [values for values in each if values is not None]
         weights = readable(np.asarray(math.prod(present))) if present else None
         y = self.outcome.encode(inputs.values("y", kept), trials, n_threads, learnt)
-        response = Response.unchecked(self.family, y, weights, inputs.numbers("offset", kept), n_threads)
-        clusters, labels = factorize(inputs.values("cluster", kept)) if "cluster" in inputs.vectors else (None, None)
-        shard = Shard(encoded, self.family, response, Details(frequencies, trials, clusters), n_threads)
+        response = Response.unchecked(self.family, y, weights, self.offset(inputs, kept), n_threads)
+        details, labels = read_sampling(inputs, kept, Details(frequencies, trials))
+        shard = Shard(encoded, self.family, response, details, n_threads)
         shard.cluster_labels = labels
         return shard
 
     def shard_if_any(self, inputs: Inputs) -> Shard | None:
         """A batch may have no row that can be used."""
-        encoded = self.encoder.encode(inputs.source, inputs.usable(), self.n_threads)
+        encoded = self._encode(inputs)
         return self.shard(inputs, encoded) if encoded.kept.any() else None
 
 
 class Training:
     """A model with the rows that it was fitted on. The design holds addresses, so it is rebuilt after pickling."""
 
-    def __init__(self, model: Model, inputs: Inputs, offered: np.ndarray, shard: Shard | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs,
+        offered: np.ndarray,
+        shard: Shard | None = None,
+        groups: Groups | None = None,
+    ) -> None:
         self.model, self.inputs, self._offered, self._shard = model, inputs, offered, shard
+        self.groups = groups  # the matched sets, or the levels of the absorbed factors
         self._of_thread = threading.local()
         self._of_thread.rows = shard
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Training, (self.model, self.inputs, self._offered)
+        return Training, (self.model, self.inputs, self._offered, None, self.groups)
+
+    def with_effects(self, effects: FixedEffects) -> "Training":
+        """The same, with these as part of each row's offset."""
+        assert self.groups is not None
+        shard, offset = self.rows, effects.of_codes(self.groups.codes)
+        if "offset" in self.inputs.vectors:
+            offset += self.inputs.numbers("offset", shard.encoded.kept)
+        shard = Shard(shard.encoded, shard.family, shard.response._replace(offset=offset), shard.details, shard.n_threads)
+        shard.meter = self.rows.meter
+        return Training(dataclasses.replace(self.model, effects=effects), self.inputs, self._offered, shard, self.groups)
 
     @property
     def rows(self) -> Shard:
@@ -110,6 +151,10 @@ class Training:
     def n_given(self) -> int:
         return len(self._offered)
 
+    @property
+    def n_outside(self) -> int:
+        return int(np.count_nonzero(self.inputs.outside()))
+
     @functools.cached_property
     def n_dropped(self) -> int:
         return count_dropped(self.model, self.inputs, self._offered, self.rows.encoded.kept)
@@ -120,14 +165,17 @@ class Training:
 
     @functools.cached_property
     def totals(self) -> Totals:
-        return find_totals(self.rows, not self.model.outcome.classes)
+        totals = find_totals(self.rows, not self.model.outcome.classes)
+        # Given its total, a set's counts can be made certain.
+        return totals._replace(saturated_loss=totals.log_combinations) if self.model.design == "matched" else totals
 
 
 def count_dropped(model: Model, inputs: Inputs, offered: np.ndarray, kept: np.ndarray) -> int:
-    """The rows left out for a missing value, and not merely for having no weight."""
-    if (weightless := ~kept & ~offered & ~inputs.missing()).any():
-        weightless &= ~model.encoder.missing(inputs.source, model.n_threads)
-    return int(np.count_nonzero(~kept) - np.count_nonzero(weightless))
+    """The rows of the subset that were left out for a missing value, and not merely for their weight or group."""
+    lost = ~kept & ~inputs.outside()
+    if (complete := lost & ~offered & ~inputs.missing()).any():
+        complete &= ~model.encoder.missing(inputs.source, model.n_threads)
+    return int(np.count_nonzero(lost) - np.count_nonzero(complete))
 
 
 def outcome_learner(
@@ -152,14 +200,32 @@ def make_model(
 
 
 def learn(
-    encoder: Encoder, data: Any, given: Mapping[str, Any], family: str, link: str, reference: Any, n_jobs: int | None
+    encoder: Encoder,
+    data: Any,
+    given: Mapping[str, Any],
+    family: str,
+    link: str,
+    reference: Any,
+    n_jobs: int | None,
+    group_keys: Keys | None = None,
 ) -> Training:
     n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
     offered = inputs.usable()
+    if len(offered) and inputs.outside().all():
+        raise ValueError("There are no rows to use: subset is False in every row.")
     with naming_lost_rows(lambda: count_missing(encoder, inputs, given)):
         encoded = encoder.learn(inputs.source, offered, n_threads)
         outcome = outcome_learner(given, family, reference, n_threads)(inputs.values("y", encoded.kept))
         model = make_model(encoder, outcome, family, link, given, n_jobs)
+        groups = None
+        if group_keys:
+            kept = encoded.kept
+            y = outcome.encode(inputs.values("y", kept), inputs.numbers("trials", kept), n_threads, learnt=True)
+            groups, remains = learn_groups(group_keys, inputs, kept, y)
+            if groups.n_left_out:
+                offered = kept.copy()
+                offered[kept] = remains
+                encoded = encoder.encode(inputs.source, offered, n_threads, training=True)
         shard = model.shard(inputs, encoded, learnt=True)
         check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
-    return Training(model, inputs, offered, shard)
+    return Training(model, inputs, offered, shard, groups)

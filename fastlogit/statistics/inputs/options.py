@@ -6,10 +6,14 @@ from typing import Any
 import numpy as np
 
 from fastlogit.objective.response import make_family
+from fastlogit.statistics.inputs.reading import ABSORBED, cluster_keys
 from fastlogit.statistics.inputs.tables import as_table
 
 _COV_TYPES = ("nonrobust", "HC0", "HC1", "HC3")
-_MOST_WAYS = 4  # of clustering that someone might ask for
+_MOST_WAYS = 5  # of clustering. Each one doubles the work
+_ABSORBED = "absorbed effects"
+_WAYS = "clusters in several ways"
+_NEED_MEMORY = _ABSORBED, "matched", "strata", _WAYS
 _SEVERAL_CLASSES = "family='multinomial'", "family='ordinal'"
 # An option, those that cannot go with it, and why.
 _REFUSED = [
@@ -28,21 +32,73 @@ _REFUSED = [
         ("sampling_weights", "cluster", "cov_type='HC0'", "cov_type='HC1'", "cov_type='HC3'"),
         "the penalty assumes that the likelihood is right, and robust errors assume that it is not",
     ),
+    (_ABSORBED, ("matched",), "each set's own effect is already gone. Put other factors among the terms, as C(name)"),
+    (_ABSORBED, _SEVERAL_CLASSES, "they are for two classes. Put the factors before the '|', as C(name)"),
+    (_ABSORBED, ("firth=True", "cov_type='HC3'"), "that needs each row's leverage. Put the factors before the '|'"),
+    (_ABSORBED, ("strata",), "a survey's degrees of freedom count every parameter. Put the factors before the '|'"),
+    (
+        "matched",
+        _SEVERAL_CLASSES,
+        "each row is an event or not. For a choice, give each alternative a row, and mark the chosen one",
+    ),
+    ("matched", ("link='probit'", "link='cloglog'"), "only under the logit link does a set's own effect cancel"),
+    ("matched", ("firth=True",), "the penalty is for the ordinary likelihood. Use conf_int(method='profile')"),
+    ("matched", ("cov_type='HC3'",), "a row has no leverage apart from its set. Use 'HC1'"),
+    ("matched", ("strata",), "strata is for a survey's design. What R's clogit calls strata goes in matched alone"),
+    (
+        "matched",
+        ("freq_weights",),
+        "it could count identical rows in a set, or identical sets. For rows, give the number of events and pass "
+        "trials. For sets, repeat their rows under new labels",
+    ),
+    ("strata", ("cov_type='nonrobust'", "cov_type='HC1'", "cov_type='HC3'"), "a survey's design fixes its errors"),
+    ("strata", ("firth=True",), "the penalty assumes that the likelihood is right, and a survey has none"),
+    ("strata", (_WAYS,), "a survey's errors rest on its first stage alone. Give cluster the primary sampling units"),
 ]
 
 
 def check_options(family: str, link: str, cov_type: Any, firth: bool, given: Mapping[str, Any]) -> None:
+    """`given` has the other options under their keys in `Inputs.vectors`."""
     make_family(family, link, 2)  # it refuses unknown names
     if cov_type is not None and cov_type not in _COV_TYPES:
         raise ValueError(f"cov_type must be None, 'nonrobust', 'HC0', 'HC1' or 'HC3'; got {cov_type!r}.")
-    if _is_several_columns(given["cluster"]):
-        raise ValueError("Two-way clustering is not supported. Give cluster one column's name, or one label a row.")
-    chosen = {name for name, value in given.items() if value is not None}
+    chosen = _chosen(given)
     chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
     for first, others, reason in _REFUSED:
         for second in others:
             if first in chosen and second in chosen:
                 raise ValueError(f"{first} cannot be combined with {second}: {reason}.")
+
+
+def _chosen(given: Mapping[str, Any]) -> set[str]:
+    chosen = {name for name, value in given.items() if value is not None}
+    if len(cluster_keys(chosen)) > 1:
+        chosen.add(_WAYS)
+    if any(name.startswith(ABSORBED) for name in chosen):
+        chosen.add(_ABSORBED)
+    return chosen
+
+
+def check_fits_batches(given: Mapping[str, Any]) -> None:
+    if refused := [name for name in _NEED_MEMORY if name in _chosen(given)]:
+        raise ValueError(
+            f"With {refused[0]} the rows must be in memory, since a group's rows may lie in any batch. Read the columns "
+            "that the model uses into one table."
+        )
+
+
+def ways_of_clustering(cluster: Any) -> dict[str, Any]:
+    """Each way, as a column's name or a vector, under its key."""
+    if _is_several_columns(cluster):
+        ways = list(cluster)
+    elif _n_columns(cluster) > 1:
+        frame = as_table(cluster)
+        ways = list(np.asarray(cluster).T) if frame is None else [frame[name] for name in frame.columns]
+    else:
+        ways = [cluster]
+    if len(ways) > _MOST_WAYS:
+        raise ValueError(f"cluster has {len(ways):,} columns, and the limit is {_MOST_WAYS}.")
+    return {"cluster" if number == 1 else f"cluster {number}": way for number, way in enumerate(ways, 1)}
 
 
 def _n_columns(values: Any) -> int:
@@ -52,9 +108,10 @@ def _n_columns(values: Any) -> int:
 
 def _is_several_columns(cluster: Any) -> bool:
     """Labels of clusters repeat, so a short list of different strings must name columns."""
-    if isinstance(cluster, list | tuple) and 1 < len(cluster) <= _MOST_WAYS:
-        return all(np.ndim(each) or (isinstance(each, str) and cluster.count(each) == 1) for each in cluster)
-    return _n_columns(cluster) > 1
+    if isinstance(cluster, list | tuple) and 0 < len(cluster) <= _MOST_WAYS:
+        names = [each for each in cluster if isinstance(each, str)]
+        return len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in cluster)
+    return False
 
 
 def check_order(X: Any, y: Any) -> None:

@@ -1,5 +1,6 @@
 """From a formula's text to its response and terms. `formulaic` parses it; what it would silently ignore is refused."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ class Formula(NamedTuple):
     response: Expression
     terms: list[list[Expression]]  # the factors of each
     intercept: bool
+    absorbed: list[list[Expression]]  # the terms after '|'
 
 
 def parse(formula: str, columns: list[str], spare: list[str], scope: Mapping[str, Any]) -> Formula:
@@ -50,18 +52,44 @@ class _Parser:
                 token.token = alias(token.token)
         tree = parser.get_ast_from_tokens(tokens, context=self.context)
         is_two_sided = isinstance(tree, ASTNode) and tree.operator.symbol == "~" and tree.operator.arity == 2
-        if not is_two_sided or any(node.operator.symbol == "|" for node in _operations(tree)):
-            raise ValueError(f"The formula must look like 'response ~ terms', with no '|'; got {self.formula!r}.")
+        if not is_two_sided:
+            raise self._malformed()
         assert isinstance(tree, ASTNode)
         left, right = tree.args
+        right, effects = right.args if _is_bar(right) else (right, None)
+        tree = ASTNode(tree.operator, [left, right])
+        if any(_is_bar(node) for part in (tree, effects) for node in _operations(part)):
+            raise self._malformed()
         response = self._response(left)
-        self.spare = [name for name in self.spare if name not in response.variables]
+        absorbed = [] if effects is None else self._absorbed(effects)
+        taken = {name for each in (response, *itertools.chain(*absorbed)) for name in each.variables}
+        self.spare = [name for name in self.spare if name not in taken]
         self.context[_DOT_COLUMNS] = [alias(name) for name in self.spare]
         self._refuse_idle_powers(right)
         sides: Any = formulaic.Formula(parser.get_terms_from_ast(tree, context=self.context))
         terms = [self._factors(term) for term in sides.rhs if str(term) != "1"]
         self._check_removals(right, terms)
-        return Formula(response, terms, intercept=len(terms) < len(sides.rhs))
+        return Formula(response, terms, len(terms) < len(sides.rhs), absorbed)
+
+    def _malformed(self) -> ValueError:
+        return ValueError(
+            "The formula must look like 'response ~ terms' or, with absorbed fixed effects, 'response ~ terms | "
+            f"factors'; got {self.formula!r}. There are no random effects."
+        )
+
+    def _absorbed(self, tree: Any) -> list[list[Expression]]:
+        if any(node.operator.symbol == "^" for node in _operations(tree)):
+            raise ValueError(f"In {self.formula!r}: for an effect in each combination of two factors, write a:b.")
+        self.context[_DOT_COLUMNS] = []
+        terms = [self._factors(term) for term in self._terms(tree) if str(term) != "1"]
+        if not terms:
+            raise ValueError(f"In {self.formula!r}: name the factors to absorb after the '|'.")
+        for factor in itertools.chain(*terms):
+            if factor.is_code and factor.name.partition("[")[0] in self.columns:
+                raise ValueError(
+                    f"Slopes cannot be absorbed, as in {factor.name!r}. Put them before the '|', as in C(unit):x."
+                )
+        return terms
 
     def _terms(self, node: Any) -> list[Any]:
         return list(node.to_terms(context=self.context))
@@ -126,6 +154,10 @@ def _operations(tree: Any) -> Iterator[ASTNode]:
         if isinstance(node := waiting.pop(), ASTNode):
             yield node
             waiting.extend(node.args)
+
+
+def _is_bar(node: Any) -> bool:
+    return isinstance(node, ASTNode) and node.operator.symbol == "|"
 
 
 def _is_same_token(first: Any, second: Any) -> bool:

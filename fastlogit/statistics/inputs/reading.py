@@ -1,6 +1,6 @@
 """From a user's data and per-row options to columns of equal length."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,12 @@ from fastlogit.statistics.inputs.tables import (
 )
 
 WEIGHTS = ("trials", "freq_weights", "sampling_weights")
+ABSORBED = "absorbed "  # and then its name: the key of a column of labels after the formula's '|'
+
+
+def cluster_keys(keys: Iterable[str]) -> list[str]:
+    """The ways of clustering are under "cluster", "cluster 2" and so on."""
+    return [key for key in keys if key.partition(" ")[0] == "cluster"]
 
 
 class Inputs(NamedTuple):
@@ -35,9 +41,23 @@ class Inputs(NamedTuple):
     def missing(self) -> np.ndarray:
         return missing_rows(self.vectors.values(), len(self.index))
 
+    def outside(self) -> np.ndarray:
+        """The rows that `subset` leaves out. One in which it is missing counts as missing."""
+        outside = np.zeros(len(self.index), bool)
+        if "subset" in self.vectors:
+            known = ~missing_rows([self.vectors["subset"]], len(outside))
+            flags = self.values("subset", known)
+            if not (is_numeric(flags) and flags.isin([0, 1]).all()):
+                raise ValueError(
+                    "subset must be True or False for each row: a mask, such as data['age'] >= 18, or the name of a "
+                    "Boolean column."
+                )
+            outside[known] = flags.to_numpy() == 0
+        return outside
+
     def usable(self) -> np.ndarray:
         """Rows of no weight are left out too, so that a level found only in them is dropped."""
-        keep = ~self.missing()
+        keep = ~(self.missing() | self.outside())
         for name in WEIGHTS:
             if (values := self.numbers(name, keep)) is None or (values > 0).all():
                 continue
@@ -74,7 +94,7 @@ def read_inputs(encoder: Encoder, data: Any, given: Mapping[str, Any]) -> Inputs
 
 def _read_vector(name: str, value: Any, data: Any, index: pd.Index) -> pd.Series:
     if isinstance(value, Expression):
-        return _read_response(value, data)
+        return _read_expression(value, data)
     if isinstance(value, str):
         if as_table(data) is None:
             raise ValueError(f"{name}={value!r} names a column, but the data are not a table. Pass an array.")
@@ -88,13 +108,13 @@ def _read_vector(name: str, value: Any, data: Any, index: pd.Index) -> pd.Series
     return series
 
 
-def _read_response(expression: Expression, data: Any) -> pd.Series:
+def _read_expression(expression: Expression, data: Any) -> pd.Series:
     table = read_table(data, expression.variables, expression.in_code)
     if not expression.is_code:
         return table.columns[expression.name]
     raw = factors.evaluate(expression, table.columns, len(table.index))
     if len(raw.columns) > 1:
-        raise ValueError(f"The response {expression.name!r} must be one column.")
+        raise ValueError(f"{expression.name!r} must be one column.")
     series = raw.first
     if raw.categorized is not None and raw.categorized.levels is not None:
         series = series.astype(pd.CategoricalDtype(raw.categorized.levels, ordered=True))

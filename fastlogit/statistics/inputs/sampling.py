@@ -1,25 +1,30 @@
 """How the rows were drawn: their clusters, and a survey's strata."""
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastlogit.statistics.inputs.groups import combine, find_levels
-from fastlogit.statistics.inputs.reading import Inputs
+from fastlogit.statistics.inputs.reading import Inputs, cluster_keys
+from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.inputs.tables import factorize, missing_rows
 
 _MOST_NAMED = 5
 
 
-class Survey(NamedTuple):
-    """For each row in use."""
+def read_sampling(inputs: Inputs, kept: np.ndarray, details: Details) -> tuple[Details, Any]:
+    """`details` with the `kept` rows' clusters and strata; and, outside a survey, the labels of its `clusters`."""
+    if "strata" in inputs.vectors:
+        return _read_survey(inputs, kept, details), None
+    ways = [factorize(inputs.values(key, kept)) for key in cluster_keys(inputs.vectors)]
+    if not ways:
+        return details, None
+    (clusters, labels), *others = ways
+    other_clusters = np.column_stack([codes for codes, _ in others]) if others else None
+    return details._replace(clusters=clusters, other_clusters=other_clusters), labels
 
-    clusters: np.ndarray | None  # numbered from 0 among those in use. None if each observation is a cluster
-    strata: np.ndarray  # likewise
-    stratum_sizes: np.ndarray  # the number of clusters that were drawn in its stratum, in use or not
 
-
-def read_survey(inputs: Inputs, kept: np.ndarray) -> Survey:
+def _read_survey(inputs: Inputs, kept: np.ndarray, details: Details) -> Details:
     """Every row that has a stratum and a cluster is part of the design, even if it cannot be used."""
     names = [name for name in ("strata", "cluster") if name in inputs.vectors]
     drawn = ~missing_rows([inputs.vectors[name] for name in names], len(kept))
@@ -42,7 +47,8 @@ def read_survey(inputs: Inputs, kept: np.ndarray) -> Survey:
             f"{subject} only one {unit}, so there is no estimate of the variance between {unit}s there. Merge such a "
             "stratum with a similar one. To study a subpopulation, give all the survey's rows and pass subset=."
         )
-    return Survey(_renumbered(clusters[in_use]) if "cluster" in names else None, _renumbered(strata), sizes[strata])
+    details = details._replace(strata=_renumbered(strata), stratum_sizes=sizes[strata])
+    return details._replace(clusters=_renumbered(clusters[in_use])) if "cluster" in names else details
 
 
 def _copies(inputs: Inputs, drawn: np.ndarray) -> np.ndarray | None:

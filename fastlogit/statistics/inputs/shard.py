@@ -21,6 +21,9 @@ class Details(NamedTuple):
     frequencies: np.ndarray | None = None
     trials: np.ndarray | None = None
     clusters: np.ndarray | None = None  # numbered from 0
+    other_clusters: np.ndarray | None = None  # a column for each further way of clustering
+    strata: np.ndarray | None = None  # numbered from 0. Clusters are then nested in them
+    stratum_sizes: np.ndarray | None = None  # the clusters that were drawn in the row's stratum, in use or not
 
 
 class Shard(MemoryRows):
@@ -37,16 +40,19 @@ class Shard(MemoryRows):
         encoded = self.encoded if design is None else Encoded(design, self.encoded.kept)
         return Shard(encoded, self.family, self.response, self.details, self.n_threads)
 
+    def made_of(self, design: Design, response: Response, details: Details) -> "Shard":
+        """Other rows of the same family."""
+        shard = Shard(Encoded(design, np.ones(design.n_rows, bool)), self.family, response, details, self.n_threads)
+        shard.meter = self.meter
+        return shard
+
     def take(self, rows: np.ndarray) -> "Shard":
         def some(values: np.ndarray | None) -> np.ndarray | None:
             return None if values is None else values[rows]
 
         y, weights, offset, summary = self.response
-        encoded = Encoded(self.design.take(rows, self.n_threads), np.ones(len(rows), bool))
         response = Response(y[rows], some(weights), some(offset), summary)
-        taken = Shard(encoded, self.family, response, Details(*map(some, self.details)), self.n_threads)
-        taken.meter = self.meter
-        return taken
+        return self.made_of(self.design.take(rows, self.n_threads), response, Details(*map(some, self.details)))
 
     def read_weights(self, program: Program) -> Slot:
         return ONES if self.response.weights is None else read(program, self.response.weights)

@@ -22,7 +22,7 @@ class SortedRows(NamedTuple):
         return None if values is None else values[self.order]
 
 
-def check_copy_size(n_rows: float, n_columns: int) -> None:
+def _check_copy_size(n_rows: float, n_columns: int) -> None:
     if (size := int(n_rows) * max(n_columns, 1)) > MAX_COMPUTED_VALUES:
         raise ValueError(
             f"Absorbed effects and matched sets need a dense copy of the terms. It would have {size:,} values, and the "
@@ -30,9 +30,10 @@ def check_copy_size(n_rows: float, n_columns: int) -> None:
         )
 
 
-def sort_rows(shard: Shard, n_columns: int, codes: np.ndarray, copies: np.ndarray | None = None) -> SortedRows:
+def sort_rows(shard: Shard, codes: np.ndarray, copies: np.ndarray | None = None) -> SortedRows:
     """`codes` has a row for each factor, and the first factor's levels are the groups. Rows may have `copies`."""
-    check_copy_size(shard.n_rows if copies is None else copies.sum(), n_columns)
+    n_columns = shard.n_columns
+    _check_copy_size(shard.n_rows if copies is None else copies.sum(), n_columns)
     groups, n_threads = codes[0], shard.n_threads
     rows, bounds = Grouping.of(groups, int(groups.max()) + 1)
     shard.design.check_finite(n_threads)  # in a product, one bad value would spread to every column

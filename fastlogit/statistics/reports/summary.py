@@ -10,9 +10,13 @@ from fastlogit.statistics.inference.hypotheses import UNTESTABLE, model_test
 from fastlogit.statistics.inputs.factors import Categorical
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.lost_rows import describe_missing
+from fastlogit.statistics.inputs.fixed_effects import FixedEffects
+from fastlogit.statistics.inputs.groups import Levels
+from fastlogit.statistics.inputs.reading import cluster_keys
 from fastlogit.statistics.reports import text
 from fastlogit.statistics.reports.layout import Facts, Summary, Table, page
 
+_ENOUGH_FOR_AN_EFFECT = 30  # observations, from which the bias is about 3% or less
 _LINK_NAMES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
 
 
@@ -28,12 +32,14 @@ def summary(fit: Fit, inference: Inference, alpha: float, method: str, scores: d
     """`inference` is for `fit.places`, and `scores` are the result's measures of fit."""
     is_profile = method == "profile"
     interval = f"{100 * (1 - alpha):g}% {'profile ' * is_profile}interval"
-    tables = _coefficient_tables(fit, inference, "LR chi-sq." if is_profile else "z", interval)
+    wald = "z" if fit.covariance.design_df is None else "t"
+    tables = _coefficient_tables(fit, inference, "LR chi-sq." if is_profile else wald, interval)
     return page(_title(fit), [_about_data(fit), *tables, _about_fit(fit, scores)], _notes(fit))
 
 
 def _title(fit: Fit) -> str:
     family = "" if fit.family.has_event else f"{fit.family.name} "
+    family = {"matched": "conditional ", "absorbed": "fixed-effects "}.get(fit.model.design or "", family)
     kind = f"{family}{_LINK_NAMES[fit.family.link]} regression"
     return f"{kind.capitalize()} of {fit.model.outcome.name}" + ", with Firth's penalty" * fit.firth
 
@@ -66,12 +72,11 @@ def _about_outcome(fit: Fit) -> tuple[str, str]:
 
 
 def _about_data(fit: Fit) -> Facts:
-    rows, covariance, origins = fit.rows, fit.covariance, fit.model.origins
-    n_dropped = fit.training.n_dropped
-    used = f"{rows.n_rows:,} used, {n_dropped:,} left out for missing values"
-    if weightless := fit.training.n_given - rows.n_rows - n_dropped:
-        used += f", {weightless:,} for having no weight"
-    facts = [_about_outcome(fit), ("Rows", used)]
+    origins = fit.model.origins
+    facts = [_about_outcome(fit), ("Rows", _about_rows(fit))]
+    if fit.training.groups is not None:
+        name = "Matched sets" if fit.model.design == "matched" else "Absorbed effects"
+        facts.append((name, "; ".join(map(_about_levels, fit.training.groups.factors))))
     if missing := fit.training.missing_by_column:
         facts.append(("Missing", describe_missing(missing)))
     if references := _reference_levels(fit):
@@ -81,11 +86,45 @@ def _about_data(fit: Fit) -> Facts:
     for option in ("trials", "offset", "sampling_weights"):
         if option in origins:
             facts.append((option.replace("_", " ").capitalize(), str(origins[option] or "given as an array")))
-    errors = f"robust ({covariance.kind})" if covariance.robust else "model-based"
-    if covariance.n_clusters:
-        by = f" of {origins['cluster']}" if origins["cluster"] else ""
-        errors += f", in {covariance.n_clusters:,} clusters{by}"
-    return Facts([*facts, ("Standard errors", errors)])
+    return Facts([*facts, ("Standard errors", _about_errors(fit))])
+
+
+def _about_rows(fit: Fit) -> str:
+    training, n_used = fit.training, fit.rows.n_rows
+    n_constant = 0 if training.groups is None else training.groups.n_left_out
+    others = {
+        "outside the subset": training.n_outside,
+        f"in {'sets' if fit.model.design == 'matched' else 'levels'} whose outcome never varies": n_constant,
+        "for having no weight": training.n_given - n_used - training.n_dropped - training.n_outside - n_constant,
+    }
+    reasons = "".join(f", {count:,} {reason}" for reason, count in others.items() if count)
+    return f"{n_used:,} used, {training.n_dropped:,} left out for missing values{reasons}"
+
+
+def _about_levels(factor: Levels) -> str:
+    left_out = f", and {len(factor.constant):,} left out" if len(factor.constant) else ""
+    return f"{len(factor.labels):,} of {factor.name}{left_out}"
+
+
+def _about_errors(fit: Fit) -> str:
+    covariance, origins = fit.covariance, fit.model.origins
+
+    def clusters(count: int, key: str) -> str:
+        return f"{count:,} clusters" + (f" of {origins[key]}" if origins.get(key) else "")
+
+    if not covariance.robust:
+        return "model-based"
+    if covariance.n_clusters is None:
+        return f"robust ({covariance.kind})"
+    if covariance.design_df is not None:
+        units = clusters(covariance.n_clusters, "cluster") if "cluster" in origins else f"{covariance.n_clusters:,} rows"
+        strata = "1 stratum" if covariance.n_strata == 1 else f"{covariance.n_strata:,} strata"
+        return f"of a survey with {units} in {strata}, on {max(covariance.design_df, 0):,} df"
+    if covariance.n_ways == 1:
+        return f"robust ({covariance.kind}), in {clusters(covariance.n_clusters, 'cluster' if 'cluster' in origins else 'matched')}"
+    details = fit.shard.details
+    counts = np.column_stack([details.clusters, details.other_clusters]).max(axis=0) + 1
+    return f"robust ({covariance.kind}), in " + " and ".join(map(clusters, counts, cluster_keys(origins)))
 
 
 def _reference_levels(fit: Fit) -> list[str]:
@@ -131,7 +170,10 @@ def _row(
 def _about_fit(fit: Fit, scores: dict[str, float]) -> Facts:
     (name, test), facts = model_test(fit), []
     if not math.isnan(test.p_value):
-        facts.append((name, f"chi-squared = {test.statistic:,.2f} on {test.df} df, {text.p_equals(test.p_value)}"))
+        statistic = f"chi-squared = {test.statistic:,.2f} on {test.df}"
+        if fit.covariance.design_df is not None:
+            statistic = f"F = {test.statistic / test.df:,.2f} on {test.df} and {fit.covariance.design_df:,}"
+        facts.append((name, f"{statistic} df, {text.p_equals(test.p_value)}"))
     elif test.df:
         facts.append((name, f"not available, since {_why_no_test(fit, test.df)}"))
     facts.append(("Log-likelihood" if fit.has_likelihood else "Log pseudo-likelihood", f"{scores['llf']:,.2f}"))
@@ -149,13 +191,19 @@ def _why_no_test(fit: Fit, df: int) -> str:
         return "some terms stand for single clusters"
     if (n_clusters := fit.covariance.n_clusters) and n_clusters <= df:
         return f"{n_clusters:,} clusters are too few to test {df:,} coefficients"
+    if fit.covariance.negative_root is not None:
+        return "the covariance is not positive definite"
+    if fit.covariance.design_df is not None and fit.covariance.design_df < 1:
+        return "the survey has no degrees of freedom left"
     return "the robust covariance is singular"
 
 
 def _notes(fit: Fit) -> list[str]:
     notes = []
     if aliased := fit.aliased_names:
-        notes.append(f"Aliased, so not estimated: {text.listing(aliased)}. Each follows exactly from earlier terms.")
+        groups = {"matched": " and the sets", "absorbed": " and the absorbed effects"}.get(fit.model.design or "", "")
+        cause = f"Each follows exactly from earlier terms{groups}."
+        notes.append(f"Aliased, so not estimated: {text.listing(aliased)}. {cause}")
     if fit.estimate.separation is not None:
         notes.append(separation_message(fit))
     if not fit.estimate.converged:
@@ -164,10 +212,50 @@ def _notes(fit: Fit) -> list[str]:
         notes.append(clusters_message(fit))
     if untestable := fit.names_where(fit.covariance.unknown_parameters & fit.finite):
         notes.append(f"{UNTESTABLE} So there is no test or interval for {text.listing(untestable)}.")
+    if fit.model.effects is not None:
+        notes += _notes_on_effects(fit, fit.model.effects)
+    return notes + variance_messages(fit)
+
+
+def _notes_on_effects(fit: Fit, effects: FixedEffects) -> list[str]:
+    """The bias is about 1 / T of each estimate, for T rows to an effect (Neyman and Scott, 1948; Greene, 2004)."""
+    notes = [separated_effects_message(effects)] if effects.n_separated else []
+    rows_each = fit.totals.n_trials / effects.rank
+    if rows_each < _ENOUGH_FOR_AN_EFFECT and not fit.model.outcome.fractional and fit.names:
+        largest = max(effects.factors, key=lambda factor: len(factor.labels)).name
+        others = ", with the other factors among the terms" if len(effects.factors) > 1 else ""
+        notes.append(
+            f"With only {rows_each:.3g} observations for each absorbed effect, the estimates are biased away from zero, "
+            f"by roughly {min(100 / max(rows_each - 1, 1), 100):.0f}% (the incidental parameter problem). A logit model "
+            f"with matched={largest!r}{others} has no such bias."
+        )
     return notes
 
 
+def separated_effects_message(effects: FixedEffects) -> str:
+    return (
+        f"Together, the absorbed factors predict {effects.n_separated:,} of the rows perfectly. Some effects have no "
+        "finite estimate, and were stopped at large values. The coefficients are at their limits."
+    )
+
+
+def variance_messages(fit: Fit) -> list[str]:
+    """About any estimates whose variance came out negative."""
+    if fit.covariance.negative_root is None or not (names := fit.names_where(fit.finite & np.isnan(fit.errors))):
+        return []
+    return [
+        f"The variance of {text.listing(names)} is negative, so its standard error is NaN. With clusters in several "
+        "ways the covariance is a difference of sums, which can be negative if one way has few clusters, or if terms "
+        "stand for its clusters. Absorb those terms, or cluster in one way."
+    ]
+
+
 def clusters_message(fit: Fit) -> str:
+    if fit.covariance.design_df is not None:
+        return (
+            f"The survey has {fit.covariance.n_clusters:,} clusters in {fit.covariance.n_strata:,} strata, which leave "
+            f"no degrees of freedom for {fit.n_parameters:,} parameters. There are no tests or intervals. Fit fewer terms."
+        )
     return (
         f"There are only {fit.covariance.n_clusters:,} clusters, for {len(fit.estimate.free):,} parameters. The "
         "standard errors may be far too small, and so may the p-values. Cluster on smaller units, or fit fewer terms."
@@ -182,6 +270,8 @@ NOT_CONVERGED = (
 def separation_message(fit: Fit) -> str:
     available = fit.family.link == "logit" and not fit.family.has_thresholds and not fit.covariance.robust
     remedy = "pass firth=True" if available else "use a logit model with firth=True and model-based errors"
+    if fit.model.design is not None:
+        remedy = "leave those terms out" + "; conf_int(method='profile') bounds them on one side" * fit.trusts_likelihood
     return (
         f"Some rows are separated, and can be predicted perfectly. There is no finite estimate for "
         f"{text.listing(fit.separated_names)}. Any other estimates are at their limits. "

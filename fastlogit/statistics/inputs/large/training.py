@@ -34,6 +34,7 @@ class Counts(NamedTuple):
     n_given: int
     n_dropped: int
     missing_by_column: Counter[str]
+    n_outside: int
     nobs: int = 0
     n_trials: float = 0.0
     saturated_loss: float = 0.0
@@ -42,6 +43,8 @@ class Counts(NamedTuple):
 
 class ShardedTraining:
     """It answers as `Training` does. Pickling leaves the source behind, since a generator's function may not pickle."""
+
+    groups = None
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class ShardedTraining:
         self._survey, self._counts, self._of_thread = survey, counts, threading.local()
         self.n_given = counts.n_given
         self.n_dropped = counts.n_dropped
+        self.n_outside = counts.n_outside
         self.missing_by_column = counts.missing_by_column
         self.totals = Totals(*(getattr(counts, name) for name in Totals._fields))
 
@@ -116,7 +120,7 @@ def _survey_batch(model: Model, read: Reader, n_partitions: int | None, batch: B
     encoded = model.encoder.encode(inputs.source, offered := inputs.usable(), model.n_threads)
     n_dropped = count_dropped(model, inputs, offered, encoded.kept)
     missing = count_missing(model.encoder, inputs, model.origins) if n_dropped else Counter()
-    counts = Counts(len(offered), n_dropped, missing)
+    counts = Counts(len(offered), n_dropped, missing, int(np.count_nonzero(inputs.outside())))
     if not encoded.kept.any():
         return None, counts
     shard = model.shard(inputs, encoded)
