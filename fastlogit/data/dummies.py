@@ -118,7 +118,7 @@ class WeightedDummies:
         sizes[p] = np.square(residual[:, p]) @ self._preconditioner[:, 0]
         enough = np.zeros(columns.width)
         enough[: p + 1] = np.square(accuracy) * sizes[: p + 1]
-        enough[p] = max(enough[p], least_residual)
+        enough[p] = max(float(enough[p]), least_residual)
         n_sweeps = self._solve(others, residual, enough)
         if n_sweeps:  # the groups' effects follow from the others'
             program.run(self.dummies.n_threads)

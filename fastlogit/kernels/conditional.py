@@ -213,6 +213,7 @@ def covariance_factors(
         whole = 1e-300
         for i in range(size):
             whole += shares[i]
+        half = 0.5 * weight / (whole if count == 1 else 1.0)
         for j in range(0, p, LANES):
             centre = squares = zero
             for i in range(size):
@@ -224,7 +225,9 @@ def covariance_factors(
             for i in range(size):
                 x = load(zero, X, (first + i) * p + j, p - j) * load(zero, scale, j, None) - centre
                 store(A, (first + i) * stride + j, x)
-                store(Z, (first + i) * stride + j, x * (0.5 * weight * shares[i] * (1.0 / whole if count == 1 else 1.0)))
+                store(
+                    Z, (first + i) * stride + j, x * (half * shares[i])
+                )
         if count > 1:
             tiles = advance(A, first * stride), advance(Z, first * stride), stride
             _add_earlier_rows(advance(odds, first), size, count, weight, p, ratios, states, *tiles)

@@ -73,7 +73,7 @@ class Rows(ABC):
         return column
 
     def own_start(self, free: np.ndarray) -> np.ndarray | None:
-        """Where an exact fit of these parameters must begin, if the rows are not independent, as other starts assume."""
+        """Where an exact fit of these parameters must begin, for rows that do not suit the usual starts."""
         return None
 
     def expect_hessians(self, basis: Basis | None) -> None:  # noqa: B027

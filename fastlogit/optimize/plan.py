@@ -74,7 +74,7 @@ class Kind(enum.Enum):
 
     @property
     def is_matrix(self) -> bool:
-        return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION)
+        return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION, Kind.ABSORBING)
 
 
 class Method(enum.Enum):

@@ -116,4 +116,5 @@ def _search(rows: PanelRows, theta: np.ndarray, held: np.ndarray | None, max_ite
     settings = Settings(tol=_LAST_STEP / math.sqrt(rows.n_rows), max_iter=max_iter, rough=True)
     plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renews=True)
     state = Search(problem, plan, History(rows)).run(point, AbsorbingCurvature(problem, point))
-    return state.result, state.status is Status.CONVERGED and state.step.is_solved
+    assert isinstance(state.curvature, AbsorbingCurvature)
+    return state.result, state.status is Status.CONVERGED and state.curvature.is_solved

@@ -12,20 +12,18 @@ import numpy as np
 from fastlogit.data.sources.detect import is_large
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.solving.setup import check_flag
-from fastlogit.statistics.fitting.estimate import estimate, fitting_context
+from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference.fit import Fit
-from fastlogit.statistics.inference.sandwich import covariance
 from fastlogit.statistics.inputs.encoder import Encoder
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.large.reading import is_source, open_data
 from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
-from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
 from fastlogit.statistics.inputs.options import check_fits_batches, check_options, check_order, ways_of_clustering
-from fastlogit.statistics.inputs.reading import ABSORBED
 from fastlogit.statistics.inputs.parsing import parse
+from fastlogit.statistics.inputs.reading import ABSORBED
 from fastlogit.statistics.inputs.tables import as_table, column_names
 from fastlogit.statistics.inputs.totals import could_be_counts
 from fastlogit.statistics.reports.summary import NOT_CONVERGED, separation_message, variance_messages
@@ -174,7 +172,9 @@ def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
     return [name for name in columns if name not in taken]
 
 
-def _read_formula(formula: str, data: Any, given: Mapping[str, Any], scope: Any) -> tuple[Expression, Encoder, list[list[Expression]]]:
+def _read_formula(
+    formula: str, data: Any, given: Mapping[str, Any], scope: Any
+) -> tuple[Expression, Encoder, list[list[Expression]]]:
     """The response, the terms' encoder, and the absorbed terms."""
     frame = as_table(data)
     if frame is None:

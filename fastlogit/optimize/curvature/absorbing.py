@@ -1,6 +1,5 @@
 """Newton's step for a panel, whose effects are far too many for a matrix."""
 
-import dataclasses
 import math
 
 import numpy as np
@@ -8,8 +7,7 @@ import numpy as np
 from fastlogit.data.dummies import FINEST, WeightedDummies
 from fastlogit.objective.panel import PanelRows
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.bfgs import Secants
-from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature, Step
+from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature
 from fastlogit.optimize.curvature.scaled import damping_of
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.optimize.plan import Kind
@@ -22,8 +20,8 @@ class AbsorbingCurvature(Curvature):
 
     Let G be the effects that best explain the columns X. In terms of the coefficients b and the shifted effects
     a + G b, the columns are the residuals X - D G, and the Hessian has two blocks with nothing between them. The
-    coefficients' block is small, and is factored. The effects' block D' W D is only scaled by its diagonal; their
-    step comes from the same conjugate gradients as G.
+    coefficients' block is small, and is factored. Of the effects' block D' W D it keeps one direction: their own
+    Newton step, which comes from the same conjugate gradients as G. So it serves only at the point where it is formed.
     """
 
     kind = Kind.ABSORBING
@@ -41,16 +39,16 @@ class AbsorbingCurvature(Curvature):
         pull = np.abs(point.gradient[p:-1])
         totals = panel.dummies.totals(weights)
         ridge = damping_of(pull, totals)
-        self._units = np.sqrt(np.maximum(totals + ridge, 1e-300))
 
-        decrement = math.sqrt(np.square(pull / self._units).sum() / problem.magnitude(point))
+        decrement = math.sqrt(pull @ (pull / (totals + ridge + 1e-300)) / problem.magnitude(point))
         accuracy = min(max(decrement, _CLOSEST), _LOOSEST) * np.sqrt(np.append(panel.shares, 1))
         dummies = WeightedDummies(panel.dummies, weights, totals, totals + ridge)
         least = FINEST**2 * problem.magnitude(point)
-        effects, _, self._is_solved = dummies.project(panel.columns, rows.latest_effects, accuracy, slope, least)
+        effects, _, self.is_solved = dummies.project(panel.columns, rows.latest_effects, accuracy, slope, least)
         rows.latest_effects = effects
         self._effects = effects[:, :p]
-        self._effects_step = -effects[:, p]
+        squared_norm = float(effects[:, p] @ point.gradient[p:-1])
+        self._effects_step = effects[:, p] * (squared_norm**-0.5 if squared_norm > 0 else 0.0)
 
         self._scale = panel.columns.scale
         self._root = np.zeros((p, p))
@@ -65,14 +63,12 @@ class AbsorbingCurvature(Curvature):
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
         of_columns, of_effects = gradient[: self._n_columns], gradient[self._n_columns : -1]
         of_residuals = of_columns * self._scale - of_effects @ self._effects
-        return np.append(self._root @ of_residuals, of_effects / self._units)
+        return np.append(self._root @ of_residuals, of_effects @ self._effects_step)
 
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         scaled = whitened[: self._n_columns] @ self._root
-        effects = whitened[self._n_columns :] / self._units - self._effects @ scaled
+        effects = whitened[-1] * self._effects_step - self._effects @ scaled
         return np.concatenate([scaled * self._scale, effects, [0.0]])
 
-    def step(self, point: Point, secants: Secants) -> Step:
-        """Only from the point at which it was formed."""
-        whitened = np.append(-self.whitened_gradient(point)[: self._n_columns], self._effects_step * self._units)
-        return dataclasses.replace(Step.newton(self, point, whitened, self._is_solved), is_true=True)
+    def is_exact_at(self, point: Point) -> bool:
+        return point is self.point

@@ -18,7 +18,6 @@ from fastlogit.objective.rows import Rows
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.designs import likelihood_of
 from fastlogit.statistics.fitting.likelihood import Likelihood
-from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inference.covariance import lengths as lengths
 from fastlogit.statistics.inference.frames import by_class, index_of
@@ -26,6 +25,7 @@ from fastlogit.statistics.inference.needs import Need, refusal
 from fastlogit.statistics.inference.sandwich import sandwich
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.large.training import ShardedTraining
+from fastlogit.statistics.inputs.lost_rows import naming_lost_rows
 from fastlogit.statistics.inputs.model import Model, Training
 from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.inputs.totals import Totals

@@ -2,8 +2,8 @@
 
 import functools
 import itertools
-from typing import NamedTuple
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from fastlogit.objective.rows import Rows
 from fastlogit.objective.sharded_rows import ShardedRows
 from fastlogit.optimize.curvature.information import Information
 from fastlogit.statistics.fitting.likelihood import Scores
-from fastlogit.statistics.inputs.groups import combine
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inference.covariance import Covariance
+from fastlogit.statistics.inputs.groups import combine
 from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.row_variances import add_leverage
@@ -40,7 +40,7 @@ class Meat(NamedTuple):
 
 def sandwich(scores: Scores, information: Information, kind: str, nobs: float, n_parameters: int) -> Covariance:
     """`n_parameters` counts any absorbed effects too."""
-    if kind == "HC1" and nobs <= n_parameters or nobs <= information.root.shape[1]:
+    if (kind == "HC1" and nobs <= n_parameters) or nobs <= information.root.shape[1]:
         raise ValueError("Robust standard errors need more rows than parameters.")
     matrix, n_clusters, n_strata, n_ways = _meat_of_design(scores, information, kind)
     values, vectors = np.linalg.eigh(information.scaled_root.T @ matrix @ information.scaled_root)

@@ -1,11 +1,11 @@
 """Everything that turns a user's data into a shard: the predictors, the response and the per-row options."""
 
+import dataclasses
 import functools
 import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -17,13 +17,13 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.response import Response, check_classes, make_family
 from fastlogit.statistics.inputs.encoder import Encoded, Encoder, check_rows_left, check_size
 from fastlogit.statistics.inputs.expressions import Expression
+from fastlogit.statistics.inputs.fixed_effects import FixedEffects
+from fastlogit.statistics.inputs.groups import Groups, Keys, learn_groups
 from fastlogit.statistics.inputs.lost_rows import count_missing, naming_lost_rows
 from fastlogit.statistics.inputs.outcome import Outcome, learn_outcome
 from fastlogit.statistics.inputs.reading import ABSORBED, WEIGHTS, Inputs, read_inputs
-from fastlogit.statistics.inputs.shard import Details, Shard
-from fastlogit.statistics.inputs.fixed_effects import FixedEffects
-from fastlogit.statistics.inputs.groups import Groups, Keys, learn_groups
 from fastlogit.statistics.inputs.sampling import read_sampling
+from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.inputs.totals import Totals, find_totals
 
 
@@ -129,9 +129,13 @@ class Training:
         shard, offset = self.rows, effects.of_codes(self.groups.codes)
         if "offset" in self.inputs.vectors:
             offset += self.inputs.numbers("offset", shard.encoded.kept)
-        shard = Shard(shard.encoded, shard.family, shard.response._replace(offset=offset), shard.details, shard.n_threads)
+        shard = Shard(
+            shard.encoded, shard.family, shard.response._replace(offset=offset), shard.details, shard.n_threads
+        )
         shard.meter = self.rows.meter
-        return Training(dataclasses.replace(self.model, effects=effects), self.inputs, self._offered, shard, self.groups)
+        return Training(
+            dataclasses.replace(self.model, effects=effects), self.inputs, self._offered, shard, self.groups
+        )
 
     @property
     def rows(self) -> Shard:

@@ -8,10 +8,10 @@ import numpy as np
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import UNTESTABLE, model_test
 from fastlogit.statistics.inputs.factors import Categorical
-from fastlogit.statistics.inputs.formula import FormulaEncoder
-from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects
+from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.groups import Levels
+from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.inputs.reading import cluster_keys
 from fastlogit.statistics.reports import text
 from fastlogit.statistics.reports.layout import Facts, Summary, Table, page
@@ -117,7 +117,9 @@ def _about_errors(fit: Fit) -> str:
     if covariance.n_clusters is None:
         return f"robust ({covariance.kind})"
     if covariance.design_df is not None:
-        units = clusters(covariance.n_clusters, "cluster") if "cluster" in origins else f"{covariance.n_clusters:,} rows"
+        units = (
+            clusters(covariance.n_clusters, "cluster") if "cluster" in origins else f"{covariance.n_clusters:,} rows"
+        )
         strata = "1 stratum" if covariance.n_strata == 1 else f"{covariance.n_strata:,} strata"
         return f"of a survey with {units} in {strata}, on {max(covariance.design_df, 0):,} df"
     if covariance.n_ways == 1:
@@ -271,7 +273,9 @@ def separation_message(fit: Fit) -> str:
     available = fit.family.link == "logit" and not fit.family.has_thresholds and not fit.covariance.robust
     remedy = "pass firth=True" if available else "use a logit model with firth=True and model-based errors"
     if fit.model.design is not None:
-        remedy = "leave those terms out" + "; conf_int(method='profile') bounds them on one side" * fit.trusts_likelihood
+        remedy = (
+            "leave those terms out" + "; conf_int(method='profile') bounds them on one side" * fit.trusts_likelihood
+        )
     return (
         f"Some rows are separated, and can be predicted perfectly. There is no finite estimate for "
         f"{text.listing(fit.separated_names)}. Any other estimates are at their limits. "
