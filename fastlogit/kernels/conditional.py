@@ -225,9 +225,7 @@ def covariance_factors(
             for i in range(size):
                 x = load(zero, X, (first + i) * p + j, p - j) * load(zero, scale, j, None) - centre
                 store(A, (first + i) * stride + j, x)
-                store(
-                    Z, (first + i) * stride + j, x * (half * shares[i])
-                )
+                store(Z, (first + i) * stride + j, x * (half * shares[i]))
         if count > 1:
             tiles = advance(A, first * stride), advance(Z, first * stride), stride
             _add_earlier_rows(advance(odds, first), size, count, weight, p, ratios, states, *tiles)

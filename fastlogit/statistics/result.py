@@ -126,7 +126,7 @@ class Result(Estimates):
             if data is None:
                 fit.check_rows_unchanged()
                 return prediction.predict_training(fit, scale, z)
-            return prediction.predict_inputs(fit, fit.model.read(data, ("offset",), offset=offset), scale, z, False)
+            return prediction.predict_new(fit, data, scale, z, offset=offset)
 
     @reads_rows
     def marginal_effects(self, alpha: float = 0.05) -> pd.DataFrame:

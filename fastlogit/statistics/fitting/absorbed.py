@@ -17,6 +17,7 @@ from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects, Split
 from fastlogit.statistics.inputs.groups import in_one_series
 from fastlogit.statistics.inputs.model import Training
+from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.inputs.sorted_rows import sort_rows
 
@@ -40,8 +41,8 @@ class AbsorbedLikelihood(Likelihood):
             shard.family, y, rows.take(self._weights()), rows.take(self._offset), shard.n_threads
         )
         panel = Panel.of(Dummies(rows.runs, sum(groups.sizes), shard.n_threads), rows.X, shard.family, response)
-        is_clustered = shard.details.clusters is not None
-        super().__init__(ProfiledRows(panel, shard.meter), intercept=False, is_clustered=is_clustered)
+        sampling = Sampling(tuple(clusters[rows.order] for clusters in shard.sampling.ways))
+        super().__init__(ProfiledRows(panel, shard.meter), intercept=False, sampling=sampling)
 
     def _weights(self) -> np.ndarray | None:
         is_separated = self._links.is_separated
@@ -80,9 +81,9 @@ class AbsorbedLikelihood(Likelihood):
         """The coefficients' scores, less what the effects' scores explain of them, are the slopes times residuals."""
         rows = self.rows
         rows.effects_at(found.theta)
-        details = Details(*map(self._sorted.take, self._shard.details))
+        details = Details(self._sorted.take(self._shard.details.frequencies))
         shard = self._shard.made_of(rows.design, rows.response, details)
-        return Scores(shard, np.zeros(len(found.theta)), self.is_clustered)
+        return Scores(shard, np.zeros(len(found.theta)), self.sampling)
 
     def effects(self, found: ExactFit) -> FixedEffects:
         shard, links = self._shard, self._links

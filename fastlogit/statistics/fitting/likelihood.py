@@ -8,6 +8,7 @@ from fastlogit.objective.rows import Rows
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects
+from fastlogit.statistics.inputs.sampling import Sampling
 
 
 class Scores(NamedTuple):
@@ -15,16 +16,16 @@ class Scores(NamedTuple):
 
     rows: Rows
     theta: np.ndarray
-    is_clustered: bool
+    sampling: Sampling | None  # None for rows in batches that have clusters, which each batch then gives
 
 
 class Likelihood:
     """It keeps programs and their buffers, so one thread at a time may use it."""
 
-    def __init__(self, rows: Rows, intercept: bool, is_clustered: bool, firth: bool = False) -> None:
+    def __init__(self, rows: Rows, intercept: bool, sampling: Sampling | None, firth: bool = False) -> None:
         self.rows = rows  # as the optimizer sees them. Their parameters are the fit's
         self.intercept = intercept
-        self.is_clustered = is_clustered
+        self.sampling = sampling
         self.firth = firth
 
     def estimate(self, columns: np.ndarray) -> ExactFit:
@@ -33,7 +34,7 @@ class Likelihood:
 
     def scores(self, found: ExactFit) -> Scores:
         """`found` is the last that `estimate` gave."""
-        return Scores(self.rows, found.theta, self.is_clustered)
+        return Scores(self.rows, found.theta, self.sampling)
 
     def effects(self, found: ExactFit) -> FixedEffects | None:
         """Those of any absorbed factors."""

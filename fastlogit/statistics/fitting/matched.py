@@ -12,6 +12,7 @@ from fastlogit.objective.response import Response
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
 from fastlogit.statistics.inputs.model import Training
+from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.inputs.sorted_rows import SortedRows, sort_rows
 
@@ -30,23 +31,20 @@ class MatchedLikelihood(Likelihood):
         sets, trials = training.groups.codes, shard.details.trials
         self._sorted = rows = sort_rows(shard, sets, trials)
         y = shard.response.y[rows.order] if trials is None else _single_trials(shard.response.y, trials, rows)
-        weights = self._by_set(training.inputs.numbers("sampling_weights", shard.encoded.kept), "sampling_weights")
-        self._details = Details(clusters=rows.runs.groups)
-        if shard.details.clusters is not None:
-            others = self._by_set(shard.details.other_clusters, "cluster")
-            self._details = Details(clusters=self._by_set(shard.details.clusters, "cluster"), other_clusters=others)
+        weights = training.inputs.numbers("sampling_weights", shard.encoded.kept)
+        if weights is not None:
+            weights = self._by_set(weights, "sampling_weights")
+        ways = tuple(self._by_set(clusters, "cluster") for clusters in shard.sampling.ways) or (rows.runs.groups,)
         family = Conditional(rows.runs, self._rarer_counts(y))
         response = Response.unchecked(family, y, weights, rows.take(shard.response.offset), shard.n_threads)
         conditional = ConditionalRows(RunDesign(rows.X, rows.runs), family, response, shard.n_threads, shard.meter)
-        super().__init__(conditional, intercept=False, is_clustered=True)
+        super().__init__(conditional, intercept=False, sampling=Sampling(ways))
 
-    def _by_set(self, values: np.ndarray | None, option: str) -> np.ndarray | None:
+    def _by_set(self, values: np.ndarray, option: str) -> np.ndarray:
         """The sorted values, which must be the same throughout each set."""
-        if values is None:
-            return None
         values = values[self._sorted.order]
         runs = self._sorted.runs
-        if len(differing := np.nonzero(values != values[runs.bounds[runs.groups]])[0]):
+        if len(differing := np.flatnonzero(values != values[runs.bounds[runs.groups]])):
             raise ValueError(
                 f"Only whole sets have a likelihood, so {option} must be the same in all the rows of a matched set. It "
                 f"is not in set {self._label(runs.groups[differing[0]])!r}."
@@ -81,7 +79,7 @@ class MatchedLikelihood(Likelihood):
         chances = np.clip(y + (slopes if weights is None else slopes / weights), 1e-300, 1 - 1e-16)
         response = rows.response._replace(offset=scipy.special.logit(chances))
         design = Design(dense_parts(self._sorted.X), rows.n_rows)
-        return Scores(shard.made_of(design, response, self._details), np.zeros(len(found.theta)), is_clustered=True)
+        return Scores(shard.made_of(design, response, Details()), np.zeros(len(found.theta)), self.sampling)
 
 
 def _single_trials(shares: np.ndarray, trials: np.ndarray, rows: SortedRows) -> np.ndarray:

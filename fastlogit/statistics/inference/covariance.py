@@ -38,9 +38,8 @@ class Covariance(NamedTuple):
 
     def net(self, variances: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Some variances or covariances, given the function that finds them from a root."""
-        return (
-            variances(self.root) if self.negative_root is None else variances(self.root) - variances(self.negative_root)
-        )
+        added = variances(self.root)
+        return added if self.negative_root is None else added - variances(self.negative_root)
 
     def wald(self, distances: np.ndarray, gradients: np.ndarray) -> float:
         """d' V^-1 d, for figures with these gradients in theta. NaN unless their covariance V is positive definite.

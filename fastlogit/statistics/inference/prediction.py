@@ -152,9 +152,8 @@ def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
     eta = _linear(fit, design, fit.estimate.theta, offset)
     if z is None:
         return _at_limits(fit, design, eta[None], -np.inf, np.inf)
-    error = np.sqrt(
-        fit.covariance.net(lambda root: predictor_variances(design, fit.family, root, fit.model.n_threads)).T
-    )
+    n_threads = fit.model.n_threads
+    error = np.sqrt(fit.covariance.net(lambda root: predictor_variances(design, fit.family, root, n_threads)).T)
     return _at_limits(fit, design, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
 
 

@@ -19,6 +19,7 @@ from fastlogit.statistics.fitting.likelihood import Scores
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inputs.groups import combine
+from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.products import add_scaled
 from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.row_variances import add_leverage
@@ -40,7 +41,7 @@ class Meat(NamedTuple):
 
 def sandwich(scores: Scores, information: Information, kind: str, nobs: float, n_parameters: int) -> Covariance:
     """`n_parameters` counts any absorbed effects too."""
-    if (kind == "HC1" and nobs <= n_parameters) or nobs <= information.root.shape[1]:
+    if nobs <= n_parameters:
         raise ValueError("Robust standard errors need more rows than parameters.")
     matrix, n_clusters, n_strata, n_ways = _meat_of_design(scores, information, kind)
     values, vectors = np.linalg.eigh(information.scaled_root.T @ matrix @ information.scaled_root)
@@ -64,17 +65,16 @@ def sandwich(scores: Scores, information: Information, kind: str, nobs: float, n
 
 
 def _meat_of_design(scores: Scores, information: Information, kind: str) -> Meat:
-    rows, theta, is_clustered = scores
+    rows, theta, sampling = scores
     basis = information.basis
-    if isinstance(rows, Shard) and rows.details.strata is not None:
-        return _survey_meat(rows, theta, basis)
-    if not is_clustered:
-        return Meat(meat(rows, theta, basis, None, information.root if kind == "HC3" else None))
-    if isinstance(rows, ShardedRows):
+    if sampling is None:
+        assert isinstance(rows, ShardedRows)
         _, totals = rows.fold(functools.partial(_labelled_scores, theta, basis), ClusterScores.merged).summed()
         return Meat(_correction(len(totals)) * (totals.T @ totals), len(totals))
+    if not sampling.ways and sampling.strata is None:
+        return Meat(meat(rows, theta, basis, None, information.root if kind == "HC3" else None))
     assert isinstance(rows, Shard)
-    return _clustered_meat(rows, theta, basis)
+    return (_clustered_meat if sampling.strata is None else _survey_meat)(rows, theta, basis, sampling)
 
 
 def _correction(n_clusters: int) -> float:
@@ -83,14 +83,12 @@ def _correction(n_clusters: int) -> float:
     return n_clusters / (n_clusters - 1)
 
 
-def _clustered_meat(shard: Shard, theta: np.ndarray, basis: Basis) -> Meat:
+def _clustered_meat(shard: Shard, theta: np.ndarray, basis: Basis, sampling: Sampling) -> Meat:
     """By inclusion and exclusion, so that each pair of rows that share a cluster in any way counts once.
 
     See Cameron, Gelbach and Miller, "Robust inference with multiway clustering", 2011.
     """
-    first, others = shard.details.clusters, shard.details.other_clusters
-    assert first is not None
-    ways = [first] if others is None else [first, *others.T]
+    ways = sampling.ways
     matrix = np.zeros((len(theta), len(theta)))
     counts = []
     for size in range(1, len(ways) + 1):
@@ -101,14 +99,15 @@ def _clustered_meat(shard: Shard, theta: np.ndarray, basis: Basis) -> Meat:
     return Meat(matrix, min(counts), n_ways=len(ways))
 
 
-def _survey_meat(shard: Shard, theta: np.ndarray, basis: Basis) -> Meat:
+def _survey_meat(shard: Shard, theta: np.ndarray, basis: Basis, sampling: Sampling) -> Meat:
     """The sum over strata of n / (n - 1) times the products of the clusters' scores about their mean.
 
     That is n / (n - 1) (sum of s s' - t t' / n), where t is the stratum's total. A cluster with no row in use has a
     score of zero, so it shows only in n. See Binder, "On the variances of asymptotically normal estimators from
     complex surveys", 1983.
     """
-    frequencies, _, clusters, _, strata, sizes = shard.details
+    frequencies, _, clusters = shard.details
+    _, _, strata, sizes = sampling
     assert strata is not None and sizes is not None
     n_strata = int(strata.max()) + 1
     scaled = _with_scores_times(shard, np.sqrt(sizes / (sizes - 1)))
@@ -134,7 +133,7 @@ def _meat_by(shard: Shard, theta: np.ndarray, basis: Basis, clusters: np.ndarray
 
 
 def _labelled_scores(theta: np.ndarray, basis: Basis, shard: Shard) -> ClusterScores:
-    labels = np.asarray(shard.cluster_labels)
+    labels = np.asarray(shard.sampling.labels)
     return ClusterScores(((labels, _summed_scores(theta, basis, range(len(labels)), shard)),))
 
 

@@ -63,7 +63,7 @@ class FixedEffects(NamedTuple):
         places = factor.labels.get_indexer(labels)
         if warns and len(unseen := labels[(places < 0) & ~labels.isin(factor.constant)]):
             warn(
-                f"{len(unseen):,} of the levels of {factor.name!r} were not in the fit, such as {unseen.tolist()[0]!r}. "
+                f"{len(unseen):,} levels of {factor.name!r} were not in the fit, such as {unseen.tolist()[0]!r}. "
                 f"They have no effect, so their rows have no prediction. The fit saw {factor.labels.tolist()[0]!r}."
             )
         return places[codes]

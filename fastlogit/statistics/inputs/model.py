@@ -93,9 +93,10 @@ class Model:
         weights = readable(np.asarray(math.prod(present))) if present else None
         y = self.outcome.encode(inputs.values("y", kept), trials, n_threads, learnt)
         response = Response.unchecked(self.family, y, weights, self.offset(inputs, kept), n_threads)
-        details, labels = read_sampling(inputs, kept, Details(frequencies, trials))
+        sampling = read_sampling(inputs, kept)
+        details = Details(frequencies, trials, sampling.ways[0] if sampling.ways else None)
         shard = Shard(encoded, self.family, response, details, n_threads)
-        shard.cluster_labels = labels
+        shard.sampling = sampling
         return shard
 
     def shard_if_any(self, inputs: Inputs) -> Shard | None:
@@ -126,16 +127,14 @@ class Training:
     def with_effects(self, effects: FixedEffects) -> "Training":
         """The same, with these as part of each row's offset."""
         assert self.groups is not None
-        shard, offset = self.rows, effects.of_codes(self.groups.codes)
+        shard = self.rows
+        offset = effects.of_codes(self.groups.codes)
         if "offset" in self.inputs.vectors:
             offset += self.inputs.numbers("offset", shard.encoded.kept)
-        shard = Shard(
-            shard.encoded, shard.family, shard.response._replace(offset=offset), shard.details, shard.n_threads
-        )
+        shard = shard.like(response=shard.response._replace(offset=offset))
         shard.meter = self.rows.meter
-        return Training(
-            dataclasses.replace(self.model, effects=effects), self.inputs, self._offered, shard, self.groups
-        )
+        model = dataclasses.replace(self.model, effects=effects)
+        return Training(model, self.inputs, self._offered, shard, self.groups)
 
     @property
     def rows(self) -> Shard:

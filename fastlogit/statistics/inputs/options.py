@@ -82,8 +82,8 @@ def _chosen(given: Mapping[str, Any]) -> set[str]:
 def check_fits_batches(given: Mapping[str, Any]) -> None:
     if refused := [name for name in _NEED_MEMORY if name in _chosen(given)]:
         raise ValueError(
-            f"With {refused[0]} the rows must be in memory, since a group's rows may lie in any batch. Read the columns "
-            "that the model uses into one table."
+            f"With {refused[0]} the rows must be in memory, since a group's rows may lie in any batch. Read the "
+            "columns that the model uses into one table."
         )
 
 

@@ -1,30 +1,33 @@
 """How the rows were drawn: their clusters, and a survey's strata."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit.statistics.inputs.groups import combine, find_levels
 from fastlogit.statistics.inputs.reading import Inputs, cluster_keys
-from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.inputs.tables import factorize, missing_rows
 
 _MOST_NAMED = 5
 
 
-def read_sampling(inputs: Inputs, kept: np.ndarray, details: Details) -> tuple[Details, Any]:
-    """`details` with the `kept` rows' clusters and strata; and, outside a survey, the labels of its `clusters`."""
+class Sampling(NamedTuple):
+    """Each array has a value for each row in use. Clusters and strata are numbered from 0."""
+
+    ways: tuple[np.ndarray, ...] = ()  # of clustering. In a survey, clusters are nested in the strata
+    labels: Any = None  # outside a survey: what each number of the first way stands for
+    strata: np.ndarray | None = None
+    stratum_sizes: np.ndarray | None = None  # the clusters that were drawn in the row's stratum, in use or not
+
+
+def read_sampling(inputs: Inputs, kept: np.ndarray) -> Sampling:
     if "strata" in inputs.vectors:
-        return _read_survey(inputs, kept, details), None
+        return _read_survey(inputs, kept)
     ways = [factorize(inputs.values(key, kept)) for key in cluster_keys(inputs.vectors)]
-    if not ways:
-        return details, None
-    (clusters, labels), *others = ways
-    other_clusters = np.column_stack([codes for codes, _ in others]) if others else None
-    return details._replace(clusters=clusters, other_clusters=other_clusters), labels
+    return Sampling(tuple(codes for codes, _ in ways), ways[0][1]) if ways else Sampling()
 
 
-def _read_survey(inputs: Inputs, kept: np.ndarray, details: Details) -> Details:
+def _read_survey(inputs: Inputs, kept: np.ndarray) -> Sampling:
     """Every row that has a stratum and a cluster is part of the design, even if it cannot be used."""
     names = [name for name in ("strata", "cluster") if name in inputs.vectors]
     drawn = ~missing_rows([inputs.vectors[name] for name in names], len(kept))
@@ -47,8 +50,8 @@ def _read_survey(inputs: Inputs, kept: np.ndarray, details: Details) -> Details:
             f"{subject} only one {unit}, so there is no estimate of the variance between {unit}s there. Merge such a "
             "stratum with a similar one. To study a subpopulation, give all the survey's rows and pass subset=."
         )
-    details = details._replace(strata=_renumbered(strata), stratum_sizes=sizes[strata])
-    return details._replace(clusters=_renumbered(clusters[in_use])) if "cluster" in names else details
+    ways = (_renumbered(clusters[in_use]),) if "cluster" in names else ()
+    return Sampling(ways, None, _renumbered(strata), sizes[strata])
 
 
 def _copies(inputs: Inputs, drawn: np.ndarray) -> np.ndarray | None:

@@ -1,7 +1,7 @@
 """Rows in memory, with what inference must know about each beyond its weight."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +13,7 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import Response
 from fastlogit.statistics.inputs.encoder import Encoded
+from fastlogit.statistics.inputs.sampling import Sampling
 
 
 class Details(NamedTuple):
@@ -21,24 +22,23 @@ class Details(NamedTuple):
     frequencies: np.ndarray | None = None
     trials: np.ndarray | None = None
     clusters: np.ndarray | None = None  # numbered from 0
-    other_clusters: np.ndarray | None = None  # a column for each further way of clustering
-    strata: np.ndarray | None = None  # numbered from 0. Clusters are then nested in them
-    stratum_sizes: np.ndarray | None = None  # the clusters that were drawn in the row's stratum, in use or not
 
 
 class Shard(MemoryRows):
     """What `Rows.total` hands to this package's functions. Every row has a weight above zero."""
 
-    cluster_labels: Any = None  # what each number in `details.clusters` stands for
+    sampling = Sampling()  # its first way is `details.clusters`
 
     def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
         super().__init__(encoded.design, family, response, n_threads)
         self.encoded, self.details, self.known_ranges = encoded, details, encoded.ranges
 
-    def like(self, design: Design | None = None) -> "Shard":
-        """The same rows, with programs of their own and perhaps other columns."""
+    def like(self, design: Design | None = None, response: Response | None = None) -> "Shard":
+        """The same rows, with programs of their own and perhaps other columns or offsets."""
         encoded = self.encoded if design is None else Encoded(design, self.encoded.kept)
-        return Shard(encoded, self.family, self.response, self.details, self.n_threads)
+        shard = Shard(encoded, self.family, response or self.response, self.details, self.n_threads)
+        shard.sampling = self.sampling
+        return shard
 
     def made_of(self, design: Design, response: Response, details: Details) -> "Shard":
         """Other rows of the same family."""

@@ -38,7 +38,7 @@ def _count_uneven_shares(shard: MemoryRows) -> list[int]:
 
 def _count(shard: MemoryRows) -> list[float]:
     assert isinstance(shard, Shard)
-    frequencies, trials, *_ = shard.details
+    frequencies, trials, _ = shard.details
     nobs = shard.n_rows if frequencies is None else frequencies.sum()
     return [nobs, nobs if trials is None else shard.counts.sum()]
 

@@ -108,25 +108,17 @@ def _about_levels(factor: Levels) -> str:
 
 def _about_errors(fit: Fit) -> str:
     covariance, origins = fit.covariance, fit.model.origins
-
-    def clusters(count: int, key: str) -> str:
-        return f"{count:,} clusters" + (f" of {origins[key]}" if origins.get(key) else "")
-
-    if not covariance.robust:
-        return "model-based"
     if covariance.n_clusters is None:
-        return f"robust ({covariance.kind})"
-    if covariance.design_df is not None:
-        units = (
-            clusters(covariance.n_clusters, "cluster") if "cluster" in origins else f"{covariance.n_clusters:,} rows"
-        )
-        strata = "1 stratum" if covariance.n_strata == 1 else f"{covariance.n_strata:,} strata"
-        return f"of a survey with {units} in {strata}, on {max(covariance.design_df, 0):,} df"
-    if covariance.n_ways == 1:
-        return f"robust ({covariance.kind}), in {clusters(covariance.n_clusters, 'cluster' if 'cluster' in origins else 'matched')}"
-    details = fit.shard.details
-    counts = np.column_stack([details.clusters, details.other_clusters]).max(axis=0) + 1
-    return f"robust ({covariance.kind}), in " + " and ".join(map(clusters, counts, cluster_keys(origins)))
+        return f"robust ({covariance.kind})" if covariance.robust else "model-based"
+    counts = [covariance.n_clusters] if covariance.n_ways == 1 else [way.max() + 1 for way in fit.shard.sampling.ways]
+    columns = [origins.get(key) for key in cluster_keys(origins) or ["matched"]]
+    ways = (f"{count:,} clusters" + (f" of {column}" if column else "") for count, column in zip(counts, columns))
+    clusters = " and ".join(ways)
+    if covariance.design_df is None:
+        return f"robust ({covariance.kind}), in {clusters}"
+    units = clusters if "cluster" in origins else f"{covariance.n_clusters:,} observations"
+    strata = "1 stratum" if covariance.n_strata == 1 else f"{covariance.n_strata:,} strata"
+    return f"of a survey with {units} in {strata}, on {max(covariance.design_df, 0):,} df"
 
 
 def _reference_levels(fit: Fit) -> list[str]:
@@ -227,9 +219,9 @@ def _notes_on_effects(fit: Fit, effects: FixedEffects) -> list[str]:
         largest = max(effects.factors, key=lambda factor: len(factor.labels)).name
         others = ", with the other factors among the terms" if len(effects.factors) > 1 else ""
         notes.append(
-            f"With only {rows_each:.3g} observations for each absorbed effect, the estimates are biased away from zero, "
-            f"by roughly {min(100 / max(rows_each - 1, 1), 100):.0f}% (the incidental parameter problem). A logit model "
-            f"with matched={largest!r}{others} has no such bias."
+            f"With only {rows_each:.3g} observations for each absorbed effect, the estimates are biased away from "
+            f"zero, by roughly {min(100 / max(rows_each - 1, 1), 100):.0f}% (the incidental parameter problem). A "
+            f"logit model with matched={largest!r}{others} has no such bias."
         )
     return notes
 
@@ -256,7 +248,8 @@ def clusters_message(fit: Fit) -> str:
     if fit.covariance.design_df is not None:
         return (
             f"The survey has {fit.covariance.n_clusters:,} clusters in {fit.covariance.n_strata:,} strata, which leave "
-            f"no degrees of freedom for {fit.n_parameters:,} parameters. There are no tests or intervals. Fit fewer terms."
+            f"no degrees of freedom for {fit.n_parameters:,} parameters. There are no tests or intervals. Fit fewer "
+            "terms."
         )
     return (
         f"There are only {fit.covariance.n_clusters:,} clusters, for {len(fit.estimate.free):,} parameters. The "
@@ -273,9 +266,7 @@ def separation_message(fit: Fit) -> str:
     available = fit.family.link == "logit" and not fit.family.has_thresholds and not fit.covariance.robust
     remedy = "pass firth=True" if available else "use a logit model with firth=True and model-based errors"
     if fit.model.design is not None:
-        remedy = (
-            "leave those terms out" + "; conf_int(method='profile') bounds them on one side" * fit.trusts_likelihood
-        )
+        remedy = "leave those terms out"
     return (
         f"Some rows are separated, and can be predicted perfectly. There is no finite estimate for "
         f"{text.listing(fit.separated_names)}. Any other estimates are at their limits. "

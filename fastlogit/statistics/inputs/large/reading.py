@@ -81,9 +81,8 @@ def open_new_rows(
     """As `Model.read`, for data that are not in memory."""
     source = open_data(data, given, model.n_jobs)
     constant = {name: value for name, value in given.items() if _serves_all(value)}
-    origins = {
-        name: origin for name, origin in model.origins.items() if name in (*needed, *optional, *model.predicting_keys)
-    }
+    wanted = *needed, *optional, *model.predicting_keys
+    origins = {name: origin for name, origin in model.origins.items() if name in wanted}
     _keep_columns(source, model.encoder, origins | constant)
     return source, functools.partial(_read_new_rows, model, role, needed, optional, constant)
 
