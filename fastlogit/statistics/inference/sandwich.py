@@ -19,8 +19,8 @@ from fastlogit.statistics.fitting.likelihood import Scores
 from fastlogit.statistics.inference.clusters import ClusterScores
 from fastlogit.statistics.inference.covariance import Covariance
 from fastlogit.statistics.inputs.groups import combine
-from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.products import add_scaled
+from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.row_variances import add_leverage
 
