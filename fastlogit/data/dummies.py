@@ -19,6 +19,7 @@ from fastlogit.kernels.simd import LANES, padded
 
 FINEST = 1e-10  # the accuracy of a projection. Rounding leaves a part of the residual that no effects can explain
 _MOST_SWEEPS = 20_000
+_LARGEST_START = 1e4  # the weighted squares of effects that are worth starting from, beside those of their column
 _LEAST_SHARE = 1e-6  # of a level's weight that the preconditioner leaves it, however much the groups explain
 
 
@@ -70,6 +71,7 @@ class WeightedDummies:
         self.weights = weights
         n_groups = dummies.runs.n_groups
         self._group_inverses = _inverses(diagonal[:n_groups])
+        self._totals = totals[n_groups:]
         self._ridge = (diagonal - totals)[n_groups:, None]
         # The diagonal of the Schur complement. It matters where most groups stay in one level of another factor.
         own = diagonal[n_groups:]
@@ -113,6 +115,11 @@ class WeightedDummies:
             others[:, :p] = start[n_groups:, :p]
         program, totals, squares = self._sweep(others, effects, columns, slope)
         program.run(self.dummies.n_threads)
+        # As a column's rows lose their weight, the rounding errors of its old effects would come to swamp it.
+        is_swamped = np.einsum("i,ij,ij->j", self._totals, others, others) > _LARGEST_START * program[squares]
+        if is_swamped.any():
+            others[:, is_swamped] = 0
+            program.run(self.dummies.n_threads)
         residual = program[totals].reshape(others.shape) - self._ridge * others
         sizes = program[squares].copy()
         sizes[p] = np.square(residual[:, p]) @ self._preconditioner[:, 0]

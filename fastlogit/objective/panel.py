@@ -14,6 +14,7 @@ from fastlogit.kernels.program import by_row
 from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import Response
+from fastlogit.objective.rows import Meter
 
 _ABSORBED = 1e-13  # the share of a column's squares, within groups, below which what the effects leave is error
 
@@ -74,10 +75,10 @@ class RowTerms(NamedTuple):
 class PanelRows(MemoryRows):
     """The parameters are the columns' coefficients, then the effects, then an intercept that stays zero."""
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, panel: Panel, meter: Meter) -> None:
         dummies, X = panel.dummies, panel.columns.X
         design = Design([*dense_parts(X), Codes(dummies.runs.codes, dummies.n_levels)], len(X))
-        super().__init__(design, panel.family, panel.response, dummies.n_threads)
+        super().__init__(design, panel.family, panel.response, dummies.n_threads, meter)
         self.panel = panel
         self.latest_effects = panel.effects  # of the columns, from which the next projection starts
         reach = np.append(1 / panel.columns.scale, np.ones(dummies.n_levels))

@@ -24,6 +24,8 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 
 _LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its square
+_NO_CURVATURE_LEFT = 1e-18  # in all the rows together. Soon after, a search takes them as separated and stops at once
+_SLIGHT_CHANGE = 1e-7  # of a row's predictor. The effects' response is then linear, to rounding error
 _MOST_ITERATIONS = 200
 _APPROACH_ITERATIONS = 15  # more are a sign of separation, which the exact search follows better
 
@@ -42,12 +44,12 @@ class ProfiledRows(MemoryRows):
         response = panel.response._replace(offset=self._eta)
         super().__init__(design, panel.family, response, panel.dummies.n_threads, meter)
         self.known_ranges = Ranges(-2 / panel.columns.scale, 2 / panel.columns.scale)
-        self._whole = PanelRows(panel)
-        self._whole.meter = self.meter
+        self._whole = PanelRows(panel, meter)
         start = np.zeros(self._whole.n_columns + 1)
         null = panel.family.null_intercepts(self.weights.class_totals) - self._whole.typical_offset
         start[self.n_columns :][: panel.dummies.runs.n_groups] = null
-        # Points of the whole problem: the best so far, from which others start, and the one that `_eta` is for.
+        # Two points of the whole problem. Searches start from the best so far, whose value is finite only if its
+        # effects are fitted. `_eta` is for the current one.
         self._best = Point(start, math.inf, start)
         self._current: np.ndarray | None = None
         self.is_settled = True  # whether the search for the current effects converged
@@ -62,9 +64,7 @@ class ProfiledRows(MemoryRows):
         held[free] = False
         point, is_converged = _search(self._whole, self._best.theta, held, _APPROACH_ITERATIONS)
         self._column_effects[...] = self._whole.latest_effects
-        self._best = point
-        if is_converged:
-            self._move_to(point.theta)
+        self._best = point if is_converged else point._replace(value=math.inf)
         return np.append(point.theta[: self.n_columns], 0.0)
 
     def _settled(self, theta: np.ndarray) -> np.ndarray:
@@ -76,19 +76,20 @@ class ProfiledRows(MemoryRows):
         # To first order, the effects make up for the part of X times the change that they can explain.
         change = (coef - self._best.theta[:p]) / panel.columns.scale
         guess = np.append(self._best.theta[p:-1] - self._column_effects[:, :p] @ change, 0.0)
-        offset = self._whole.row_terms(np.append(coef, np.zeros(len(guess)))).eta.copy()
-        rows = PanelRows(panel.without_columns(offset))
-        rows.meter = self.meter
-        point, self.is_settled = _search(rows, guess, None, _MOST_ITERATIONS)
-        whole = np.append(coef, point.theta)
-        if point.value <= self._best.value:
-            self._best = point._replace(theta=whole)
-        self._move_to(whole)
-        return whole
-
-    def _move_to(self, whole: np.ndarray) -> None:
+        self.is_settled = self._best.value < math.inf and np.abs(change).sum() <= _SLIGHT_CHANGE
+        whole = np.append(coef, guess if self.is_settled else self._fit_effects(coef, guess))
+        self._current = None  # in case of an interruption
         self._eta[:] = self._whole.row_terms(whole).eta
         self._current = whole
+        return whole
+
+    def _fit_effects(self, coef: np.ndarray, start: np.ndarray) -> np.ndarray:
+        offset = self._whole.row_terms(np.append(coef, np.zeros(len(start)))).eta.copy()
+        rows = PanelRows(self.panel.without_columns(offset), self.meter)
+        point, self.is_settled = _search(rows, start, None, _MOST_ITERATIONS)
+        if self.is_settled and point.value <= self._best.value:
+            self._best = point._replace(theta=np.append(coef, point.theta))
+        return point.theta
 
     def run(self, program: Program, theta: np.ndarray) -> None:
         self._settled(theta)
@@ -104,6 +105,8 @@ class ProfiledRows(MemoryRows):
         self.is_settled &= is_solved
         mean_weight = self.weights.class_totals.sum() / self.n_rows
         matrix = clear_faint_columns(self.panel.residual_gram(effects, weights), mean_weight * squares)
+        if matrix[-1, -1] < _NO_CURVATURE_LEFT * mean_weight:
+            matrix[:] = 0
         factors = np.append(basis.scale / self.panel.columns.scale, 1.0)
         return matrix * factors * factors[:, None]
 
@@ -117,4 +120,4 @@ def _search(rows: PanelRows, theta: np.ndarray, held: np.ndarray | None, max_ite
     plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renews=True)
     state = Search(problem, plan, History(rows)).run(point, AbsorbingCurvature(problem, point))
     assert isinstance(state.curvature, AbsorbingCurvature)
-    return state.result, state.status is Status.CONVERGED and state.curvature.is_solved
+    return state.result, state.status in (Status.CONVERGED, Status.SEPARATED) and state.curvature.is_solved

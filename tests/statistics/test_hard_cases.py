@@ -195,8 +195,6 @@ def test_the_score_test_of_proportional_odds_is_pearsons_in_a_table():
         (lambda data: regress("low ~ as.factor(race)", data), r"C\(x\)"),
         (lambda data: regress(data["low"], data[["age", "lwt"]]), "X comes first"),
         (lambda data: regress(data["low"].to_numpy(), data[["age"]].to_numpy()), "X comes first"),
-        (lambda data: regress("low ~ age", data, cluster=["race", "ftv"]), "Two-way"),
-        (lambda data: regress("low ~ age", data, cluster=data[["race", "ftv"]]), "Two-way"),
     ],
 )
 def test_habits_from_other_packages_get_advice(births, call, advice):

@@ -139,8 +139,11 @@ def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | No
 
 
 def _at_limits(fit: Fit, design: Design, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:
-    """A row that separation moves is at one end of the scale, and has no interval."""
-    if fit.estimate.separation is not None:
+    """A row that separation moves is at one end of the scale, and has no interval.
+
+    Groups' effects move too, so there the predictor, which is already far along, is left as it is.
+    """
+    if fit.estimate.separation is not None and fit.model.design is None:
         margins = _linear(fit, design, fit.estimate.separation.direction)
         found[:, np.abs(margins) > _LEAST_MARGIN] = np.nan
         found[0, margins < -_LEAST_MARGIN], found[0, margins > _LEAST_MARGIN] = lowest, highest
