@@ -126,7 +126,7 @@ def _predicted_batch(fit: Fit, read: Read, batch: Batch) -> tuple[list[Predicted
         return [], len(inputs.index)
     found = predicted(fit, shard)
     if found.clusters is not None:  # each batch numbers its own
-        found = found._replace(clusters=np.asarray(shard.cluster_labels)[found.clusters])
+        found = found._replace(clusters=np.asarray(shard.sampling.labels)[found.clusters])
     return [found], len(inputs.index)
 
 
