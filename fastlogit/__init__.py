@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastlogit import special
+from fastlogit.collector import collector_paused as _collector_paused
 from fastlogit.data.sources.batches import Batches
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
+    from fastlogit.statistics.anova import anova
     from fastlogit.statistics.regress import regress
+    from fastlogit.statistics.table import table
 
 __all__ = [
     "Batches",
@@ -31,20 +34,24 @@ __all__ = [
     "Solution",
     "Solutions",
     "Status",
+    "anova",
     "load",
     "path",
     "regress",
     "solve",
     "solve_many",
     "special",
+    "table",
 ]
 
 # These need scikit-learn or pandas, which a library that only calls `solve` should not have to load.
 _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
+    "anova": "statistics.anova",
     "load": "estimators.loading",
     "regress": "statistics.regress",
+    "table": "statistics.table",
 }
 
 
@@ -53,7 +60,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("fastlogit.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fastlogit.{_LAZY[name]}"), name)
+    with _collector_paused():
+        module = importlib.import_module(f"fastlogit.{_LAZY[name]}")
+    globals()[name] = getattr(module, name)  # later look-ups need not come here
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

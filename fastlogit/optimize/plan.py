@@ -90,10 +90,11 @@ class Kind(enum.Enum):
     SAMPLE_MATRIX = enum.auto()
     MATRIX = enum.auto()
     INFORMATION = enum.auto()  # the matrix as inference needs it: undamped, and factored in order
+    ABSORBING = enum.auto()  # for a panel's coefficients and effects
 
     @property
     def is_matrix(self) -> bool:
-        return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION)
+        return self in (Kind.SAMPLE_MATRIX, Kind.MATRIX, Kind.INFORMATION, Kind.ABSORBING)
 
     @property
     def is_by_class(self) -> bool:

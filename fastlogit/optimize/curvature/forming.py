@@ -1,6 +1,7 @@
 """From the plan's name for a curvature to the curvature itself."""
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.bordered import BorderedCurvature
 from fastlogit.optimize.curvature.by_class import PerClass, SharedEigenbasis
@@ -43,3 +44,5 @@ def form(
             return (DenseCurvature if is_smooth else ProximalDense)(problem, point, basis, source, is_precise)
         case Kind.INFORMATION:
             return InformationCurvature(problem, point, Information.at(problem, point.theta, basis))
+        case Kind.ABSORBING:
+            return AbsorbingCurvature(problem, point)
