@@ -23,6 +23,7 @@ def draw(
     best: Pointer,
     y: Pointer,
     weights: Pointer,
+    importance: Pointer,
     settings: Pointer,
     width: int,
     counts: Pointer,
@@ -45,7 +46,7 @@ def draw(
         row[label] += added
         rest = others[i] * likeliest + added
         mass[0] += weight * rest
-        rate = min(settings[0] * weight, (width - 2) / rest if width < k_stride else math.inf)
+        rate = min(settings[0] * weight * importance[i], (width - 2) / rest if width < k_stride else math.inf)
         kept[0] = best[i]
         kept_shares[0] = likeliest * math.sqrt(weight)
         row[best[i]] = 0.0
@@ -74,6 +75,14 @@ def _dot(x: Pointer, v: Pointer, size: int) -> float:
     if size % (2 * lanes):
         even += load(zero, x, size - lanes, None) * load(zero, v, size - lanes, None)
     return total(even + odd)
+
+
+@Stage
+def importance(n: int, tile: Pointer, tile_stride: int, size: int, ordinary: Pointer, out: Pointer) -> None:
+    """Each row's squared length over the most that is `ordinary`, and at least 1. `size` is whole vectors."""
+    for i in range(n):
+        row = advance(tile, i * tile_stride)
+        out[i] = min(max(_dot(row, row, size) / ordinary[0], 1.0), 1e30)
 
 
 @Stage

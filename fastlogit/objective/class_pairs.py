@@ -20,7 +20,10 @@ from fastlogit.objective.multinomial import MultinomialTerms
 
 _DRAWS_PER_PARAMETER = 30  # Newton's method then gains about a digit a step
 _MOST_DRAWS_PER_ROW = 24
+_NARROWEST = 8
 _WIDEST = 48
+_TYPICAL_ROWS = 256
+_ORDINARY_LENGTH = 10  # squared, in those of a typical row
 _MOST_DAMPING = 0.2
 
 
@@ -41,18 +44,18 @@ class ClassPairs:
         self.mean_weight = mean_weight
         self.n_threads = n_threads
         self.size = padded(design.n_columns + 1, 2 * LANES)  # of a class's row: its coefficients, then its intercept
-        self._width = min(
-            terms.k_stride + 1, _WIDEST, max(design.n_columns // 4, 4)
-        )  # the pairs take less memory than X
+        self._width = min(terms.k_stride + 1, _WIDEST, max(design.n_columns // 4, _NARROWEST))  # less memory than X
         self._counts = np.zeros(design.n_rows, np.uint8)
         self._classes = np.zeros((design.n_rows, self._width), np.uint16)
         self._shares = np.zeros((design.n_rows, self._width), np.float32)
         self._n_draws = min(_DRAWS_PER_PARAMETER * self.k * design.n_columns, _MOST_DRAWS_PER_ROW * design.n_rows)
         self._settings = np.array([self._n_draws / design.n_rows / 4, 1 / mean_weight, _MOST_DAMPING])
+        self._importance = _importance(design, self.size, n_threads)
         self._evaluation = terms.program
         self._mass = terms.program.sums()
-        inputs = terms.mean, terms.others, terms.best, terms.block.y, terms.block.weights, self._settings
-        terms.program.add(pairs.draw, START, terms.k_stride, *inputs, self._width, *self._sample(), self._mass)
+        inputs = terms.mean, terms.others, terms.best, terms.block.y, terms.block.weights
+        rates = by_row(self._importance), self._settings
+        terms.program.add(pairs.draw, START, terms.k_stride, *inputs, *rates, self._width, *self._sample(), self._mass)
 
     def _sample(self) -> tuple:
         return by_row(self._counts), by_row(self._classes), by_row(self._shares)
@@ -120,11 +123,36 @@ class ClassPairs:
         shares = self._shares[is_kept].astype(np.float64)
         curvature = shares * (np.bincount(rows, shares)[rows] - shares)
         rates = count / np.maximum(np.bincount(classes, curvature, self.k), 1e-300)
-        drawn = draw(classes, curvature, rates, self.n_threads)
+        importance = self._importance[rows]
+        drawn = draw(classes, curvature * importance, rates, self.n_threads)
+        weights = drawn.weights / importance[drawn.rows] * self.mean_weight
         order = np.argsort(classes[drawn.rows], kind="stable")
         starts = np.searchsorted(drawn.y[order], np.arange(self.k + 1))
-        return ClassSample(rows[drawn.rows[order]], drawn.weights[order] * self.mean_weight, starts)
+        return ClassSample(rows[drawn.rows[order]], weights[order], starts)
 
     def values(self, rows: np.ndarray, basis: Basis) -> np.ndarray:
         """Those rows of X in `basis`, in single precision."""
         return self.design.take(rows, 1).in_basis(basis, np.float32)
+
+
+def _importance(design: Design, size: int, n_threads: int) -> np.ndarray:
+    """How much more often than its probabilities suggest each row must be drawn.
+
+    A row's curvature grows with its squared length, so an outlier can hold most of it with next to no probability.
+    Lengths are in the units of the columns' spreads among typical rows.
+    """
+    zeros = np.zeros(design.n_columns)
+    some = np.arange(0, design.n_rows, 1 + design.n_rows // _TYPICAL_ROWS)
+    values = np.sort(design.take(some, 1).in_basis(Basis(zeros, zeros + 1), np.float64), axis=0)
+    low, middle, high = values[np.array([0.02, 0.5, 0.98]).dot(len(some) - 1).round().astype(int)]
+    spread = (high - low) / 4  # of a bell curve, the standard deviation
+    # A column that is mostly constant, such as a picture's corner, would make too many rows long.
+    is_varied = (values[len(some) // 4] < values[3 * len(some) // 4]) & (spread > 0)
+    scale = np.divide(1, spread, out=zeros, where=is_varied)
+    importance = np.empty(design.n_rows)
+    program = Program(design.n_rows, design.row_cost, 16)
+    tile, stride = design.tile(program, Basis(middle, scale), ONES, np.float32)
+    ordinary = np.array([_ORDINARY_LENGTH * (1.0 + np.count_nonzero(scale))])
+    program.add(pairs.importance, tile, stride, size, ordinary, by_row(importance))
+    program.run(n_threads)
+    return np.nan_to_num(importance, nan=1.0)  # the first evaluation will name a column with NaN

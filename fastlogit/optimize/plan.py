@@ -283,8 +283,7 @@ class Plan(NamedTuple):
         if kind.is_matrix:
             return self._renewal_of_matrix(kind, progress, is_damped)
         if kind.is_by_class:
-            needs_matrix = self._is_slow(progress) and progress.n_passes > 4 * self.passes_for(Kind.MATRIX)
-            return Kind.MATRIX if needs_matrix and not self.settings.rough else self._renewal_by_class(kind, progress)
+            return self._renewal_by_class(kind, progress)
         if kind is Kind.THINNED:
             return kind if progress.distance > COSTS.near / 2 else None
         if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
@@ -300,6 +299,8 @@ class Plan(NamedTuple):
 
     def _renewal_by_class(self, kind: Kind, progress: Progress) -> Kind | None:
         shape = self.shape
+        if self._is_slow(progress) and progress.n_passes > 4 * self.passes_for(Kind.MATRIX) and not self.settings.rough:
+            return Kind.MATRIX
         product = COSTS.pair_product * shape.n_rows * shape.n_columns
         last_step = product * progress.passes_in_step
         # Whole blocks save about half the products of the steps to come, each of which gains nearly a digit.

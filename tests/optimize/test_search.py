@@ -23,7 +23,11 @@ def begin(kind, settings):
     problem = support.make_problem(X, Y)
     plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, kind)
     point = problem.evaluate(problem.null_theta())
-    return Search(problem, plan, History(problem.rows, settings.callback)), point, form(kind, plan, problem, point, None)
+    return (
+        Search(problem, plan, History(problem.rows, settings.callback)),
+        point,
+        form(kind, plan, problem, point, None),
+    )
 
 
 @pytest.mark.parametrize("kind", [Kind.DIAGONAL, Kind.MATRIX])

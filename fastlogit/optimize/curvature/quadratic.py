@@ -22,16 +22,25 @@ def minimize_quadratic(matrix: np.ndarray, gradient: np.ndarray, start: np.ndarr
     gain = 0.0
     for _ in range(_MOST_ROUNDS):
         free = places[: descent.sweep(matrix, *state, places)]
-        block = matrix.take(free, axis=0).take(free, axis=1)
-        block[np.diag_indices(len(free))] += NO_CURVATURE * (10 + len(free) / 10)  # the free columns may be aliased
-        root, failed = lapack.dpotrf(block.T, lower=True) if len(free) else (block, True)
-        if not failed:
+        root = _factor(matrix.take(free, axis=0).take(free, axis=1))
+        if root is not None:
             descent.slide(matrix, *state, free, root.T, np.empty(5 * len(free)))
         # A column that is nearly a copy of another can gain much from a tiny excess, so none is allowed.
-        if not failed and descent.worst_excess(*state) == 0:
+        if root is not None and descent.worst_excess(*state) == 0:
             break
         before = gain
         gain = -(0.5 * (gradient + slope) @ (x - start) + penalty.absolute_change(start, x))
         if gain <= before:  # only rounding error is left
             break
     return x
+
+
+def _factor(block: np.ndarray) -> np.ndarray | None:
+    """The free columns may be aliased, so they get a ridge. It is the least that works, since it shortens steps."""
+    for ridge in (10, 10 + len(block) / 10) if len(block) else ():
+        root, failed = lapack.dpotrf(
+            (block + NO_CURVATURE * ridge * np.eye(len(block))).T, lower=True, overwrite_a=True
+        )
+        if not failed:
+            return root
+    return None
