@@ -24,7 +24,10 @@ def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
     residual = DEFAULT_TOL * math.sqrt(NO_CURVATURE * problem.magnitude(point))
     gradient = curvature.whiten(problem.penalty.violation(point.theta, point.gradient))
     accuracy = min(residual / (math.sqrt(gradient @ gradient) or 1.0), 0.01)
-    return dataclasses.replace(conjugate_step(curvature, problem, point, accuracy), is_true=True)
+    step = conjugate_step(curvature, problem, point, accuracy)
+    # Where the ridge that `exact_product` adds has held the step back, the true one may be far longer.
+    is_held_back = NO_CURVATURE * (step.whitened @ step.whitened) > 0.01 * DEFAULT_TOL**2 * problem.magnitude(point)
+    return dataclasses.replace(step, is_true=True, is_solved=step.is_solved and not is_held_back)
 
 
 def conjugate_step(
