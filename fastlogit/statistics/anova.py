@@ -47,9 +47,10 @@ def anova(*results: Result) -> pd.DataFrame:
         if fit.firth:
             raise ValueError("Each model has another Firth penalty, so they cannot be compared. Use drop1().")
     tests = [(np.nan, np.nan, np.nan)]
-    labels = [" + ".join(fits[0].model.encoder.terms) or "1"]
+    labels = [" + ".join(_terms(fits[0])) or "1"]
     for number, (small, large) in enumerate(itertools.pairwise(fits), start=1):
         with fitting_context(large.rows):
+            small.check_rows_unchanged()
             large.check_rows_unchanged()
             check_nested(small, large, (number, number + 1))
         test = ChiSquared.of(2 * (small.loss - large.loss), large.n_parameters - small.n_parameters)
@@ -62,10 +63,15 @@ def anova(*results: Result) -> pd.DataFrame:
     return table
 
 
+def _terms(fit: Fit) -> list[str]:
+    absorbed = [] if fit.model.effects is None else fit.model.effects.factors
+    return [*fit.model.encoder.terms, *(f"{factor.name} (absorbed)" for factor in absorbed)]
+
+
 def _change(small: Fit, large: Fit) -> str:
     """As one would update the formula."""
-    before = small.model.encoder.terms
-    after = large.model.encoder.terms
+    before = _terms(small)
+    after = _terms(large)
     removed = [f"- {name}" for name in before if name not in after]
     added = [f"+ {name}" for name in after if name not in before]
     return " ".join(removed + added) or "the same terms"

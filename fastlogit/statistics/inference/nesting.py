@@ -6,14 +6,15 @@ import numpy as np
 
 from fastlogit.data.dense import dense_part
 from fastlogit.data.design import Design
-from fastlogit.optimize.exact import design_information
-from fastlogit.statistics.fitting.estimate import unpenalised
+from fastlogit.statistics.fitting.designs import likelihood_of
 from fastlogit.statistics.inference.fit import Fit
+from fastlogit.statistics.inputs.groups import combine
 from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.inputs.model import Training
 from fastlogit.statistics.inputs.products import product
 
 _SAME_ROWS = "Fit every model to the rows that are complete in all their columns, as in data.dropna(subset=[...])."
+_SAME_LEVELS = "Levels whose outcome never varies are left out, so fit both to the rows that remain, with subset=."
 
 
 def check_nested(small: Fit, large: Fit, numbers: tuple[int, int]) -> None:
@@ -23,7 +24,8 @@ def check_nested(small: Fit, large: Fit, numbers: tuple[int, int]) -> None:
     if kinds[0] != kinds[1]:
         raise ValueError(f"{both} are not nested: one is {kinds[0]}, and the other {kinds[1]}. Compare their aic.")
     if small.rows.n_rows != large.rows.n_rows or _dropped_other_rows(small, large):
-        raise ValueError(f"{both} use different rows: {_rows(small)} against {_rows(large)}. {_SAME_ROWS}")
+        advice = _SAME_LEVELS if _n_constant(small) != _n_constant(large) else _SAME_ROWS
+        raise ValueError(f"{both} use different rows: {_rows(small)} against {_rows(large)}. {advice}")
     if small.n_parameters > large.n_parameters:
         raise ValueError(
             f"{both} have {small.n_parameters:,} and {large.n_parameters:,} parameters. Give the smaller one first."
@@ -32,6 +34,8 @@ def check_nested(small: Fit, large: Fit, numbers: tuple[int, int]) -> None:
         return
     if not _have_same_outcomes(small, large):
         raise ValueError(f"{both} differ in their rows' outcomes or weights. Fit both to one table, with one response.")
+    if small.model.design == "matched" and not _have_same_sets(small, large):
+        raise ValueError(f"{both} have different matched sets, so their likelihoods cannot be compared.")
     if not _is_spanned(small, large):
         raise ValueError(
             f"{both} are not nested: the second cannot reproduce the first. Check that it has all the first's terms "
@@ -46,6 +50,16 @@ def _kind(fit: Fit) -> str:
 def _rows(fit: Fit) -> str:
     missing = fit.training.missing_by_column
     return f"{fit.rows.n_rows:,}" + f" (after missing values in {describe_missing(missing)})" * bool(missing)
+
+
+def _n_constant(fit: Fit) -> int:
+    groups = fit.training.groups
+    return 0 if groups is None else groups.n_left_out
+
+
+def _have_same_sets(small: Fit, large: Fit) -> bool:
+    sets = [groups.codes[0] for fit in (small, large) if (groups := fit.training.groups) is not None]
+    return sets[0].max() == sets[1].max() == combine(sets).max()
 
 
 def _in_memory(*fits: Fit) -> bool:
@@ -77,7 +91,7 @@ def _has_same_loss_within(small: Fit, large: Fit) -> bool:
     theta = np.zeros(len(large.estimate.theta))
     for name, place in own.items():
         theta[places[name]] = small.estimate.theta[place]
-    return math.isclose(large.rows.evaluate(theta)[0], small.loss, rel_tol=1e-10, abs_tol=1e-10)
+    return math.isclose(large.likelihood().rows.evaluate(theta)[0], small.loss, rel_tol=1e-10, abs_tol=1e-10)
 
 
 def _have_same_outcomes(small: Fit, large: Fit) -> bool:
@@ -99,18 +113,17 @@ def _is_spanned(small: Fit, large: Fit) -> bool:
     order = np.append(design.n_columns, np.arange(design.n_columns) if design.order is None else design.order)
     added = dense_part(_arbitrary_predictor(small, large)[:, None])
     wider = large.shard.like(Design([added, *design.parts], design.n_rows, order))
-    n_columns = len(large.model.encoder.names)
-    held = np.ones(wider.n_columns * large.family.k + large.family.n_intercepts, bool)
-    coef, intercepts = large.family.split(held)
-    coef[[*range(n_columns), -1], large.family.free_classes] = False
-    intercepts[large.family.free_classes] = False
-    problem = unpenalised(wider, large.model.encoder.intercept, held)
-    last = large.family.split(np.arange(len(held)))[0][-1, -1]
-    return last in design_information(problem, problem.first_basis).lost
+    training = Training(large.model, large.in_memory.inputs, wider.encoded.kept, wider, large.training.groups)
+    columns = np.append(np.arange(len(large.model.encoder.names)), design.n_columns)
+    last = (design.n_columns + 1) * large.family.k - 1
+    return last in likelihood_of(training, firth=False).estimate(columns).aliased
 
 
 def _arbitrary_predictor(small: Fit, large: Fit) -> np.ndarray:
-    """Each of the small model's columns has about an equal part in it, and so has any difference in the offsets."""
+    """Each of the small model's columns has about an equal part in it, and so has any difference in the offsets.
+
+    Those include the fitted effects of any absorbed factors.
+    """
     shard = small.shard
     lowest, highest = shard.ranges
     spread = np.where(highest > lowest, highest - lowest, np.maximum(np.abs(highest), 1))
