@@ -135,6 +135,7 @@ def test_an_empty_cell_leaves_some_averages_unknown():
         ({"variable": "g", "values": "a"}, "at least one other"),
         ({"variable": "income", "values": [-1, 1]}, "missing or infinite"),
         ({"variable": "income", "values": ["low", "high"]}, "finite numbers"),
+        ({"variable": "income", "values": [1, np.nan]}, "finite numbers"),
         ({"variable": "g", "scale": "risk"}, "scale must be"),
         ({"variable": "g", "at": {"g": "a"}}, "the one that varies"),
         ({"variable": "g", "at": {"income": []}}, "no value"),

@@ -64,6 +64,7 @@ def test_validation_agrees_with_rms():
         ("y", {"firth": True}),
         ("y", {"offset": "z", "sampling_weights": "count"}),
         ("grade", {"family": "multinomial"}),
+        ("grade", {"family": "multinomial", "firth": True}),
         ("grade", {"family": "ordinal"}),
     ],
 )

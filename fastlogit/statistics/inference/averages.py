@@ -134,7 +134,7 @@ def with_intervals(fit: Fit, found: Averages, z: float) -> dict[str, np.ndarray]
     errors[found.is_limit | fit.covariance.is_unknown(found.means.gradients)] = np.nan
     with np.errstate(all="ignore"):
         log_odds = scipy.special.logit(means)
-        reach = z * errors / (means * (1 - means))
+        reach = np.where(np.isfinite(log_odds), z * errors / (means * (1 - means)), np.nan)
         limits = {"low": scipy.special.expit(log_odds - reach), "high": scipy.special.expit(log_odds + reach)}
     return {"estimate": means, "se": errors, **limits}
 

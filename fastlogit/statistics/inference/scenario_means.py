@@ -34,8 +34,8 @@ def _on_window(scenarios: Scenarios, theta: np.ndarray, shard: Shard, rows: np.n
     if rebuilding is None:
         window = shard.take(rows)
         return _on_design(scenarios, theta, window, window.design)
-    window = shard.like(Design([], shard.n_rows)).take(rows)  # only the weights and the offset
-    window.meter = shard.meter
+    without_columns = shard.made_of(Design([], shard.n_rows), shard.response, shard.details)
+    window = without_columns.take(rows)
     parts = [scenarios.only(number) for number in range(scenarios.count)] if rebuilding.mixed else [scenarios]
     each = [_on_design(part, theta, window, design) for part, design in zip(parts, rebuilding.designs(shard, rows))]
     return Figures(*map(np.concatenate, zip(*each)))

@@ -5,9 +5,11 @@ others, which is a constant or, in a model that has its main effects, another co
 `smoke:age` is `age`. So a scenario only moves coefficients between columns, and the design is not built again.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +23,7 @@ from fastlogit.statistics.inputs.factors import Categorical, Factor, Raw, Values
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.selection import Selection
 from fastlogit.statistics.inputs.shard import Shard
-from fastlogit.statistics.inputs.tables import is_declared, is_numeric, plain
+from fastlogit.statistics.inputs.tables import is_declared
 from fastlogit.statistics.inputs.variables import labelling_factor
 
 CONSTANT = -1  # in place of a column's number
@@ -123,10 +125,10 @@ def setting_variables(
 
 
 def _numbers(name: str, values: Sequence[Any]) -> np.ndarray:
-    series = plain(pd.Series(list(values), dtype=object))
-    if not (is_numeric(series) and np.isfinite(series).all()):
-        raise ValueError(f"{name!r} holds numbers, so it must be set to finite numbers; got {list(values)[:5]}.")
-    return series.to_numpy(np.float64)
+    for value in values:
+        if not (isinstance(value, Real | np.bool_) and math.isfinite(value)):
+            raise ValueError(f"{name!r} holds numbers, so it must be set to finite numbers; got {value!r}.")
+    return np.array(values, np.float64)
 
 
 def _like_training(encoder: FormulaEncoder, name: str, values: Sequence[Any], training: pd.Series) -> pd.Series:

@@ -58,17 +58,19 @@ def lines_of(fit: Fit, per: Mapping[str, float]) -> list[Line]:
 
 def check_per(fits: list[Fit], per: Mapping[str, float] | None) -> Mapping[str, float]:
     """Each name must be that of a straight line in some model."""
-    if per is not None and not isinstance(per, Mapping):
+    if per is None:
+        return {}
+    if not isinstance(per, Mapping):
         raise TypeError(f"per must be a dict from terms to numbers of units, such as {{'age': 10}}; got {per!r}.")
     known = list(dict.fromkeys(name for fit in fits for name in _scalable_names(fit)))
-    for name, units in (per or {}).items():
+    for name, units in per.items():
         if name not in known:
             raise ValueError(
                 f"per names {name!r}, which is not among the numbers that enter as a straight line: {known[:30]}."
             )
         if not (isinstance(units, numbers.Real) and np.isfinite(float(units)) and units != 0):
             raise ValueError(f"per must give {name!r} a finite number other than zero; got {units!r}.")
-    return per or {}
+    return per
 
 
 def _scalable_names(fit: Fit) -> list[str]:
@@ -164,25 +166,28 @@ class _Labeller:
 
     def lines(self) -> Iterator[Line]:
         for terms in self.groups():
-            lines = [self._joint_line(terms)] if self.is_joint(terms) else self._term_lines(terms[0])
-            condition = self._condition(terms)
-            yield from (line._replace(condition=condition) for line in lines)
+            if self.is_joint(terms):
+                condition = self._condition([self.encoder.terms[name].factors for name in terms])
+                yield self._joint_line(terms)._replace(condition=condition)
+                continue
+            for block in self.blocks_of(terms[0]):
+                condition = self._condition([frozenset(factor.name for factor, _ in block.factors)])
+                yield from (line._replace(condition=condition) for line in self._block_lines(terms[0], block))
 
-    def _term_lines(self, term: str) -> Iterator[Line]:
-        for block in self.blocks_of(term):
-            factor, reduced = block.factors[0]
-            if len(block.factors) > 1:
-                yield from self._product_lines(term, block)
-            elif isinstance(factor, Categorical):
-                yield from _level_lines(term, factor, reduced, block.first)
-            else:
-                members = (factor.name, 1) if factor.name in self.flags else None
-                yield _number_line(_plain_name(factor), term, block.first, self._units(factor), members)
+    def _block_lines(self, term: str, block: Block) -> Iterator[Line]:
+        factor, reduced = block.factors[0]
+        if len(block.factors) > 1:
+            yield from self._product_lines(term, block)
+        elif isinstance(factor, Categorical):
+            yield from _level_lines(term, factor, reduced, block.first)
+        else:
+            members = (factor.name, 1) if factor.name in self.flags else None
+            yield _number_line(_plain_name(factor), term, block.first, self._units(factor), members)
 
-    def _condition(self, terms: list[str]) -> str:
-        """A term that an interaction contains gives the effect where the interaction's other factors are zero."""
-        own = [self.encoder.terms[name].factors for name in terms]
-        partners = {name for larger in self.interactions for each in own if each < larger for name in larger - each}
+    def _condition(self, products: list[frozenset[str]]) -> str:
+        """A product that an interaction contains gives the effect where the interaction's other factors are zero."""
+        others = [larger - each for larger in self.interactions for each in products if each < larger]
+        partners = frozenset().union(*others)
         return ", ".join(_origin(factor) for name, factor in self.encoder.factors.items() if name in partners)
 
     def _units(self, factor: Factor) -> float | None:

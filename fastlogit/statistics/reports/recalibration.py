@@ -31,10 +31,11 @@ def slope_and_intercept(
         with fitting_context(rows):
             return estimate(rows, np.array(columns, int), intercept=True)
 
-    return _value(fitted([0], None), 0), _value(fitted([], log_odds), 1)
-
-
-def _value(fit: ExactFit, place: int) -> float:
-    if place in fit.aliased or not fit.converged:
-        return np.nan
-    return float(fit.signs[place] * np.inf if fit.signs[place] else fit.theta[place])
+    line = fitted([0], None)
+    shift = fitted([], log_odds)
+    if line.signs[0]:  # the predictions separate the classes
+        slope = line.signs[0] * np.inf
+    else:
+        slope = line.theta[0] if line.converged and not len(line.aliased) else np.nan
+    intercept = shift.theta[1] if shift.converged and shift.separation is None else np.nan
+    return float(slope), float(intercept)

@@ -15,7 +15,6 @@ import pandas as pd
 from fastlogit.data.design import Design
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.kernels.scoring import area_and_error
-from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
 from fastlogit.optimize.records import Status
@@ -24,6 +23,7 @@ from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.recalibration import log_odds_of
 from fastlogit.statistics.row_variances import distribution
@@ -127,7 +127,7 @@ def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, 
     n_threads = fit.model.n_threads
     if fit.firth:
         responses = (Response.unchecked(family, sample.y, own, sample.offset, n_threads) for own in weights)
-        each_rows = (MemoryRows(sample.design, family, response, n_threads) for response in responses)
+        each_rows = (fit.shard.made_of(sample.design, response, Details()) for response in responses)
         fits = [estimate(rows, np.arange(rows.n_columns), intercept, firth=True) for rows in each_rows]
         statuses = [Status.CONVERGED if each.converged else Status.FAILED for each in fits]
         return np.array([each.theta for each in fits]), np.array(statuses, object)
