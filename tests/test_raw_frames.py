@@ -103,6 +103,12 @@ def test_a_gap_that_the_fit_did_not_see_takes_the_mean():
     assert model.decision_function(row) == pytest.approx(model.decision_function([[X[:, 0].mean(), 1, 2, 3]]))
 
 
+def test_options_by_position_may_leave_out_the_indicators():
+    short = exact(missing="indicator", penalty_factor=[0, 9, 1, 1], bounds=([None, 0, 0, None], 0.5))
+    full = exact(penalty_factor=[0, 9, 1, 1, 1, 1], bounds=([None, 0, 0, None, None, None], 0.5))
+    assert_same_numbers(short.fit(GAPS, Y), full.fit(imputed(GAPS), Y))
+
+
 def test_gaps_are_refused_by_default_and_infinity_always():
     with pytest.raises(ValueError, match=r"column 'income'.*missing='indicator'"):
         LogisticRegression().fit(FRAME, Y)

@@ -97,6 +97,8 @@ def test_unusual_values(model, change):
     [
         ([RECORD, {"plan": "free"}], "Record 1 lacks 'income'"),
         (collections.defaultdict(float), "Record 0 lacks 'plan'"),
+        ([], "empty list"),
+        (json.dumps(RECORD), "json.loads"),
         ([RECORD, 3], "Record 1 is a int"),
         (RECORD | {"age": "33"}, "'age' holds labels"),
         (RECORD | {"age": [33, 34]}, "'age' holds .* list of records"),

@@ -38,8 +38,12 @@ class Entries(NamedTuple):
 
 def as_records(X: Any) -> Sequence[Any] | None:
     """None unless X is a record or a list of them."""
+    if isinstance(X, str) and X.lstrip().startswith(("{", "[")):
+        raise TypeError("X is text. If it is JSON, pass json.loads(X).")
     if isinstance(X, list | tuple):
-        return X if X and isinstance(X[0], dict | Mapping) else None
+        if not X:
+            raise ValueError("X is an empty list, but at least one sample is required.")
+        return X if isinstance(X[0], dict | Mapping) else None
     return [X] if isinstance(X, dict | Mapping) and not scipy.sparse.issparse(X) else None  # a DOK matrix is a dict
 
 

@@ -57,14 +57,15 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
 
     def _store(self, X: Any, training: Training, problem: Problem, coef: np.ndarray, intercept: Any) -> None:
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
-        schema = training.columns.schema
+        columns = training.columns
+        schema = columns.schema
         if schema is not None and not is_large(X):
             validate_data(self, standard_table(X), skip_check_array=True)
         elif schema is not None and all(isinstance(name, str) for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
         else:
             self.__dict__.pop("feature_names_in_", None)
-        self.n_features_in_ = training.columns.count - training.n_indicators if schema is None else len(schema.names)
+        self.n_features_in_ = columns.count - columns.n_indicators if schema is None else len(schema.names)
         self.solver_ = engine_solver(self.solver)
         self.classes_ = training.classes
         dtype = training.dtype
@@ -73,7 +74,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
             with np.errstate(over="ignore", invalid="ignore"):
                 dtype = dtype if problem.move_bound(theta - theta.astype(dtype)) < 1e-3 else np.float64
         # Prediction reads a column's coefficients together.
-        self.coef_ = training.columns.expand(np.array(coef, dtype, order="F", ndmin=2))
+        self.coef_ = columns.expand(np.array(coef, dtype, order="F", ndmin=2))
         self.intercept_ = np.array(intercept, dtype, ndmin=1)
         self._schema = schema
         self._open_columns = set() if schema is None else penalised_columns(problem, schema)

@@ -42,10 +42,6 @@ class Training(NamedTuple):
     sample_weight: np.ndarray | None = None  # for rows in memory
     unfilled: Design | None = None  # for rows in memory that have gaps
 
-    @property
-    def n_indicators(self) -> int:
-        return 0 if self.gaps is None else len(self.gaps.flagged)
-
 
 def memory_training(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any, n_threads: int) -> Training:
     design, schema = as_design(X, n_threads)
@@ -67,7 +63,7 @@ def memory_training(model: Any, X: Any, y: Any, sample_weight: Any, offset: Any,
             schema = None if schema is None else replace(schema, flagged=gaps.flagged)
     all_rows = MemoryRows(design, family, response, n_threads)
     check_response(all_rows, model.fit_intercept)
-    rows, columns = searched_columns(all_rows, schema, model.bounds)
+    rows, columns = searched_columns(all_rows, schema, model.bounds, 0 if gaps is None else len(gaps.flagged))
     assert isinstance(rows, MemoryRows)
     means = _PendingMeans(rows, weights, columns)
     training = Training(rows, columns, classes, design.result_type, means, gaps, weights, unfilled)
@@ -79,7 +75,7 @@ def standardized(training: Training, rows: MemoryRows, weights: np.ndarray | Non
     moments = measure(rows.design, weights, rows.n_threads, with_squares=True)
     if moments.has_gaps:
         rows.design.check_finite(rows.n_threads)
-    return training.columns.standardized(moments.scales(rows.is_dense), training.n_indicators)
+    return training.columns.standardized(moments.scales(rows.is_dense))
 
 
 def large_training(model: Any, source: Source) -> Training:
@@ -88,7 +84,7 @@ def large_training(model: Any, source: Source) -> Training:
     )
     _, schema, classes = found.layout
     check_response(all_rows, model.fit_intercept)
-    rows, columns = searched_columns(all_rows, schema, model.bounds)
+    rows, columns = searched_columns(all_rows, schema, model.bounds, 0 if gaps is None else len(gaps.flagged))
     moments = found.moments
     assert moments is not None
     training = Training(
@@ -96,7 +92,7 @@ def large_training(model: Any, source: Source) -> Training:
     )
     if model.standardize:
         scales = columns.among_searched(moments.scales(found.is_dense))
-        return training._replace(columns=columns.standardized(scales, training.n_indicators))
+        return training._replace(columns=columns.standardized(scales))
     return training
 
 

@@ -31,10 +31,11 @@ class Columns:
     searched: np.ndarray | None = None
     bounds: tuple[Any, Any] | None = None  # of the searched columns
     scales: np.ndarray | None = None  # of the searched columns, if the penalty is to be free of their units
+    n_indicators: int = 0  # of gaps. They come last, and are part of `count`
 
-    def standardized(self, scales: np.ndarray, n_indicators: int = 0) -> "Columns":
+    def standardized(self, scales: np.ndarray) -> "Columns":
         """With these scales for the searched columns. Levels and the indicators of gaps have no units."""
-        has_units = np.arange(self.count) < self.count - n_indicators
+        has_units = np.arange(self.count) < self.count - self.n_indicators
         if self.schema is not None:
             for position in self.schema.levels:
                 span = self.schema.spans[position]
@@ -52,8 +53,15 @@ class Columns:
         """A penalty's strength for the searched columns, from a number, one for each column, or some by name."""
         if isinstance(values, float) and 0 <= values < np.inf:  # the usual case, which small fits want quick
             return values
-        strengths = per_column(by_position(values, option, self.schema, default), option, self.count)
+        values = self.with_indicators(by_position(values, option, self.schema, default), default)
+        strengths = per_column(values, option, self.count)
         return strengths[self.searched] if self.searched is not None and strengths.ndim else strengths
+
+    def with_indicators(self, values: Any, default: float) -> Any:
+        """Values may leave out the indicators, since the caller need not know which columns have gaps."""
+        if self.n_indicators and np.shape(values) == (self.count - self.n_indicators,):
+            return [*values, *[default] * self.n_indicators]
+        return values
 
     def restrict(self, theta: np.ndarray, family: Family) -> np.ndarray:
         """The search's parameters, from those of all the columns."""
@@ -71,10 +79,13 @@ class Columns:
         return expanded
 
 
-def searched_columns(rows: Rows, schema: Schema | None, bounds: Any) -> tuple[Rows, Columns]:
+def searched_columns(rows: Rows, schema: Schema | None, bounds: Any, n_indicators: int = 0) -> tuple[Rows, Columns]:
     """The rows to fit. Hashed features leave most columns empty, and those do not count toward the limit."""
+    columns = Columns(rows.n_columns, schema, n_indicators=n_indicators)
     bounds = bounds_by_position(bounds, schema)
-    columns = Columns(rows.n_columns, schema, None, bounds)
+    if bounds is not None:
+        bounds = columns.with_indicators(bounds[0], -np.inf), columns.with_indicators(bounds[1], np.inf)
+        columns = replace(columns, bounds=bounds)
     if rows.n_columns * rows.family.k >= _LEAST_COEFFICIENTS_TO_OMIT and schema is None:
         check_size(rows.n_columns, rows.family, MAX_RESULT_VALUES)
         searched = rows.total(_has_entries)[0]
@@ -85,7 +96,7 @@ def searched_columns(rows: Rows, schema: Schema | None, bounds: Any) -> tuple[Ro
             bounds = lower[..., searched], upper[..., searched]
         check_size(int(searched.sum()), rows.family)
         if not searched.all():
-            columns = Columns(rows.n_columns, schema, searched, bounds)
+            columns = replace(columns, searched=searched, bounds=bounds)
             rows = rows.select(searched)
     check_size(rows.n_columns, rows.family)
     return rows, columns
