@@ -177,7 +177,7 @@ def test_gaps_and_scales_cost_no_copy(convert):
     model.fit(data, y)
     peak = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
-    assert held.n_indicators == 40
+    assert held.columns.n_indicators == 40
     assert peak < values.nbytes / 2
 
 
