@@ -30,6 +30,8 @@ def encode_labels(y: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
 def check_text_classes(classes: list[Any], name: str) -> None:
     """Refuse or doubt classes that show a misread file."""
     text = [label for label in classes if isinstance(label, str)]
+    if not text:
+        return
     check_spellings(text, name, advice="number the classes")
     if marks := [label for label in text if label.strip().upper() in _MARKS_OF_MISSING]:
         warn(f"{name!r} holds {marks[0]!r}, which is fitted as a class. If it marks a missing value, drop those rows.")

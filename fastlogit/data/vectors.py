@@ -1,5 +1,6 @@
 """Inputs with one value a row: the response, weights and offsets."""
 
+import math
 from collections.abc import Sized
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from fastlogit.data.dense import is_plain
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import START, Program, Slot, by_row
 
+FEW_ROWS = 500  # up to here, NumPy has read a vector before a program could be built
 _CACHED_ROWS = 50_000
 _LONG_BLOCK = 4096  # for stages that need no scratch
 
@@ -23,7 +25,7 @@ class Summary(NamedTuple):
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, copied only if it does not hold them already."""
-    if np.ma.is_masked(values):
+    if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains NaN or masked values. Drop or fill them first.")
     array = np.asarray(values)
     if array.dtype.kind == "c":
@@ -77,12 +79,24 @@ def read(program: Program, values: np.ndarray) -> Slot:
 
 
 def describe(values: np.ndarray, n_threads: int) -> Summary:
+    if 0 < len(values) <= FEW_ROWS:
+        return _describe_by_sorting(values)
     program = Program(len(values), 0.3, _LONG_BLOCK)
     maxima = program.maxima(5)
     program.add(vectors.describe, by_row(values), maxima)
     program.run(n_threads)
     highest, negated_lowest, negated_least, fractions, nonfinite = program[maxima].tolist()
     return Summary(highest, -negated_lowest, -negated_least, fractions > 0, nonfinite <= 0)
+
+
+def _describe_by_sorting(values: np.ndarray) -> Summary:
+    rising = values.copy()
+    rising.sort()  # NaN comes last
+    lowest = float(rising[0])
+    highest = float(rising[-1])
+    least_positive = float(rising[rising.searchsorted(0, "right")]) if highest > 0 else math.inf
+    has_fractions = values.dtype.kind == "f" and bool(np.count_nonzero(np.rint(values) != values))
+    return Summary(highest, lowest, least_positive, has_fractions, math.isfinite(lowest) and math.isfinite(highest))
 
 
 def describe_finite(values: np.ndarray, name: str, n_threads: int) -> Summary:

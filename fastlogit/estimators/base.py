@@ -1,6 +1,5 @@
 """What the estimators share: reading the training data, the fitted attributes, and prediction."""
 
-import functools
 import os
 from collections.abc import Collection
 from typing import IO, Any
@@ -17,7 +16,7 @@ from fastlogit.data.schema import with_indicator_names
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Source
 from fastlogit.estimators.contributions import training_means
-from fastlogit.estimators.inputs import family_for, read_any_offset
+from fastlogit.estimators.inputs import family_for, read_any_offset, threads_for
 from fastlogit.estimators.new_rows import read_new_rows
 from fastlogit.estimators.parameters import engine_solver
 from fastlogit.estimators.prediction import accuracy, contributions, mean_score, predict
@@ -28,8 +27,6 @@ from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.problem import Problem
 from fastlogit.solving.setup import penalised_columns
 from fastlogit.solving.sources import open_source
-
-_shared_family = functools.lru_cache(family_for)  # small predictions keep a program for each family object
 
 
 class LogisticModel(ClassifierMixin, BaseEstimator):
@@ -49,7 +46,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
     def _read_training(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> Training:
         if is_large(X):
             return large_training(self, self._open(X, y, sample_weight, offset))
-        return memory_training(self, X, y, sample_weight, offset, count_threads(self.n_jobs))
+        return memory_training(self, X, y, sample_weight, offset, threads_for(X, self.n_jobs))
 
     def _open(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> Source:
         vectors = {"y": y, "weights": sample_weight, "offset": offset}
@@ -59,10 +56,10 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         """Set the fitted attributes. Until now a failed fit has left the estimator as it was."""
         columns = training.columns
         schema = columns.schema
-        if schema is not None and not is_large(X):
-            validate_data(self, standard_table(X), skip_check_array=True)
-        elif schema is not None and all(isinstance(name, str) for name in schema.names):
+        if schema is not None and all(type(name) is str for name in schema.names):
             self.feature_names_in_ = np.array(schema.names, dtype=object)
+        elif schema is not None and not is_large(X):  # scikit-learn has rules for other names
+            validate_data(self, standard_table(X), skip_check_array=True)
         else:
             self.__dict__.pop("feature_names_in_", None)
         self.n_features_in_ = columns.count - columns.n_indicators if schema is None else len(schema.names)
@@ -129,7 +126,7 @@ class LogisticModel(ClassifierMixin, BaseEstimator):
         return prediction, dtype
 
     def _applied_to(self, rows: Design | np.ndarray, coef: np.ndarray, n_threads: int) -> Prediction:
-        return Prediction(rows, _shared_family(max(2, len(coef))), (coef.T, self.intercept_), n_threads)
+        return Prediction(rows, family_for(max(2, len(coef))), (coef.T, self.intercept_), n_threads)
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """The log-odds of the second class; with more than two classes, a score for each.

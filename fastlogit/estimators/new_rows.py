@@ -10,8 +10,7 @@ from fastlogit.data.design import Design
 from fastlogit.data.frames import standard_table
 from fastlogit.data.inputs import as_design
 from fastlogit.data.records import Entries, as_records, encode_rows, has_columns, record_rows, table_rows
-from fastlogit.estimators.inputs import check_not_empty
-from fastlogit.kernels.threads import count_threads
+from fastlogit.estimators.inputs import check_not_empty, threads_for
 
 _ROWS_OF_ONE_THREAD = 16  # the least in a block. Finding the allowed threads takes as long as predicting so few
 _FEW_ROWS = 64  # up to here, a table with factors or gaps is read quickest value by value
@@ -38,7 +37,7 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
                 pass  # the reader of columns knows more types, and explains a column better
 
     has_few_rows = len(shape) == 2 and shape[0] <= _ROWS_OF_ONE_THREAD
-    n_threads = 1 if has_few_rows else count_threads(model.n_jobs)
+    n_threads = 1 if has_few_rows else threads_for(X, model.n_jobs)
     has_no_names = isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)
     if not is_checked and (hasattr(model, "feature_names_in_") or not has_no_names):
         validate_data(model, standard_table(X), reset=False, skip_check_array=True, ensure_2d=False)

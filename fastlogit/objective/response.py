@@ -1,10 +1,11 @@
 """The response with its weights and offset, checked against the family."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit.data.vectors import as_numbers, as_vector, check_length, describe, describe_finite, read
+from fastlogit.data.vectors import FEW_ROWS, as_numbers, as_vector, check_length, describe, describe_finite, read
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import ONES, Program, by_row
 from fastlogit.objective.binomial import LINKS, Binomial
@@ -32,15 +33,24 @@ class Response(NamedTuple):
         n_threads: int,
     ) -> "Response":
         """From vectors that are known to be valid."""
-        program = Program(len(y), 0.5)
-        totals = program.sums(family.n_classes)
-        stage = vectors.split_weights if family.n_classes == 2 else vectors.tally
-        program.add(stage, by_row(y), ONES if weights is None else read(program, weights), totals)
-        program.run(n_threads)
         least = largest = 1.0
         if weights is not None:
             largest, _, least, *_ = describe(weights, n_threads)
-        return cls(y, weights, offset, Weights(program[totals].copy(), least, largest))
+        return cls(y, weights, offset, Weights(_class_totals(family, y, weights, n_threads), least, largest))
+
+
+def _class_totals(family: Family, y: np.ndarray, weights: np.ndarray | None, n_threads: int) -> np.ndarray:
+    if len(y) <= FEW_ROWS and weights is None:
+        if family.n_classes == 2 and y.dtype.kind == "f":  # perhaps proportions
+            shares = y.astype(np.float64, copy=False)
+            return np.array([(1 - shares).sum(), shares.sum()])
+        return np.bincount(y.astype(np.intp, copy=False), minlength=family.n_classes).astype(np.float64)
+    program = Program(len(y), 0.5)
+    totals = program.sums(family.n_classes)
+    stage = vectors.split_weights if family.n_classes == 2 else vectors.tally
+    program.add(stage, by_row(y), ONES if weights is None else read(program, weights), totals)
+    program.run(n_threads)
+    return program[totals].copy()
 
 
 def make_family(name: str, link: str, n_classes: int) -> Family:
@@ -98,15 +108,17 @@ def read_offset(offset: Any, family: Family, n_rows: int, n_threads: int) -> np.
 
 def check_classes(family: Family, class_totals: np.ndarray, fit_intercept: bool, fitting: bool = True) -> None:
     """Refuse a response from which the intercepts cannot be estimated."""
-    if not np.isfinite(class_totals.sum()):
+    totals = class_totals.tolist()
+    n_present = len(totals) - totals.count(0)
+    if not math.isfinite(sum(totals)):
         raise ValueError("The weights are too large to add up.")
-    if not class_totals.any():
+    if not n_present:
         raise ValueError("All weights are zero: at least one must be a non-zero number.")
     if family.has_thresholds and not fit_intercept:
         raise ValueError("An ordinal model always has thresholds, so fit_intercept must be True.")
-    if np.count_nonzero(class_totals) < 2 and fitting:
+    if n_present < 2 and fitting:
         raise ValueError("The fit needs at least 2 classes with weight above zero, but y has only one class.")
-    if family.has_thresholds and fitting and not class_totals.all():
+    if family.has_thresholds and fitting and n_present < len(totals):
         raise ValueError(f"Ordinal class {class_totals.argmin()} has no rows with weight. Renumber the classes.")
 
 
