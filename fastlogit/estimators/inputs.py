@@ -25,7 +25,7 @@ def family_for(n_classes: int) -> Family:
 
 def threads_for(X: Any, n_jobs: int | None) -> int:
     """Finding the allowed threads takes a tenth of a small fit, which would use only one."""
-    shape = getattr(X, "shape", ())
+    shape: tuple[int, ...] = getattr(X, "shape", ())
     is_small = n_jobs is None and len(shape) == 2 and shape[0] * shape[1] <= _FEW_VALUES
     return 1 if is_small else count_threads(n_jobs)
 
