@@ -115,7 +115,7 @@ class Result(Estimates):
 
     def predict(
         self, data: Any = None, scale: str = "probability", interval: bool = False, alpha: float = 0.05,
-        offset: Any = None,
+        offset: Any = None, matched: Any = None,
     ) -> np.ndarray | pd.DataFrame:  # fmt: skip
         """Predictions for new rows, or for the training rows.
 
@@ -131,6 +131,8 @@ class Result(Estimates):
             One less the level of the intervals: 0.05 gives 95%.
         offset : array-like, optional
             For new rows, if the fit took its own offset as an array.
+        matched : array-like, optional
+            Each new row's set, if a matched fit took its sets as an array.
 
         Returns
         -------
@@ -146,13 +148,13 @@ class Result(Estimates):
         >>> result.predict({"treated": [0, 1]}).round(3)
         array([0.3, 0.7])
         """
-        if data is None and offset is not None:
-            raise ValueError("offset goes with new data.")
+        if data is None and (offset is not None or matched is not None):
+            raise ValueError(f"{'matched' if offset is None else 'offset'} goes with new data.")
         if interval:
             self._fit.require(Need.PREDICTION_ERRORS, "predict(interval=True)")
         fit = self._for_inference() if interval else self._fit
         z = fit.critical_value(alpha) if interval else None
-        may_be_matrix = data is not None and scale == "probability" and offset is None
+        may_be_matrix = data is not None and scale == "probability" and offset is None and matched is None
         if may_be_matrix and (found := of_complete_matrix(fit, data, z)) is not None:
             return prediction.labelled(fit, found, scale, row_labels(data) if interval else None)
         with np.errstate(all="ignore"):  # separation makes predictors infinite
@@ -161,7 +163,7 @@ class Result(Estimates):
             if data is None:
                 fit.check_rows_unchanged()
                 return prediction.predict_training(fit, scale, z)
-            return prediction.predict_new(fit, data, scale, z, offset=offset)
+            return prediction.predict_new(fit, data, scale, z, offset=offset, matched=matched)
 
     @reads_rows
     def average_predictions(

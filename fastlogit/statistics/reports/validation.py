@@ -5,7 +5,6 @@ resamples, and scored both on the resample and on the original rows, which stand
 is the optimism, and is taken off the model's apparent score.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, silenced, warn
 from fastlogit.kernels.scoring import area_and_error
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
 from fastlogit.optimize.records import Status
-from fastlogit.solving.many import Solutions, solve_many
+from fastlogit.solving.many import solve_many
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inference.frames import frame_of, index_of
@@ -30,8 +29,10 @@ from fastlogit.statistics.row_variances import distribution
 
 _SCORES = ["auc", "brier", "calibration_slope"]
 _SLOPE = _SCORES.index("calibration_slope")
-_VALUES_AT_ONCE = 2**18  # rows times resamples
-_LEAST_AT_ONCE = 8
+# Resamples are fitted and scored some at a time. These are numbers of rows times resamples.
+_CACHED_VALUES = 2**18
+_MOST_VALUES = 2**23
+_WORTH_SHARING = 8  # resamples, which all start from one fit
 
 
 class _Sample(NamedTuple):
@@ -107,17 +108,9 @@ def _draws(copies: np.ndarray, n: int, rng: np.random.Generator, n_rows: int) ->
             return np.bincount(rng.integers(total, size=total), minlength=total)
         return rng.multinomial(total, copies / total)
 
-    step = max(_VALUES_AT_ONCE // n_rows, _LEAST_AT_ONCE)
+    step = max(_CACHED_VALUES // n_rows, min(_WORTH_SHARING, _MOST_VALUES // n_rows), 1)
     for first in range(0, n, step):
         yield np.array([draw() for _ in range(min(step, n - first))])
-
-
-def _solve_quietly(*arguments: Any, **options: Any) -> Solutions:
-    """The statuses of all the resamples are reported together, at the end."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SeparationWarning)
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return solve_many(*arguments, **options)
 
 
 def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +125,8 @@ def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, 
         statuses = [Status.CONVERGED if each.converged else Status.FAILED for each in fits]
         return np.array([each.theta for each in fits]), np.array(statuses, object)
     model = {"family": family.name, "link": family.link, "offset": sample.offset, "fit_intercept": intercept}
-    found = _solve_quietly(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
+    with silenced():  # the statuses of all the resamples are reported together
+        found = solve_many(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
     by_column = np.moveaxis(found.coef, -1, 1).reshape(len(weights), -1)
     return np.column_stack([by_column, found.intercept]), found.status
 
@@ -184,7 +178,8 @@ def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads:
     """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
     n_fits, n_rows = log_odds.shape
     stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), np.repeat(np.arange(n_fits), n_rows), weights.ravel()
-    found = _solve_quietly(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
+    with silenced():
+        found = solve_many(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
     return np.where(found.converged, found.coef[:, 0], np.nan)
 
 
