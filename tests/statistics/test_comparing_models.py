@@ -23,6 +23,8 @@ def test_a_contrast_is_a_coefficient_of_another_coding(births):
     close(result.contrast([0, 1, 0, 0, 0, 30]), found[:1])
     with pytest.raises(ValueError, match="several coefficients"):
         result.contrast("C(race)")
+    with pytest.raises(ValueError, match="Cannot read"):  # it would be ten standard deviations, and not ten years
+        regress("low ~ scale(age)", births).contrast("10 * age")
 
 
 def test_a_multinomial_contrast_has_a_row_for_each_class():

@@ -13,7 +13,7 @@ from formulaic.utils.constraints import LinearConstraints
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inference.fit import Fit
-from fastlogit.statistics.inputs.variables import terms_by_variable
+from fastlogit.statistics.inputs.variables import columns_by_variable
 
 
 class _Written(NamedTuple):
@@ -112,16 +112,14 @@ def _from_numbers(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
 def _places_by_name(fit: Fit) -> dict[str, np.ndarray]:
     """A multinomial term has a place for each class, and `term@class` has just one.
 
-    A formula's term stands for all its coefficients. So does a variable that has none of its own, as in `C(race)`.
+    A formula's term stands for all its coefficients. So does the variable in `C(race)` or `ns(age, 4)`.
     """
     known = dict(zip(fit.names, fit.places_by_class.T)) | dict(zip(fit.threshold_names, fit.threshold_places[:, None]))
     if fit.family.k > 1:
         pairs = itertools.product(fit.model.outcome.classes[1:], fit.names)
         known |= {f"{name}@{label}": place for (label, name), place in zip(pairs, fit.places[:, None])}
     encoder = fit.model.encoder
-    whole = {name: term.columns for name, term in encoder.terms.items()}
-    for variable, terms in terms_by_variable(encoder).items():
-        whole.setdefault(variable, [column for term in terms for column in encoder.terms[term].columns])
+    whole = columns_by_variable(encoder) | {name: term.columns for name, term in encoder.terms.items()}
     return {name: fit.column_places[columns].ravel() for name, columns in whole.items() if name not in known} | known
 
 

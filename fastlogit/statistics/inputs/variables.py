@@ -72,14 +72,18 @@ def columns_using(encoder: Encoder, variable: str) -> list[int]:
     return [column for term in encoder.terms.values() if term.factors & users for column in term.columns]
 
 
-def terms_by_variable(encoder: Encoder) -> dict[str, list[str]]:
-    """A formula's main effects that are computed from one variable alone."""
-    found: dict[str, list[str]] = {}
-    if isinstance(encoder, FormulaEncoder):
-        for name, factor in encoder.factors.items():
-            if name in encoder.terms and len(factor.variables) == 1:
-                found.setdefault(factor.variables[0], []).append(name)
-    return found
+def columns_by_variable(encoder: Encoder) -> dict[str, list[int]]:
+    """The main-effect columns of each variable that a formula turns into levels or a curve.
+
+    One that only changes its units, as in `scale(x)`, is left out: that coefficient is not the variable's own.
+    """
+    if not isinstance(encoder, FormulaEncoder):
+        return {}
+    found: dict[str, list[int]] = {}
+    for name, factor in encoder.factors.items():
+        if name in encoder.terms and len(factor.variables) == 1:
+            found.setdefault(factor.variables[0], []).extend(encoder.terms[name].columns)
+    return {name: own for name, own in found.items() if len(own) > 1 or labelling_factor(encoder, name) is not None}
 
 
 def with_values(encoder: FormulaEncoder, shard: Shard, changed: Mapping[str, Values]) -> Design:

@@ -144,13 +144,16 @@ def _influence(fit: Fit, moved: list[Move]) -> Finding:
         which = f"row{'s' * (len(rows) > 1)} {_first_few(labels[rows].tolist())}"
         if values is not None:
             which += f", where {variable} is {_first_few([f'{value:.10g}' for value in np.unique(values)])}"
-        before, after = (
-            f"{number(each.values[places[0]])} (se {number(each.errors[places[0]])})" for each in (fit, without)
-        )
+        before = _with_error(fit, places[0])
+        after = _with_error(without, places[0])
         sentences.append(f"Without {which}, the estimate for {names[places[0]]} goes from {before} to {after}.")
     sentences.append("Look for a typing error or a code for missing values. If the rows are right, report both fits.")
     terms = list(dict.fromkeys(names[place] for move in moved for place in move.places))
     return Finding("influence", True, terms, " ".join(sentences), rows=tuple(labels[_rows_in(moved)].tolist()))
+
+
+def _with_error(fit: Fit, place: int) -> str:
+    return f"{number(fit.values[place])} (se {number(fit.errors[place])})"
 
 
 def _rows_in(moved: list[Move]) -> np.ndarray:

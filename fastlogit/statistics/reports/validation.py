@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, silenced, warn
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn, without_warnings
 from fastlogit.kernels.scoring import area_and_error
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
@@ -124,8 +124,13 @@ def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, 
         fits = [estimate(rows, np.arange(rows.n_columns), intercept, firth=True) for rows in each_rows]
         statuses = [Status.CONVERGED if each.converged else Status.FAILED for each in fits]
         return np.array([each.theta for each in fits]), np.array(statuses, object)
-    model = {"family": family.name, "link": family.link, "offset": sample.offset, "fit_intercept": intercept}
-    with silenced():  # the statuses of all the resamples are reported together
+    model: dict[str, Any] = {
+        "family": family.name,
+        "link": family.link,
+        "offset": sample.offset,
+        "fit_intercept": intercept,
+    }
+    with without_warnings():  # the statuses of all the resamples are reported together
         found = solve_many(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
     by_column = np.moveaxis(found.coef, -1, 1).reshape(len(weights), -1)
     return np.column_stack([by_column, found.intercept]), found.status
@@ -178,7 +183,7 @@ def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads:
     """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
     n_fits, n_rows = log_odds.shape
     stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), np.repeat(np.arange(n_fits), n_rows), weights.ravel()
-    with silenced():
+    with without_warnings():
         found = solve_many(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
     return np.where(found.converged, found.coef[:, 0], np.nan)
 
