@@ -5,6 +5,7 @@ means within its groups. Conjugate gradients solve for the other factors' effect
 sweep over the rows. All the columns share those sweeps.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -113,29 +114,29 @@ class WeightedDummies:
         others[:] = 0
         if start is not None:
             others[:, :p] = start[n_groups:, :p]
-        program, totals, squares = self._sweep(others, effects, columns, slope)
-        program.run(self.dummies.n_threads)
+        sweep = self._sweep(others, effects, columns, slope)
+        totals, squares = sweep()
         # As a column's rows lose their weight, the rounding errors of its old effects would come to swamp it.
-        is_swamped = np.einsum("i,ij,ij->j", self._totals, others, others) > _LARGEST_START * program[squares]
+        is_swamped = np.einsum("i,ij,ij->j", self._totals, others, others) > _LARGEST_START * squares
         if is_swamped.any():
             others[:, is_swamped] = 0
-            program.run(self.dummies.n_threads)
-        residual = program[totals].reshape(others.shape) - self._ridge * others
-        sizes = program[squares].copy()
+            totals, squares = sweep()
+        residual = totals - self._ridge * others
+        sizes = squares.copy()
         sizes[p] = np.square(residual[:, p]) @ self._preconditioner[:, 0]
         enough = np.zeros(columns.width)
         enough[: p + 1] = np.square(accuracy) * sizes[: p + 1]
         enough[p] = max(float(enough[p]), least_residual)
         n_sweeps = self._solve(others, residual, enough)
         if n_sweeps:  # the groups' effects follow from the others'
-            program.run(self.dummies.n_threads)
+            self._sweep(others, effects, columns, slope, needs_totals=False)()
         return Projection(effects, sizes[:p], n_sweeps < _MOST_SWEEPS)
 
     def _solve(self, solution: np.ndarray, residual: np.ndarray, enough: np.ndarray) -> int:
         """Preconditioned conjugate gradients, in place, for each column apart. Return the number of sweeps."""
         direction = _table(*solution.shape)
         direction[:] = 0
-        program, totals, _ = self._sweep(direction)
+        sweep = self._sweep(direction)
         previous = np.ones(len(enough))
         for n_sweeps in range(_MOST_SWEEPS):
             preconditioned = residual * self._preconditioner
@@ -145,8 +146,7 @@ class WeightedDummies:
                 return n_sweeps
             direction *= np.divide(error, previous, out=np.zeros_like(error), where=is_active)
             direction += preconditioned
-            program.run(self.dummies.n_threads)
-            product = self._ridge * direction - program[totals].reshape(direction.shape)
+            product = self._ridge * direction - sweep()[0]
             curvature = np.einsum("ij,ij->j", direction, product)
             is_active &= curvature > 0
             enough = np.where(is_active, enough, np.inf)
@@ -162,8 +162,9 @@ class WeightedDummies:
         means: np.ndarray | None = None,
         columns: Columns | None = None,
         slope: np.ndarray | None = None,
-    ) -> tuple[Program, Slot, Slot]:
-        """The program for `kernels.runs.sweep`, with its totals and squares."""
+        needs_totals: bool = True,
+    ) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
+        """A function that runs `kernels.runs.sweep` on what `others` then holds, and gives the totals and squares."""
         runs, width = self.dummies.runs, others.shape[1]
         units = np.zeros((2, width))
         X, p = None, 0
@@ -172,11 +173,17 @@ class WeightedDummies:
             units[0, :p] = columns.scale
             units[1, p] = 1
         program = runs.program(5.0 * runs.n_factors * width / LANES)
-        totals, squares = program.sums(others.size), program.sums(width)
+        totals, squares = program.sums(others.size * needs_totals), program.sums(width)
         weights = runs.n_groups, by_row(self.weights), self._group_inverses
         values = X, p, None if slope is None else by_row(slope), units
-        program.add(stages.sweep, *runs.block(), *weights, *values, others, width, means, totals, squares)
-        return program, totals, squares
+        out = means, totals if totals.size else None, squares, program.scratch(LANES if totals.size else 0)
+        program.add(stages.sweep, *runs.block(), *weights, *values, others, width, *out)
+
+        def run() -> tuple[np.ndarray, np.ndarray]:
+            program.run(self.dummies.n_threads)
+            return program[totals].reshape(-1, width), program[squares]
+
+        return run
 
 
 def _inverses(values: np.ndarray) -> np.ndarray:

@@ -7,10 +7,13 @@
 import numpy as np
 
 from fastlogit.kernels.compiler import Pointer, Stage, inline
-from fastlogit.kernels.pointers import advance
+from fastlogit.kernels.pointers import advance, prefetch
 from fastlogit.kernels.simd import LANES, Vector, add_to, load, store, zeros
 
 _ROUNDING = 4 * np.finfo(np.float64).eps
+# Amid the scattered reads of effects, the CPU does not run far enough ahead on the rows.
+_AHEAD = 2048  # bytes
+_ROWS_AHEAD = 128
 
 
 @Stage
@@ -84,31 +87,48 @@ def explained_weights(
 
 
 @inline
-def _fitted(zero: Vector, row_codes: Pointer, m: int, n_groups: int, others: Pointer, width: int) -> Vector:
-    fitted = zero
-    for c in range(1, m):
-        fitted += load(zero, others, (row_codes[c] - n_groups) * width, None)
-    return fitted
+def _sum_of_effects(zero: Vector, levels: Pointer, count: int, effects: Pointer, width: int) -> Vector:
+    """Most models have few factors, and a loop that short costs more than its work."""
+    found = zero
+    if count > 0:
+        found = load(zero, effects, levels[0] * width, None)
+    if count > 1:
+        found += load(zero, effects, levels[1] * width, None)
+    if count > 2:
+        found += load(zero, effects, levels[2] * width, None)
+        for c in range(3, count):
+            found += load(zero, effects, levels[c] * width, None)
+    return found
+
+
+@inline
+def _add_to_levels(values: Vector, levels: Pointer, count: int, totals: Pointer, width: int) -> None:
+    add_to(totals, levels[0] * width, values)
+    if count > 1:
+        add_to(totals, levels[1] * width, values)
+        for c in range(2, count):
+            add_to(totals, levels[c] * width, values)
 
 
 @Stage
 def sweep(
     n: int, codes: Pointer, m: int, bounds: Pointer, n_groups: int, weights: Pointer, inverses: Pointer,
     X: Pointer | None, p: int, slope: Pointer | None, units: Pointer, others: Pointer, width: int,
-    means: Pointer | None, totals: Pointer, squares: Pointer,
+    means: Pointer | None, totals: Pointer | None, squares: Pointer, kept: Pointer,
 ) -> None:  # fmt: skip
     """One step of weighted least squares on dummies, for `width` columns at once.
 
     Take the effects in `others` off each row, and then its group's mean, which goes in `means`. `totals` gains each
     other level's weighted sum of what is left. The columns are those of X, times the first row of `units`, and their
     weighted `squares` are added up. The second row of `units` marks one more column, slope / weights. Without X and
-    `slope` all columns are zero, and this is a product with minus the Schur complement of the groups.
+    `slope` all columns are zero, and this is a product with minus the Schur complement of the groups. `kept` has room
+    for a vector for each row.
     """
     zero = zeros(others, 1)
     for j in range(0, width, LANES):
         scale = load(zero, units, j, None)
         marker = load(zero, units, width + j, None)
-        effects = advance(others, j)
+        shift = j - n_groups * width  # the tables lack the groups' rows
         own_squares = zero
         group = codes[0]
         first = 0
@@ -116,25 +136,27 @@ def sweep(
             size = bounds[group + 1] - bounds[group]
             total = zero
             for i in range(first, first + size):
-                total = total - _fitted(zero, advance(codes, i * m), m, n_groups, effects, width) * weights[i]
+                left = zero - _sum_of_effects(zero, advance(codes, i * m + 1), m - 1, advance(others, shift), width)
+                prefetch(advance(codes, i * m), _AHEAD, 1)
+                prefetch(advance(weights, i), _AHEAD, 1)
                 if X is not None:
+                    prefetch(advance(X, (i + _ROWS_AHEAD) * p + j), 0, 1)
                     x = load(zero, X, i * p + j, p - j) * scale
-                    total += x * weights[i]
+                    left += x
                     own_squares += x * x * weights[i]
-                if slope is not None:
-                    total += marker * slope[i]
-            mean = total * inverses[group]
-            if means is not None:
-                store(means, group * width + j, mean)
-            for i in range(first, first + size if m > 1 else first):
-                left = zero - mean - _fitted(zero, advance(codes, i * m), m, n_groups, effects, width)
-                if X is not None:
-                    left += load(zero, X, i * p + j, p - j) * scale
                 left = left * weights[i]
                 if slope is not None:
                     left += marker * slope[i]
-                for c in range(1, m):
-                    add_to(totals, (codes[i * m + c] - n_groups) * width + j, left)
+                total += left
+                if totals is not None:
+                    store(kept, (i - first) * LANES, left)
+            mean = total * inverses[group]
+            if means is not None:
+                store(means, group * width + j, mean)
+            if totals is not None:
+                for i in range(first, first + size):
+                    left = load(zero, kept, (i - first) * LANES, None) - mean * weights[i]
+                    _add_to_levels(left, advance(codes, i * m + 1), m - 1, advance(totals, shift), width)
             first += size
             group += 1
         add_to(squares, j, own_squares)
@@ -149,7 +171,7 @@ def residuals(
     for j in range(0, p, LANES):
         unit = load(zero, units, j, None)
         for i in range(n):
-            fitted = zero
-            for c in range(m):
-                fitted += load(zero, effects, codes[i * m + c] * width + j, None)
+            fitted = _sum_of_effects(zero, advance(codes, i * m), m, advance(effects, j), width)
+            prefetch(advance(X, (i + _ROWS_AHEAD) * p + j), 0, 1)
+            prefetch(advance(codes, i * m), _AHEAD, 1)
             store(out, i * width + j, load(zero, X, i * p + j, p - j) - fitted * unit)
