@@ -14,6 +14,7 @@ _ROUNDING = 4 * np.finfo(np.float64).eps
 # Amid the scattered reads of effects, the CPU does not run far enough ahead on the rows.
 _AHEAD = 2048  # bytes
 _ROWS_AHEAD = 128
+_LEVELS_AHEAD = 24  # rows, for the second factor's effects
 
 
 @Stage
@@ -139,6 +140,10 @@ def sweep(
                 left = zero - _sum_of_effects(zero, advance(codes, i * m + 1), m - 1, advance(others, shift), width)
                 prefetch(advance(codes, i * m), _AHEAD, 1)
                 prefetch(advance(weights, i), _AHEAD, 1)
+                if totals is not None:
+                    soon = codes[min(i + _LEVELS_AHEAD, n - 1) * m + 1] * width + shift
+                    prefetch(advance(others, soon), 0, 1)
+                    prefetch(advance(totals, soon), 0, 1)
                 if X is not None:
                     prefetch(advance(X, (i + _ROWS_AHEAD) * p + j), 0, 1)
                     x = load(zero, X, i * p + j, p - j) * scale
