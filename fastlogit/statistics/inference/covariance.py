@@ -13,7 +13,7 @@ _FEW_VALUES = 1000
 
 class Covariance(NamedTuple):
     kind: str  # "nonrobust", "HC0", "HC1" or "HC3"
-    n_clusters: int | None
+    n_clusters: int | None  # those of `Details.clusters`, which with several ways are the first way's
     root: np.ndarray  # the covariance of the engine's parameters is root @ root.T, less that of `negative_root`
     # With a dummy for each cluster, their scores are zero in every cluster, so clustered errors cannot see them vary.
     # If there are such directions: the root of the model-based covariance, with those directions' columns first.
@@ -22,7 +22,15 @@ class Covariance(NamedTuple):
     negative_root: np.ndarray | None = None  # only clusters in several ways can have negative eigenvalues
     design_df: int | None = None  # a survey's degrees of freedom, for t and F
     n_strata: int | None = None
-    n_ways: int = 1  # in which the rows are clustered
+    other_ways: tuple[int, ...] = ()  # the number of clusters in each
+
+    @property
+    def cluster_counts(self) -> tuple[int, ...]:
+        return () if self.n_clusters is None else (self.n_clusters, *self.other_ways)
+
+    @property
+    def n_ways(self) -> int:
+        return len(self.cluster_counts)
 
     def errors(self, gradients: np.ndarray | None = None) -> np.ndarray:
         """The standard error of each figure, or NaN if its variance is negative.
@@ -66,11 +74,10 @@ class Covariance(NamedTuple):
     @property
     def has_too_few_clusters(self) -> bool:
         """G clusters can vary in at most G - 1 directions. Dummies for the clusters use up none of those."""
-        if self.n_clusters is None:
-            return False
         if self.design_df is not None:  # t and F allow for there being few
             return self.design_df < 1
-        return self.n_clusters < _LEAST_CLUSTERS or self.n_clusters <= self.root.shape[1] - self.n_unseen
+        fewest = min(self.cluster_counts, default=np.inf)
+        return fewest < _LEAST_CLUSTERS or fewest <= self.root.shape[1] - self.n_unseen
 
     def is_unknown(self, gradients: np.ndarray) -> np.ndarray:
         """Whether the clusters miss some of the variance of each figure. The last axis has its gradient in theta."""

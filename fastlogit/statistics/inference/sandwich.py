@@ -34,32 +34,30 @@ class Meat(NamedTuple):
     """The scores' covariance, in the information's basis."""
 
     matrix: np.ndarray
-    n_clusters: int | None = None  # with several ways, the fewest
+    cluster_counts: tuple[int, ...] = ()  # for each way
     n_strata: int | None = None
-    n_ways: int = 1
 
 
-def sandwich(scores: Scores, information: Information, kind: str, nobs: float, n_parameters: int) -> Covariance:
+def sandwich(scores: Scores, information: Information, kind: str, nobs: int, n_parameters: int) -> Covariance:
     """`n_parameters` counts any absorbed effects too."""
     if nobs <= n_parameters:
         raise ValueError("Robust standard errors need more rows than parameters.")
-    matrix, n_clusters, n_strata, n_ways = _meat_of_design(scores, information, kind)
+    matrix, counts, n_strata = _meat_of_design(scores, information, kind)
+    n_clusters = counts[0] if counts else None
     values, vectors = np.linalg.eigh(information.scaled_root.T @ matrix @ information.scaled_root)
     if kind == "HC1":
-        values *= (nobs - (n_clusters is not None)) / (nobs - n_parameters)
+        values *= (nobs - bool(counts)) / (nobs - n_parameters)
     model_root = information.root @ vectors
-    found = Covariance(kind, n_clusters, model_root * np.sqrt(np.maximum(values, 0)), n_ways=n_ways)
-    if n_clusters is None:
-        return found
-    if n_ways > 1:
+    found = Covariance(kind, n_clusters, model_root * np.sqrt(np.maximum(values, 0)), other_ways=counts[1:])
+    if found.other_ways:
         is_negative = values < 0
         negative_root = model_root[:, is_negative] * np.sqrt(-values[is_negative])
         return found._replace(negative_root=negative_root) if is_negative.any() else found
-    n_contrasts = n_clusters - (n_strata or 1)
+    n_contrasts = (n_clusters or nobs) - (n_strata or 1)
     if n_strata is not None:
         found = found._replace(n_strata=n_strata, design_df=n_contrasts + 1 - n_parameters)
     n_seen = int(np.count_nonzero(values > _NO_VARIANCE * values.max(initial=0)))
-    if n_seen < min(len(values), n_contrasts):  # not merely for lack of clusters
+    if counts and n_seen < min(len(values), n_contrasts):  # not merely for lack of clusters
         return found._replace(model_root=model_root, n_unseen=len(values) - n_seen)
     return found
 
@@ -70,11 +68,15 @@ def _meat_of_design(scores: Scores, information: Information, kind: str) -> Meat
     if sampling is None:
         assert isinstance(rows, ShardedRows)
         _, totals = rows.fold(functools.partial(_labelled_scores, theta, basis), ClusterScores.merged).summed()
-        return Meat(_correction(len(totals)) * (totals.T @ totals), len(totals))
+        return Meat(_correction(len(totals)) * (totals.T @ totals), (len(totals),))
     if not sampling.ways and sampling.strata is None:
         return Meat(meat(rows, theta, basis, None, information.root if kind == "HC3" else None))
     assert isinstance(rows, Shard)
     return (_clustered_meat if sampling.strata is None else _survey_meat)(rows, theta, basis, sampling)
+
+
+def _count(codes: np.ndarray) -> int:
+    return int(codes.max()) + 1
 
 
 def _correction(n_clusters: int) -> float:
@@ -90,13 +92,11 @@ def _clustered_meat(shard: Shard, theta: np.ndarray, basis: Basis, sampling: Sam
     """
     ways = sampling.ways
     matrix = np.zeros((len(theta), len(theta)))
-    counts = []
     for size in range(1, len(ways) + 1):
         for chosen in itertools.combinations(ways, size):
             clusters = combine(chosen)
-            counts.append(int(clusters.max()) + 1)
-            matrix -= (-1) ** size * _correction(counts[-1]) * _meat_by(shard, theta, basis, clusters)
-    return Meat(matrix, min(counts), n_ways=len(ways))
+            matrix -= (-1) ** size * _correction(_count(clusters)) * _meat_by(shard, theta, basis, clusters)
+    return Meat(matrix, tuple(map(_count, ways)))
 
 
 def _survey_meat(shard: Shard, theta: np.ndarray, basis: Basis, sampling: Sampling) -> Meat:
@@ -106,19 +106,12 @@ def _survey_meat(shard: Shard, theta: np.ndarray, basis: Basis, sampling: Sampli
     score of zero, so it shows only in n. See Binder, "On the variances of asymptotically normal estimators from
     complex surveys", 1983.
     """
-    frequencies, _, clusters = shard.details
-    _, _, strata, sizes = sampling
+    ways, _, strata, sizes = sampling
     assert strata is not None and sizes is not None
-    n_strata = int(strata.max()) + 1
     scaled = _with_scores_times(shard, np.sqrt(sizes / (sizes - 1)))
-    if clusters is None:
-        n_clusters = shard.n_rows if frequencies is None else round(frequencies.sum())
-        matrix = meat(scaled, theta, basis, None)
-    else:
-        n_clusters = int(clusters.max()) + 1
-        matrix = _meat_by(scaled, theta, basis, clusters)
+    matrix = _meat_by(scaled, theta, basis, ways[0]) if ways else meat(scaled, theta, basis, None)
     of_totals = _meat_by(_with_scores_times(shard, 1 / np.sqrt(sizes - 1)), theta, basis, strata)
-    return Meat(matrix - of_totals, n_clusters, n_strata)
+    return Meat(matrix - of_totals, tuple(map(_count, ways)), _count(strata))
 
 
 def _with_scores_times(shard: Shard, factors: np.ndarray) -> Shard:
@@ -127,7 +120,7 @@ def _with_scores_times(shard: Shard, factors: np.ndarray) -> Shard:
 
 def _meat_by(shard: Shard, theta: np.ndarray, basis: Basis, clusters: np.ndarray) -> np.ndarray:
     """For these clusters, numbered from 0. If each has one row, no sums need be kept."""
-    n_clusters = int(clusters.max()) + 1
+    n_clusters = _count(clusters)
     shard = shard.made_of(shard.design, shard.response, Details(clusters=np.ascontiguousarray(clusters)))
     return meat(shard, theta, basis, None if n_clusters == shard.n_rows else n_clusters)
 

@@ -107,18 +107,26 @@ def _about_levels(factor: Levels) -> str:
 
 
 def _about_errors(fit: Fit) -> str:
-    covariance, origins = fit.covariance, fit.model.origins
-    if covariance.n_clusters is None:
-        return f"robust ({covariance.kind})" if covariance.robust else "model-based"
-    counts = [covariance.n_clusters] if covariance.n_ways == 1 else [way.max() + 1 for way in fit.shard.sampling.ways]
+    covariance = fit.covariance
+    if covariance.design_df is not None:
+        return f"of a survey with {_about_survey(fit)}, on {max(covariance.design_df, 0):,} df"
+    if not covariance.robust:
+        return "model-based"
+    return f"robust ({covariance.kind})" + f", in {_about_clusters(fit)}" * bool(covariance.n_clusters)
+
+
+def _about_clusters(fit: Fit) -> str:
+    """Unless they are given, a matched fit's clusters are its sets."""
+    origins = fit.model.origins
     columns = [origins.get(key) for key in cluster_keys(origins) or ["matched"]]
-    ways = (f"{count:,} clusters" + (f" of {column}" if column else "") for count, column in zip(counts, columns))
-    clusters = " and ".join(ways)
-    if covariance.design_df is None:
-        return f"robust ({covariance.kind}), in {clusters}"
-    units = clusters if "cluster" in origins else f"{covariance.n_clusters:,} observations"
-    strata = "1 stratum" if covariance.n_strata == 1 else f"{covariance.n_strata:,} strata"
-    return f"of a survey with {units} in {strata}, on {max(covariance.design_df, 0):,} df"
+    ways = zip(fit.covariance.cluster_counts, columns)
+    return " and ".join(f"{count:,} clusters" + (f" of {column}" if column else "") for count, column in ways)
+
+
+def _about_survey(fit: Fit) -> str:
+    n_strata = fit.covariance.n_strata
+    units = _about_clusters(fit) or f"{fit.totals.nobs:,} observations"
+    return f"{units} in " + ("1 stratum" if n_strata == 1 else f"{n_strata:,} strata")
 
 
 def _reference_levels(fit: Fit) -> list[str]:
@@ -183,7 +191,7 @@ def _why_no_test(fit: Fit, df: int) -> str:
         return "separated terms have no standard error"
     if fit.covariance.unknown_parameters[fit.column_places].any():
         return "some terms stand for single clusters"
-    if (n_clusters := fit.covariance.n_clusters) and n_clusters <= df:
+    if (n_clusters := min(fit.covariance.cluster_counts, default=0)) and n_clusters <= df:
         return f"{n_clusters:,} clusters are too few to test {df:,} coefficients"
     if fit.covariance.negative_root is not None:
         return "the covariance is not positive definite"
@@ -217,7 +225,7 @@ def _notes_on_effects(fit: Fit, effects: FixedEffects) -> list[str]:
     rows_each = fit.totals.n_trials / effects.rank
     if rows_each < _ENOUGH_FOR_AN_EFFECT and not fit.model.outcome.fractional and fit.names:
         largest = max(effects.factors, key=lambda factor: len(factor.labels)).name
-        others = ", with the other factors among the terms" if len(effects.factors) > 1 else ""
+        others = " and the other factors as terms" if len(effects.factors) > 1 else ""
         notes.append(
             f"With only {rows_each:.3g} observations for each absorbed effect, the estimates are biased away from "
             f"zero, by roughly {min(100 / max(rows_each - 1, 1), 100):.0f}% (the incidental parameter problem). A "
@@ -238,7 +246,7 @@ def variance_messages(fit: Fit) -> list[str]:
     if fit.covariance.negative_root is None or not (names := fit.names_where(fit.finite & np.isnan(fit.errors))):
         return []
     return [
-        f"The variance of {text.listing(names)} is negative, so its standard error is NaN. With clusters in several "
+        f"The variance is negative, so the standard error is NaN, for {text.listing(names)}. With clusters in several "
         "ways the covariance is a difference of sums, which can be negative if one way has few clusters, or if terms "
         "stand for its clusters. Absorb those terms, or cluster in one way."
     ]
@@ -247,12 +255,12 @@ def variance_messages(fit: Fit) -> list[str]:
 def clusters_message(fit: Fit) -> str:
     if fit.covariance.design_df is not None:
         return (
-            f"The survey has {fit.covariance.n_clusters:,} clusters in {fit.covariance.n_strata:,} strata, which leave "
-            f"no degrees of freedom for {fit.n_parameters:,} parameters. There are no tests or intervals. Fit fewer "
-            "terms."
+            f"The survey has {_about_survey(fit)}, which leave no degrees of freedom for {fit.n_parameters:,} "
+            "parameters. There are no tests or intervals. Fit fewer terms."
         )
+    fewest = min(fit.covariance.cluster_counts)
     return (
-        f"There are only {fit.covariance.n_clusters:,} clusters, for {len(fit.estimate.free):,} parameters. The "
+        f"There are only {fewest:,} clusters, for {len(fit.estimate.free):,} parameters. The "
         "standard errors may be far too small, and so may the p-values. Cluster on smaller units, or fit fewer terms."
     )
 
