@@ -110,13 +110,14 @@ class _GroupSums:
 def _sums_by_group(
     encoder: Encoder, scenarios: Scenarios, keys: list[Key], most_groups: int, theta: np.ndarray, shard: Shard
 ) -> list[_GroupSums]:
-    weights = shard.row_weights
-    if not keys:
-        return [_GroupSums({(): (weights.sum(), *scenario_sums(scenarios, theta, shard))}, most_groups)]
-    sums = {
-        labels: (weights[rows].sum(), *scenario_sums(scenarios, theta, shard, rows))
-        for labels, rows in subgroups.split(encoder, keys, shard, most_groups)
-    }
+    weights = shard.response.weights
+    sums = {}
+    for labels, rows in subgroups.split(encoder, keys, shard, most_groups) if keys else [((), None)]:
+        if rows is None:
+            weight = shard.weights.class_totals.sum()
+        else:
+            weight = len(rows) if weights is None else weights[rows].sum(dtype=np.float64)
+        sums[labels] = weight, *scenario_sums(scenarios, theta, shard, rows)
     return [_GroupSums(sums, most_groups)]
 
 

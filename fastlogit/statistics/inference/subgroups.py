@@ -55,19 +55,29 @@ def _read_key(fit: Fit, by: Any) -> Key:
 
 def split(encoder: Encoder, keys: list[Key], shard: Shard, most: int) -> Iterator[tuple[Labels, np.ndarray]]:
     """Each group's labels and rows. A row with a missing label is in no group."""
-    found = [factorize(values_of(encoder, shard, name) if given is None else given) for name, given in keys]
+    found = [_codes_and_labels(encoder, shard, key) for key in keys]
     groups = found[0][0]
     for codes, values in found[1:]:
         is_known = (groups >= 0) & (codes >= 0)
-        pairs = groups[is_known] * len(values) + codes[is_known]
+        pairs = groups[is_known].astype(np.int64) * len(values) + codes[is_known]
         groups = np.full(shard.n_rows, -1)
         groups[is_known] = pd.factorize(pairs)[0]
     sizes = np.bincount(groups + 1)  # the first counts the rows in no group
-    check_group_count(len(sizes) - 1, most)
+    check_group_count(int(np.count_nonzero(sizes[1:])), most)
     order = np.argsort(groups.astype(np.min_scalar_type(-len(sizes))), kind="stable")  # a radix sort, on short integers
-    labels = [values.tolist() for _, values in found]
     for rows in np.split(order, sizes.cumsum()[:-1])[1:]:
-        yield tuple(own[codes[rows[0]]] for own, (codes, _) in zip(labels, found)), rows
+        if len(rows):  # a batch may lack a level
+            yield tuple(labels[codes[rows[0]]] for codes, labels in found), rows
+
+
+def _codes_and_labels(encoder: Encoder, shard: Shard, key: Key) -> tuple[np.ndarray, list[Any]]:
+    series = key.given
+    if series is None:
+        if (factor := labelling_factor(encoder, key.name)) is not None:
+            return shard.encoded.values[factor.name][0], factor.levels
+        series = values_of(encoder, shard, key.name)
+    codes, labels = factorize(series)
+    return codes, labels.tolist()
 
 
 def check_group_count(count: int, most: int) -> None:

@@ -13,14 +13,14 @@ import pandas as pd
 
 from fastlogit.data.design import Design
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn, without_warnings
-from fastlogit.kernels.scoring import area_and_error
+from fastlogit.kernels.program import Program, by_row
+from fastlogit.kernels.scoring import areas_and_errors
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
 from fastlogit.optimize.records import Status
 from fastlogit.solving.many import solve_many
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
-from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.reports.evaluation import predicted
@@ -28,6 +28,7 @@ from fastlogit.statistics.reports.recalibration import log_odds_of
 from fastlogit.statistics.row_variances import distribution
 
 _SCORES = ["auc", "brier", "calibration_slope"]
+_RANGES = [(0, 1), (0, np.inf), (-np.inf, np.inf)]
 _SLOPE = _SCORES.index("calibration_slope")
 # Resamples are fitted and scored some at a time. These are numbers of rows times resamples.
 _CACHED_VALUES = 2**18
@@ -163,15 +164,23 @@ def _scores(
         orders = chances.argsort(axis=1)
         found = np.empty((len(weightings), len(own), len(_SCORES)))
         for scores, weights in zip(found, weightings):
-            scores[:, :_SLOPE] = [
-                area_and_error(order, row, y, each) for order, row, each in zip(orders, chances, weights)
-            ]
+            scores[:, :_SLOPE] = _areas_and_errors(orders, chances, y, weights, fit.model.n_threads)
             # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
             is_one = weights is own and _is_plain_logistic(fit)
             scores[:, _SLOPE] = 1 if is_one else _slopes(log_odds, y, weights, fit.model.n_threads)
         found[:, np.ptp(log_odds, axis=1) == 0, _SLOPE] = np.nan
         by_class.append(found)
     return np.mean(by_class, axis=0) * (1, len(by_class), 1)  # the Brier score is a sum over the classes
+
+
+def _areas_and_errors(
+    orders: np.ndarray, chances: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int
+) -> np.ndarray:
+    out = np.empty((len(chances), 2))
+    program = Program(len(chances), 4.0 * len(y), block_rows=1)
+    program.add(areas_and_errors, len(y), by_row(orders), by_row(chances), y, by_row(weights), by_row(out))
+    program.run(n_threads)
+    return out
 
 
 def _is_plain_logistic(fit: Fit) -> bool:
@@ -182,7 +191,8 @@ def _is_plain_logistic(fit: Fit) -> bool:
 def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
     """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
     n_fits, n_rows = log_odds.shape
-    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), np.repeat(np.arange(n_fits), n_rows), weights.ravel()
+    fits = np.add.outer(np.arange(n_fits, dtype=np.int32), np.zeros(n_rows, np.int32)).ravel()  # quicker than repeat
+    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), fits, weights.ravel()
     with without_warnings():
         found = solve_many(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
     return np.where(found.converged, found.coef[:, 0], np.nan)
@@ -204,11 +214,14 @@ def _warn_of_lost(statuses: list[Status], n_used: int) -> None:
 
 def _table(apparent: np.ndarray, gaps: np.ndarray, alpha: float) -> pd.DataFrame:
     """The true score is the apparent one less a gap, so the gaps' spread gives the basic bootstrap interval."""
-    by_score = pd.DataFrame(gaps)  # pandas skips NaN
-    optimism = by_score.mean().to_numpy()
-    low, high = apparent - by_score.quantile([1 - alpha / 2, alpha / 2]).to_numpy()
-    columns = {"estimate": apparent - optimism, "se": by_score.std().to_numpy(), "low": low, "high": high}
-    table = frame_of(columns | {"apparent": apparent, "optimism": optimism}, index_of(_SCORES))
-    table.loc["auc", ["estimate", "low", "high"]] = table.loc["auc", ["estimate", "low", "high"]].clip(0, 1)
-    table.loc["brier", "low"] = np.maximum(table.loc["brier", "low"], 0)
-    return table
+    rows = []
+    for score, own, (lowest, highest) in zip(apparent, gaps.T, _RANGES):
+        known = own[~np.isnan(own)]
+        if len(known) < 2:
+            rows.append([np.nan] * 4 + [score, np.nan])
+            continue
+        optimism = known.mean()
+        limits = score - np.quantile(known, [1 - alpha / 2, alpha / 2])
+        corrected, low, high = np.clip([score - optimism, *limits], lowest, highest)
+        rows.append([corrected, known.std(ddof=1), low, high, score, optimism])
+    return pd.DataFrame(rows, _SCORES, ["estimate", "se", "low", "high", "apparent", "optimism"])
