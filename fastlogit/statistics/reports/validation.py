@@ -5,7 +5,6 @@ resamples, and scored both on the resample and on the original rows, which stand
 is the optimism, and is taken off the model's apparent score.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,25 +12,28 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.design import Design
-from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastlogit.kernels.scoring import area_and_error
-from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn, without_warnings
+from fastlogit.kernels.program import Program, by_row
+from fastlogit.kernels.scoring import areas_and_errors
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
 from fastlogit.optimize.records import Status
-from fastlogit.solving.many import Solutions, solve_many
+from fastlogit.solving.many import solve_many
 from fastlogit.statistics.fitting.estimate import estimate
 from fastlogit.statistics.inference.fit import Fit, critical_value
-from fastlogit.statistics.inference.frames import frame_of, index_of
 from fastlogit.statistics.inputs.products import product
+from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.reports.evaluation import predicted
 from fastlogit.statistics.reports.recalibration import log_odds_of
 from fastlogit.statistics.row_variances import distribution
 
 _SCORES = ["auc", "brier", "calibration_slope"]
+_RANGES = [(0, 1), (0, np.inf), (-np.inf, np.inf)]
 _SLOPE = _SCORES.index("calibration_slope")
-_VALUES_AT_ONCE = 2**18  # rows times resamples
-_LEAST_AT_ONCE = 8
+# Resamples are fitted and scored some at a time. These are numbers of rows times resamples.
+_CACHED_VALUES = 2**18
+_MOST_VALUES = 2**23
+_WORTH_SHARING = 8  # resamples, which all start from one fit
 
 
 class _Sample(NamedTuple):
@@ -107,17 +109,9 @@ def _draws(copies: np.ndarray, n: int, rng: np.random.Generator, n_rows: int) ->
             return np.bincount(rng.integers(total, size=total), minlength=total)
         return rng.multinomial(total, copies / total)
 
-    step = max(_VALUES_AT_ONCE // n_rows, _LEAST_AT_ONCE)
+    step = max(_CACHED_VALUES // n_rows, min(_WORTH_SHARING, _MOST_VALUES // n_rows), 1)
     for first in range(0, n, step):
         yield np.array([draw() for _ in range(min(step, n - first))])
-
-
-def _solve_quietly(*arguments: Any, **options: Any) -> Solutions:
-    """The statuses of all the resamples are reported together, at the end."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", SeparationWarning)
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        return solve_many(*arguments, **options)
 
 
 def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -127,12 +121,18 @@ def _refit(fit: Fit, sample: _Sample, weights: np.ndarray) -> tuple[np.ndarray, 
     n_threads = fit.model.n_threads
     if fit.firth:
         responses = (Response.unchecked(family, sample.y, own, sample.offset, n_threads) for own in weights)
-        each_rows = (MemoryRows(sample.design, family, response, n_threads) for response in responses)
+        each_rows = (fit.shard.made_of(sample.design, response, Details()) for response in responses)
         fits = [estimate(rows, np.arange(rows.n_columns), intercept, firth=True) for rows in each_rows]
         statuses = [Status.CONVERGED if each.converged else Status.FAILED for each in fits]
         return np.array([each.theta for each in fits]), np.array(statuses, object)
-    model = {"family": family.name, "link": family.link, "offset": sample.offset, "fit_intercept": intercept}
-    found = _solve_quietly(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
+    model: dict[str, Any] = {
+        "family": family.name,
+        "link": family.link,
+        "offset": sample.offset,
+        "fit_intercept": intercept,
+    }
+    with without_warnings():  # the statuses of all the resamples are reported together
+        found = solve_many(sample.design, sample.y, weights=weights.T, n_jobs=n_threads, **model)
     by_column = np.moveaxis(found.coef, -1, 1).reshape(len(weights), -1)
     return np.column_stack([by_column, found.intercept]), found.status
 
@@ -164,15 +164,23 @@ def _scores(
         orders = chances.argsort(axis=1)
         found = np.empty((len(weightings), len(own), len(_SCORES)))
         for scores, weights in zip(found, weightings):
-            scores[:, :_SLOPE] = [
-                area_and_error(order, row, y, each) for order, row, each in zip(orders, chances, weights)
-            ]
+            scores[:, :_SLOPE] = _areas_and_errors(orders, chances, y, weights, fit.model.n_threads)
             # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
             is_one = weights is own and _is_plain_logistic(fit)
             scores[:, _SLOPE] = 1 if is_one else _slopes(log_odds, y, weights, fit.model.n_threads)
         found[:, np.ptp(log_odds, axis=1) == 0, _SLOPE] = np.nan
         by_class.append(found)
     return np.mean(by_class, axis=0) * (1, len(by_class), 1)  # the Brier score is a sum over the classes
+
+
+def _areas_and_errors(
+    orders: np.ndarray, chances: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int
+) -> np.ndarray:
+    out = np.empty((len(chances), 2))
+    program = Program(len(chances), 4.0 * len(y), block_rows=1)
+    program.add(areas_and_errors, len(y), by_row(orders), by_row(chances), y, by_row(weights), by_row(out))
+    program.run(n_threads)
+    return out
 
 
 def _is_plain_logistic(fit: Fit) -> bool:
@@ -183,8 +191,10 @@ def _is_plain_logistic(fit: Fit) -> bool:
 def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
     """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
     n_fits, n_rows = log_odds.shape
-    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), np.repeat(np.arange(n_fits), n_rows), weights.ravel()
-    found = _solve_quietly(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
+    fits = np.add.outer(np.arange(n_fits, dtype=np.int32), np.zeros(n_rows, np.int32)).ravel()  # quicker than repeat
+    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), fits, weights.ravel()
+    with without_warnings():
+        found = solve_many(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
     return np.where(found.converged, found.coef[:, 0], np.nan)
 
 
@@ -204,11 +214,14 @@ def _warn_of_lost(statuses: list[Status], n_used: int) -> None:
 
 def _table(apparent: np.ndarray, gaps: np.ndarray, alpha: float) -> pd.DataFrame:
     """The true score is the apparent one less a gap, so the gaps' spread gives the basic bootstrap interval."""
-    by_score = pd.DataFrame(gaps)  # pandas skips NaN
-    optimism = by_score.mean().to_numpy()
-    low, high = apparent - by_score.quantile([1 - alpha / 2, alpha / 2]).to_numpy()
-    columns = {"estimate": apparent - optimism, "se": by_score.std().to_numpy(), "low": low, "high": high}
-    table = frame_of(columns | {"apparent": apparent, "optimism": optimism}, index_of(_SCORES))
-    table.loc["auc", ["estimate", "low", "high"]] = table.loc["auc", ["estimate", "low", "high"]].clip(0, 1)
-    table.loc["brier", "low"] = np.maximum(table.loc["brier", "low"], 0)
-    return table
+    rows = []
+    for score, own, (lowest, highest) in zip(apparent, gaps.T, _RANGES):
+        known = own[~np.isnan(own)]
+        if len(known) < 2:
+            rows.append([np.nan] * 4 + [score, np.nan])
+            continue
+        optimism = known.mean()
+        limits = score - np.quantile(known, [1 - alpha / 2, alpha / 2])
+        corrected, low, high = np.clip([score - optimism, *limits], lowest, highest)
+        rows.append([corrected, known.std(ddof=1), low, high, score, optimism])
+    return pd.DataFrame(rows, _SCORES, ["estimate", "se", "low", "high", "apparent", "optimism"])
