@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, softmax
 from sklearn.metrics import accuracy_score
@@ -81,3 +82,21 @@ def test_score_is_scikit_learns_accuracy(classes, hold, weights):
 def test_score_names_bad_input(labels, weights, message):
     with pytest.raises(ValueError, match=message):
         LogisticRegression().fit(X, y).score(X, labels, weights)
+
+
+@pytest.mark.parametrize("size", [1.0, 1e-30, 3e37])
+def test_many_classes_in_float32_are_as_accurate_as_their_coefficients(size):
+    rng = np.random.default_rng(0)
+    X = (rng.uniform(-1, 1, (500, 150)) * size).astype(np.float32)
+    model = LogisticRegression()
+    model.classes_ = np.arange(40)
+    model.coef_ = (rng.standard_normal((40, 150)) * (10 if size > 1 else 1 / size)).astype(np.float32)
+    model.intercept_ = np.zeros(40, np.float32)
+    scores = X.astype(float) @ model.coef_.T.astype(float)
+    assert_allclose(model.predict_proba(X), softmax(scores, axis=1), atol=2e-6)
+
+
+def test_repeated_sparse_entries_add_up():
+    X = scipy.sparse.csr_array(([1.0, 2.0, 4.0, 8.0], [1, 0, 1, 0], [0, 3, 4]), shape=(2, 2))
+    model = LogisticRegression(C=0.1).fit(X, [0, 1])
+    assert_allclose(model.decision_function(X), model.decision_function(np.array([[2, 5], [8, 0]])))

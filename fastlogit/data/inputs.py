@@ -15,9 +15,9 @@ from fastlogit.data.vectors import as_numbers
 
 
 def as_design(
-    X: Any, n_threads: int, fitted: Schema | None = None, open_columns: Collection[int] = ()
+    X: Any, n_threads: int, fitted: Schema | None = None, open_columns: Collection[int] = (), may_repeat: bool = False
 ) -> tuple[Design, Schema | None]:
-    """The design, and for a table its schema. The last two arguments are those of `table_design`."""
+    """The design, and for a table its schema. `table_design` and `sparse_part` explain the options."""
     if isinstance(X, Design):
         return X, fitted
     if callable(X) or isinstance(X, Iterator):
@@ -45,4 +45,5 @@ def as_design(
         )
     if not matrix.shape[1]:
         return Design([], matrix.shape[0]), None
-    return Design([sparse_part(matrix, n_threads) if is_sparse else dense_part(matrix)], matrix.shape[0]), None
+    part = sparse_part(matrix, n_threads, may_repeat) if is_sparse else dense_part(matrix)
+    return Design([part], matrix.shape[0]), None

@@ -14,13 +14,15 @@ from fastlogit.kernels.simd import LANES, padded
 class SinglePrecision(DensePart):
     """A view of another part, which copies nothing. Sums over more than a block of rows are still float64.
 
-    Columns that are not `is_seen` count as zero in those products.
+    Columns that are not `is_seen` count as zero in those products. `multiply` adds at most `longest_sum` products
+    in single precision before it adds them to a float64 sum.
     """
 
-    def __init__(self, part: DensePart, is_seen: np.ndarray) -> None:
+    def __init__(self, part: DensePart, is_seen: np.ndarray, longest_sum: int | None = None) -> None:
         super().__init__(part.n_columns, np.dtype(np.float32))
         self.part = part
         self.is_seen = is_seen
+        self.longest_sum = longest_sum or part.n_columns
         self.block_rows = part.block_rows
         self.row_cost = part.row_cost / 2
 
@@ -39,7 +41,9 @@ class SinglePrecision(DensePart):
         converting.add(vectors.rows_to_float, coef._replace(step=8 * k_stride), k_stride, by_row(single), width)
         program.run_first.append(converting)
         tile = self._single_tile(program)
-        program.add(tiles.product, 0, p, width, tile, tile_stride(p), 1, single, width, eta, k_stride, 0)
+        for first in range(0, p, self.longest_sum):
+            factors = tile.skip(first), tile_stride(p), 1, whole(single).skip(first * width), width
+            program.add(tiles.product, 0, min(self.longest_sum, p - first), width, *factors, eta, k_stride, 0)
 
     def accumulate(self, program: Program, slope: Slot, sums: Slot, k_stride: int) -> None:
         p = self.n_columns

@@ -11,7 +11,7 @@ from fastlogit.data.dense import is_plain, take_rows
 from fastlogit.data.part import MAX_COEFFICIENTS, Part, Ranges
 from fastlogit.data.vectors import describe
 from fastlogit.kernels import sparse, vectors
-from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot, by_row, whole
+from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, Program, Slot, by_row, whole
 
 # With more columns than this no Hessian is formed, and one bound for all of them is enough.
 _MOST_COLUMNS_TO_BOUND = 8192
@@ -168,8 +168,11 @@ class Codes(SparsePart):
         return Codes(take_rows(self.codes, rows, n_threads), self.n_columns)
 
 
-def sparse_part(matrix: Any, n_threads: int) -> Csr:
-    """Check a SciPy matrix before anything, SciPy included, follows its indices. CSR is then used in place."""
+def sparse_part(matrix: Any, n_threads: int, may_repeat: bool = False) -> Csr:
+    """Check a SciPy matrix before anything, SciPy included, follows its indices. CSR is then used in place.
+
+    Repeated entries are summed unless they `may_repeat`, as they may for `multiply`. Looking for them costs as much.
+    """
     if matrix.dtype.kind not in "biuf":
         raise ValueError(f"X must hold real numbers; got a sparse matrix of {matrix.dtype}.")
     if matrix.shape[1] > MAX_COEFFICIENTS:
@@ -178,7 +181,7 @@ def sparse_part(matrix: Any, n_threads: int) -> Csr:
         _check_before_conversion(matrix, n_threads)
         matrix = matrix.tocsr()
     starts, indices, ascending = _check_compressed(matrix, matrix.shape[0], matrix.shape[1], n_threads)
-    if not ascending and _has_repeats(starts, indices, matrix.shape[1], n_threads):
+    if not (ascending or may_repeat) and _has_repeats(starts, indices, matrix.shape[1], n_threads):
         matrix = type(matrix)((matrix.data, indices, starts), shape=matrix.shape, copy=True)
         matrix.sum_duplicates()
         starts, indices = matrix.indptr, matrix.indices
@@ -232,7 +235,7 @@ def _check_before_conversion(matrix: Any, n_threads: int) -> None:
 def _has_repeats(starts: np.ndarray, indices: np.ndarray, n_columns: int, n_threads: int) -> bool:
     program = Program(len(starts) - 1, 5 + len(indices) / len(starts))
     repeats = program.sums()
-    seen = program.scratch(0, np.int64, extra=n_columns)
-    program.add(sparse.count_repeats, START, by_row(starts), indices, seen, repeats)
+    seen = program.scratch(0, np.uint8, extra=n_columns)
+    program.add(sparse.count_repeats, by_row(starts), indices, seen, repeats)
     program.run(n_threads)
     return bool(program[repeats][0])

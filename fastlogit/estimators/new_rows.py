@@ -41,7 +41,7 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
     has_no_names = isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)
     if not is_checked and (hasattr(model, "feature_names_in_") or not has_no_names):
         validate_data(model, standard_table(X), reset=False, skip_check_array=True, ensure_2d=False)
-    design, found = as_design(X, n_threads, schema, model._columns_open_to_new_levels())
+    design, found = as_design(X, n_threads, schema, model._columns_open_to_new_levels(), may_repeat=gaps is None)
     if schema is None and found is not None and found.levels:
         raise ValueError(
             f"Column {found.names[min(found.levels)]!r} holds labels, but the model was fitted on numbers."

@@ -27,29 +27,39 @@ def _fetch(indices: Pointer, values: Pointer | None, place: int) -> None:
 def check(
     n: int, starts: Pointer, indices: Pointer, n_entries: int, p: int, broken: Pointer, unsorted: Pointer
 ) -> None:
-    """Count rows that point outside the arrays or the columns, and rows whose indices do not rise."""
+    """Count blocks that point outside the arrays or the columns, and those with a row whose indices do not rise."""
+    is_broken = starts[0] < 0 or starts[n] > n_entries
     for i in range(n):
-        first, end = starts[i], starts[i + 1]
-        if first < 0 or first > end or end > n_entries:
-            broken[0] += 1
-        elif first < end:
-            row, falls = advance(indices, first), 0
-            smallest = largest = row[0]
-            for e in range(1, end - first):
-                smallest, largest = min(smallest, row[e]), max(largest, row[e])
-                falls += row[e] <= row[e - 1]
-            broken[0] += smallest < 0 or largest >= p
-            unsorted[0] += falls > 0
+        is_broken |= starts[i] > starts[i + 1]
+    if is_broken or starts[0] == starts[n]:
+        broken[0] += is_broken
+        return
+    # One loop over all the entries vectorises. The falls from one row to the next are then taken off.
+    entries = advance(indices, starts[0])
+    smallest = largest = entries[0]
+    falls = 0
+    for e in range(1, starts[n] - starts[0]):
+        smallest = min(smallest, entries[e])
+        largest = max(largest, entries[e])
+        falls += entries[e] <= entries[e - 1]
+    for i in range(1, n):
+        if starts[0] < starts[i] < starts[i + 1]:
+            falls -= indices[starts[i]] <= indices[starts[i] - 1]
+    broken[0] += smallest < 0 or largest >= p
+    unsorted[0] += falls > 0
 
 
 @Stage
-def count_repeats(n: int, start: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer) -> None:
-    """Count entries whose column came earlier in their row. `seen` remembers the last row of each column."""
+def count_repeats(n: int, starts: Pointer, indices: Pointer, seen: Pointer, repeats: Pointer) -> None:
+    """Count entries whose column came earlier in their row. `seen` has a zero for each column, before and after."""
+    count = 0
     for i in range(n):
         for e in range(starts[i], starts[i + 1]):
-            if seen[indices[e]] == start + i + 1:
-                repeats[0] += 1
-            seen[indices[e]] = start + i + 1
+            count += seen[indices[e]]
+            seen[indices[e]] = 1
+        for e in range(starts[i], starts[i + 1]):
+            seen[indices[e]] = 0
+    repeats[0] += count
 
 
 @Stage

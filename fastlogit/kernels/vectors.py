@@ -8,6 +8,8 @@ from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.pointers import CACHE_LINE, advance, bits_of, float_from_bits, prefetch
 from fastlogit.kernels.simd import LANES, add_to, load, total, zeros
 
+NEGLIGIBLE = 1e-25  # in single precision
+
 
 @Stage
 def to_float(n: int, values: Pointer, out: Pointer) -> None:
@@ -21,7 +23,7 @@ def rows_to_float(n: int, values: Pointer, k_stride: int, out: Pointer, out_stri
     for i in range(n):
         source, target = advance(values, i * k_stride), advance(out, i * out_stride)
         for c in range(k_stride):
-            target[c] = 0.0 if abs(source[c]) < 1e-25 else source[c]
+            target[c] = 0.0 if abs(source[c]) < NEGLIGIBLE else source[c]
 
 
 @Stage

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fastlogit.data.dense import RowMajor, convert_block
+from fastlogit.data.dense import DensePart, RowMajor, convert_block
 from fastlogit.data.design import Design, predictor_stride
 from fastlogit.data.inputs import as_design
 from fastlogit.data.part import Part
+from fastlogit.data.single import SinglePrecision
 from fastlogit.data.sparse import Csr
 from fastlogit.data.vectors import read
 from fastlogit.kernels import binomial, multinomial, vectors
@@ -21,6 +22,8 @@ Parameters = np.ndarray | tuple[np.ndarray, np.ndarray]  # theta, or what `Famil
 
 _MANY_COEFFICIENTS = 4000  # from here, laying them out for the kernels costs more than a pass over a few rows
 _FEW_DENSE_ROWS = 4
+_MANY_CLASSES = 32  # from here, the products take longer than reading X
+_SHORT_SUM = 64
 _SMALL_PRODUCT = 2**16  # multiplications. Up to here, building a program costs more than copying its rows
 _PROGRAMS_KEPT = 8
 
@@ -191,6 +194,10 @@ class Prediction:
         offset = self.offset
         if coef.size >= _MANY_COEFFICIENTS and offset is None and not output.uses_columns:
             design, coef, offset = _with_fewer_coefficients(design, coef)
+        if (single := _in_own_precision(design, coef)) is not None:
+            found = _Pass(single, self.family, offset, output).run((coef, intercepts), self.n_threads)
+            if found is not None:  # or else single precision may have overflowed
+                return found
         return _Pass(design, self.family, offset, output).run((coef, intercepts), self.n_threads)
 
     def linear(self, dtype: type[np.floating] = np.float64) -> np.ndarray:
@@ -210,6 +217,16 @@ class Prediction:
 
 def _only_part(design: Design) -> Part | None:
     return design.parts[0] if len(design.parts) == 1 and design.order is None else None
+
+
+def _in_own_precision(design: Design, coef: np.ndarray) -> Design | None:
+    """For float32 rows and coefficients. In sums so short, rounding adds about as much as theirs already has."""
+    part = _only_part(design)
+    is_single = isinstance(part, DensePart) and part.single_precision and coef.dtype == np.float32
+    if not is_single or coef.shape[1] < _MANY_CLASSES or coef[np.abs(coef) < vectors.NEGLIGIBLE].any():
+        return None
+    assert isinstance(part, DensePart)
+    return Design([SinglePrecision(part, np.ones(part.n_columns, bool), _SHORT_SUM)], design.n_rows)
 
 
 def _as_matrix(design: Design) -> np.ndarray | None:

@@ -39,6 +39,7 @@ class Costs:
     border_width: int = 128
     block_rows_per_column: int = 6
     rows_for_a_variance: int = 64
+    eigenvectors_per_cube: float = 0.12
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
     least_leverage: float = 1e-3  # of a row that thinning keeps
@@ -174,8 +175,8 @@ class Shape(NamedTuple):
         needed = 4 * self.size * self.n_columns if kind is Kind.PER_CLASS else 16 * self.n_columns**2
         return self.is_smooth and self.n_predictors > 1 and self.is_dense and needed <= memory
 
-    def cost(self, kind: Kind, sample_size: int = 0) -> float:
-        """Of forming a curvature. It is infinite for one that does not suit the problem."""
+    def cost(self, kind: Kind, sample_size: int = 0, again: bool = False) -> float:
+        """Of forming a curvature, perhaps `again`. It is infinite for one that does not suit the problem."""
         block_row = self.n_columns**2 * COSTS.block_per_product
         match kind:
             case Kind.DIAGONAL:
@@ -186,7 +187,8 @@ class Shape(NamedTuple):
                 products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
                 return 2 * self.pass_cost + products + 4 * math.prod(self.border)
             case Kind.EIGENBASIS if self.suits(kind):
-                return 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
+                eigenvectors = 0 if again else COSTS.eigenvectors_per_cube * self.n_columns**3
+                return eigenvectors + 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
             case Kind.PER_CLASS if self.suits(kind):
                 return self.size * (COSTS.block_rows_per_column + 2) * block_row
             case Kind.SAMPLE_MATRIX if sample_size:
@@ -289,7 +291,7 @@ class Plan(NamedTuple):
         if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
             return Kind.THINNED
         # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
-        for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED:
+        for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED, Kind.EIGENBASIS:
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
@@ -307,7 +309,7 @@ class Plan(NamedTuple):
         saved = 0.6 * last_step * (self._steps_left(progress, 0.15) + 1)
         if kind is Kind.EIGENBASIS and saved > shape.cost(Kind.PER_CLASS) and progress.decrement < COSTS.far:
             return Kind.PER_CLASS
-        is_due = product * progress.passes_on_curvature > shape.cost(kind)
+        is_due = product * progress.passes_on_curvature > shape.cost(kind, again=True)
         return kind if is_due and progress.distance > COSTS.far else None
 
     def _renewal_of_matrix(self, kind: Kind, progress: Progress, is_damped: bool) -> Kind | None:
@@ -371,11 +373,12 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
         # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
         matrix = Kind.MATRIX
         passes = plan.passes_for(matrix) * (3 if 2 * shape.n_rows < COSTS.sample_rows_per_parameter * shape.size else 2)
-    if shape.cost(Kind.EIGENBASIS) < math.inf and passes > COSTS.passes_without_matrix / 2:
-        start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
-        return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
     if passes <= COSTS.passes_without_matrix:
         return plan._replace(curvature=matrix)
+    # Where neither is clearly cheap, the diagonal begins, and `renewal` buys one once it has cost as much.
+    if plan.passes_for(Kind.EIGENBASIS) < 2 * COSTS.passes_without_matrix < passes:
+        start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
+        return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
     # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
     if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
         return plan._replace(start=Start.DUAL_ASCENT)

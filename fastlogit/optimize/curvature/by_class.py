@@ -12,6 +12,7 @@ import scipy.linalg
 
 from fastlogit.data.design import Basis
 from fastlogit.kernels import pairs
+from fastlogit.kernels.products import LeftFactor, padded_copy
 from fastlogit.kernels.program import Program, by_row
 from fastlogit.kernels.threads import for_each
 from fastlogit.objective.class_pairs import ClassSample
@@ -124,14 +125,18 @@ class SharedEigenbasis(_ByClass):
 
     kind = Kind.EIGENBASIS
     _axes: np.ndarray
+    _to_axes: LeftFactor
+    _from_axes: LeftFactor
 
     def __init__(self, problem: Problem, point: Point, basis: Basis, previous: Curvature | None) -> None:
         super().__init__(problem, point, basis, previous)
         k = problem.family.k
         if isinstance(previous, SharedEigenbasis) and np.array_equal(previous.basis.scale, basis.scale):
-            self._axes = previous._axes
+            self._axes, self._to_axes, self._from_axes = previous._axes, previous._to_axes, previous._from_axes
         else:
-            self._axes = self._eigenvectors()
+            self._axes = padded_copy(self._eigenvectors())
+            self._to_axes = LeftFactor(self._axes.T, k, self._pairs.n_threads)
+            self._from_axes = LeftFactor(self._axes, k, self._pairs.n_threads)
         sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance)
         single_axes = (self._axes / np.abs(self._axes).max(axis=0)).astype(np.float32)
         variances, squares = np.empty((2, k, len(self._axes)))
@@ -171,14 +176,12 @@ class SharedEigenbasis(_ByClass):
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
         coef = self.problem.family.split(gradient)[0]
-        np.multiply(self._axes.T @ coef, self._inverse_roots, out=coef)
+        np.multiply(self._to_axes.times(coef), self._inverse_roots, out=coef)
         return gradient
 
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
-        split = self.problem.family.split
-        step = whitened.copy()
-        np.matmul(self._axes, split(whitened)[0] * self._inverse_roots, out=split(step)[0])
-        return step
+        coef, intercepts = self.problem.family.split(whitened)
+        return np.append(self._from_axes.times(coef * self._inverse_roots), intercepts)
 
 
 class PerClass(_ByClass):

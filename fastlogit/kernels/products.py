@@ -1,0 +1,41 @@
+"""Matrix products on the fit's own threads. Unlike BLAS's, their number changes no bit."""
+
+import numpy as np
+
+from fastlogit.kernels import tiles
+from fastlogit.kernels.program import Program, aligned_empty, by_row
+from fastlogit.kernels.simd import padded
+
+_COST_PER_PRODUCT = 0.03
+_BLOCK_ROWS = 4 * tiles.BAND
+
+
+def padded_copy(matrix: np.ndarray) -> np.ndarray:
+    """Kernels may read past its last row and column. Its rows do not collide in the cache."""
+    height, width = matrix.shape
+    copy = np.zeros((padded(height, tiles.BAND), padded(width, 16) + 8))[:height, :width]
+    copy[...] = matrix
+    return copy
+
+
+class LeftFactor:
+    """A matrix that will multiply many others of `width` columns. It is a `padded_copy`, or the transpose of one."""
+
+    def __init__(self, matrix: np.ndarray, width: int, n_threads: int) -> None:
+        height, depth = matrix.shape
+        stride = padded(width)
+        self.n_threads = n_threads
+        self._right = aligned_empty(depth * stride).reshape(depth, stride)
+        self._right[:] = 0
+        self._out = aligned_empty(height * stride).reshape(height, stride)
+        self._program = Program(height, _COST_PER_PRODUCT * depth * stride, _BLOCK_ROWS)
+        factors = by_row(matrix), *(step // matrix.itemsize for step in matrix.strides), self._right, stride
+        self._program.add(tiles.product, 0, depth, stride, *factors, by_row(self._out), stride, 0)
+
+    def times(self, right: np.ndarray) -> np.ndarray:
+        """The result is good until the next call."""
+        width = right.shape[1]
+        self._right[:, :width] = right
+        self._out[:] = 0
+        self._program.run(self.n_threads)
+        return self._out[:, :width]
