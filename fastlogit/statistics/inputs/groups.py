@@ -9,7 +9,7 @@ import pandas as pd
 from fastlogit.data.levels import check_spellings
 from fastlogit.kernels.levels import drop_constant_levels
 from fastlogit.objective.links import outcome_bits
-from fastlogit.statistics.inputs.reading import Inputs
+from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
 from fastlogit.statistics.inputs.tables import factorize, is_declared
 
 # For each factor, under its name: the keys in `Inputs.vectors` whose combinations are its levels.
@@ -68,7 +68,7 @@ def learn_groups(keys: Keys, inputs: Inputs, kept: np.ndarray, y: np.ndarray) ->
     labels = []
     for (name, own_keys), own_codes in zip(keys.items(), codes):
         own_codes[:], found = find_levels([inputs.values(key, kept) for key in own_keys])
-        _check_labels(found, name)
+        _check_labels(found, own_keys)
         labels.append(found)
     sizes = list(map(len, labels))
     remains = np.ones(len(y), bool)
@@ -88,7 +88,14 @@ def learn_groups(keys: Keys, inputs: Inputs, kept: np.ndarray, y: np.ndarray) ->
     return Groups(factors, codes, len(y) - codes.shape[1]), remains
 
 
-def _check_labels(labels: pd.Index, name: str) -> None:
-    for own in labels.levels if isinstance(labels, pd.MultiIndex) else [labels]:
+def _check_labels(labels: pd.Index, keys: Sequence[str]) -> None:
+    for own, key in zip(labels.levels if isinstance(labels, pd.MultiIndex) else [labels], keys):
+        name = key.removeprefix(ABSORBED)
         if own.inferred_type == "string":
             check_spellings(own.tolist(), name)
+        # In `unit:time` that would be meant as a slope for each unit.
+        if len(keys) > 1 and own.dtype.kind == "f" and not name.startswith("C(") and (own != np.floor(own)).any():
+            raise ValueError(
+                f"{name!r} holds fractions, but what follows the '|' is taken as labels. For a slope in each level, "
+                f"write C(factor):{name} before the '|'. If these are labels, write C({name})."
+            )
