@@ -1,4 +1,4 @@
-"""Public data, cut by plain rules into the awkward shapes that studies have. R's figures were found on the same rows."""
+"""Public data, cut by plain rules into the awkward shapes that studies have. R's figures are for the same rows."""
 
 import functools
 

@@ -36,12 +36,14 @@ FIXEST = [
 @pytest.mark.parametrize("factors, options, expected", FIXEST)
 def test_fixest(factors, options, expected):
     result = regress(f"union ~ married + lwage | {factors}", wages(), **options)
-    close([*result.params, *result.bse, result.nobs, result.llf], expected, rtol=1e-6)
+    close([*result.params, *result.bse, result.nobs, result.llf], expected, rtol=1e-6, atol=3e-7)  # as fixest stops
 
 
 def test_effects_are_those_of_fixest():
     effects = regress("union ~ married + lwage | nr + year + job", wages()).fixed_effects()
-    fixef = np.array([0.223272045, 0.0458827467, 0.156477658, 0.0738717623, 0, -0.357660995, -0.728460474, -0.068826198])
+    fixef = np.array(
+        [0.223272045, 0.0458827467, 0.156477658, 0.0738717623, 0, -0.357660995, -0.728460474, -0.068826198]
+    )
     assert list(effects) == ["nr", "year", "job"]
     assert list(effects["year"].index) == list(range(1980, 1988))
     close(effects["year"], fixef - fixef[0], atol=1e-7)
@@ -68,7 +70,7 @@ def varying(data, response, factors, trials=1):
     while True:
         shares = data[response] / (data[trials] if isinstance(trials, str) else trials)
         means = [shares.groupby([data[name] for name in term.split(":")]).transform("mean") for term in factors]
-        varies = np.logical_and.reduce([(0 < mean) & (mean < 1) for mean in means])
+        varies = np.logical_and.reduce([(mean > 0) & (mean < 1) for mean in means])
         if varies.all():
             return data
         data = data[varies]
@@ -184,7 +186,7 @@ def test_likelihood_ratios_and_profiles():
 
 
 def test_effects_add_up_to_the_predictions():
-    data = panel()
+    data = panel(n_units=150)
     data["firm"] += 100 * (data["unit"] % 3)
     result = regress("y ~ x + z | firm + unit + g:year", data, offset="count")
     effects = result.fixed_effects()
@@ -224,7 +226,7 @@ def test_any_table_order_labels_and_threads_give_the_same_fit(tmp_path):
     formula = "y ~ x + z + g | unit + firm:year"
     result = regress(formula, data, cluster="firm", n_jobs=2)
     assert np.array_equal(result.cov_params(), regress(formula, data, cluster="firm", n_jobs=1).cov_params())
-    named = data.assign(unit="u" + data["unit"].astype(str), year=pd.to_datetime(data["year"] + 2000, format="%Y"))
+    named = data.assign(unit="u" + data["unit"].astype(str), year=pd.to_datetime(data["year"], unit="D"))
     other = regress(formula, pl.from_pandas(named.sort_values("unit")), cluster="firm")
     same_fit(result, other)
     loaded = pickle.loads(pickle.dumps(other))

@@ -118,7 +118,11 @@ def test_pairs_give_mcnemar():
     result = regress("case ~ exposed", pairs, matched="pair")
     close([*result.params, *result.bse], [np.log(12 / 5), np.sqrt(1 / 12 + 1 / 5)])
     for limit in result.conf_int(method="profile").iloc[0]:
-        close(2 * (result.llf + 12 * np.log1p(np.exp(-limit)) + 5 * np.log1p(np.exp(limit)) + 20 * np.log(2)), 3.841459, 1e-6)
+        close(
+            2 * (result.llf + 12 * np.log1p(np.exp(-limit)) + 5 * np.log1p(np.exp(limit)) + 20 * np.log(2)),
+            3.841459,
+            1e-6,
+        )
 
 
 def test_one_choice_among_very_many():

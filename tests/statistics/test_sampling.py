@@ -21,8 +21,9 @@ def test_clusters_in_several_ways():
     men = wages()
     three = regress("union ~ married + lwage", men, cluster=["nr", "year", "job"])
     close(three.bse, [0.316828204, 0.137900462, 0.257995246], 1e-6)
-    assert "545 clusters of nr and 8 clusters of year and 9 clusters of job" in three.summary()
-    for ways in ["nr", "job"], men[["nr", "job"]], (men["nr"].to_numpy(), "job"):
+    with pytest.warns(UserWarning, match="only 8 clusters"):
+        assert "545 clusters of nr and 8 clusters of year and 9 clusters of job" in three.summary()
+    for ways in ["nr", "job"], men[["nr", "job"]], pl.from_pandas(men[["nr", "job"]]), (men["nr"].to_numpy(), "job"):
         two = regress("union ~ married + lwage", men, cluster=ways, cov_type="HC1")
         close(two.bse, [0.372493634, 0.146410857, 0.283215523], 1e-6)
     same_fit(*(regress("union ~ married", men, cluster=way) for way in ("nr", ["nr"])))
@@ -57,37 +58,59 @@ def test_two_ways_are_the_sum_of_three_single_ones(family, response):
         close(found, wanted.where(wanted >= 0))
 
 
-# svyglm: the estimates, their errors, their p-values and the degrees of freedom.
+# svyglm: the estimates and their errors, the p-values, and the degrees of freedom.
 SURVEY = [
     (
-        lambda data: DESIGN,
-        [0.468454831, 1.97348495, 0.608899175, 0.16288486, 0.179423606, 0.208000468, 0.00582614457, 3.50256094e-15, 0.00506058414, 52],
+        {},
+        None,
+        [0.468454831, 1.97348495, 0.608899175, 0.16288486, 0.179423606, 0.208000468],
+        [0.00582614457, 3.50256094e-15, 0.00506058414],
+        52,
     ),
     (
-        lambda data: DESIGN | {"link": "probit"},
-        [0.289428261, 1.13181347, 0.353586451, 0.0949148664, 0.101592606, 0.121397974, 0.0036028109, 2.18718975e-15, 0.0052703939, 52],
+        {"link": "probit"},
+        None,
+        [0.289428261, 1.13181347, 0.353586451, 0.0949148664, 0.101592606, 0.121397974],
+        [0.0036028109, 2.18718975e-15, 0.0052703939],
+        52,
     ),
     (
-        lambda data: DESIGN | {"subset": data["age"] > 3},
-        [0.520142145, 1.7412349, 0.70518132, 0.335949985, 0.353812151, 0.528290068, 0.130068627, 1.79822027e-05, 0.190085541, 37],
-    ),
-    (lambda data: DESIGN | {"subset": (data["stratum"] > 0) & (data["gcsescore"] < 5.5)},  [-0.216152477, 0.929250293, 0.27353281, 0.768293514, 0.450712836, 0.559847658, 0.780318318, 0.0477020662, 0.628574616, 31]),
-    (
-        lambda data: DESIGN | {"cluster": None, "subset": data["age"] > 3},
-        [0.520142145, 1.7412349, 0.70518132, 0.309058102, 0.347877634, 0.478751352, 0.0946215467, 1.66010758e-06, 0.143022813, 139],
+        {},
+        "age > 3",
+        [0.520142145, 1.7412349, 0.70518132, 0.335949985, 0.353812151, 0.528290068],
+        [0.130068627, 1.79822027e-05, 0.190085541],
+        37,
     ),
     (
-        lambda data: DESIGN | {"strata": 1, "cluster": "school", "subset": data["age"] > 3},
-        [0.520142145, 1.7412349, 0.70518132, 0.33453799, 0.350388654, 0.521929357, 0.127495889, 1.17554126e-05, 0.183895638, 42],
+        {},
+        "stratum > 0 and gcsescore < 5.5",
+        [-0.216152477, 0.929250293, 0.27353281, 0.768293514, 0.450712836, 0.559847658],
+        [0.780318318, 0.0477020662, 0.628574616],
+        31,
     ),
-]  # fmt: skip
+    (
+        {"cluster": None},
+        "age > 3",
+        [0.520142145, 1.7412349, 0.70518132, 0.309058102, 0.347877634, 0.478751352],
+        [0.0946215467, 1.66010758e-06, 0.143022813],
+        139,
+    ),
+    (
+        {"strata": 1, "cluster": "school"},
+        "age > 3",
+        [0.520142145, 1.7412349, 0.70518132, 0.33453799, 0.350388654, 0.521929357],
+        [0.127495889, 1.17554126e-05, 0.183895638],
+        42,
+    ),
+]
 
 
-@pytest.mark.parametrize("options, expected", SURVEY)
-def test_svyglm(options, expected):
-    result = regress("passed ~ gcse + gender", pupils(), **options(pupils()))
-    close([*result.params, *result.bse, result.df_design], expected[:6] + expected[9:], 1e-6)
-    close(result.pvalues, expected[6:9], 1e-5, atol=0)
+@pytest.mark.parametrize("options, subset, figures, p_values, df", SURVEY)
+def test_svyglm(options, subset, figures, p_values, df):
+    result = regress("passed ~ gcse + gender", pupils(), subset=subset and pupils().eval(subset), **DESIGN | options)
+    close([*result.params, *result.bse], figures, 1e-6)
+    close(np.log(result.pvalues), np.log(p_values), 1e-6)
+    assert result.df_design == df
 
 
 def test_a_surveys_intervals_and_tests():
@@ -141,7 +164,7 @@ def test_in_a_survey_a_frequency_stands_for_that_many_sampled_rows():
 def test_a_stratum_with_one_cluster_is_named():
     data = pupils().assign(stratum=lambda data: "area " + data["stratum"].astype(str))
     lonely = data[(data["stratum"] != "area 2") | (data["unit"] == 1)]
-    with pytest.raises(ValueError, match="Stratum 'area 2' has only one cluster.*subset="):
+    with pytest.raises(ValueError, match=r"Stratum 'area 2' has only one cluster.*subset="):
         regress("passed ~ gcse", lonely, **DESIGN)
     as_subset = regress("passed ~ gcse", data, subset=data.index.isin(lonely.index), **DESIGN)
     assert as_subset.df_design == 54 - 6 + 1 - 2

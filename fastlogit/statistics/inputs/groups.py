@@ -66,7 +66,7 @@ def learn_groups(keys: Keys, inputs: Inputs, kept: np.ndarray, y: np.ndarray) ->
     """Also which of the `kept` rows remain. A level whose outcome never varies says nothing about the coefficients."""
     codes = np.empty((len(keys), len(y)), np.int32)
     labels = []
-    for (name, own_keys), own_codes in zip(keys.items(), codes):
+    for own_keys, own_codes in zip(keys.values(), codes):
         own_codes[:], found = find_levels([inputs.values(key, kept) for key in own_keys])
         _check_labels(found, own_keys)
         labels.append(found)
