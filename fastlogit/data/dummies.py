@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit.data.chains import direct_solver
 from fastlogit.data.dense import RowMajor, take_rows
 from fastlogit.data.design import Design
 from fastlogit.data.part import Part
@@ -19,6 +20,7 @@ from fastlogit.kernels.program import Program, Slot, aligned_empty, by_row
 from fastlogit.kernels.simd import LANES, padded
 
 FINEST = 1e-10  # the accuracy of a projection. Rounding leaves a part of the residual that no effects can explain
+_PATIENCE = 80  # sweeps, which cost about as much as trying a direct solver
 _MOST_SWEEPS = 20_000
 _LARGEST_START = 1e4  # the weighted squares of effects that are worth starting from, beside those of their column
 _LEAST_SHARE = 1e-6  # of a level's weight that the preconditioner leaves it, however much the groups explain
@@ -138,8 +140,11 @@ class WeightedDummies:
         direction[:] = 0
         sweep = self._sweep(direction)
         previous = np.ones(len(enough))
+        solver = None
         for n_sweeps in range(_MOST_SWEEPS):
-            preconditioned = residual * self._preconditioner
+            if n_sweeps == _PATIENCE and (solver := self._direct_solver()):
+                direction[:] = 0  # another preconditioner needs a fresh start
+            preconditioned = solver(residual) if solver else residual * self._preconditioner
             error = np.einsum("ij,ij->j", residual, preconditioned)
             is_active = error > enough
             if not is_active.any():
@@ -155,6 +160,11 @@ class WeightedDummies:
             residual -= length * product
             previous = error
         return _MOST_SWEEPS
+
+    def _direct_solver(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The effects are not unique, so a little is added to the diagonal to make the matrix regular."""
+        extra = self._ridge[:, 0] + np.where(self._preconditioner[:, 0] > 0, _LEAST_SHARE * self._totals, 1.0)
+        return direct_solver(self.dummies.runs, self.weights, self._group_inverses, extra)
 
     def _sweep(
         self,

@@ -168,6 +168,16 @@ def test_thinly_linked_panels(seed):
     check_against_dummies(data, "x + z", ["unit", "firm", "year"])
 
 
+def test_levels_that_form_a_long_chain():
+    """Each unit sees two firms, so news takes 300 sweeps from end to end, and the direct solver takes over."""
+    data = panel(n=7200)
+    data["unit"] = data.index // 24
+    data["firm"] = data["unit"] + data.index % 2
+    data["age"] = np.sqrt(data["unit"]) + np.sin(data["firm"])
+    result, _ = check_against_dummies(data, "x + z + age", ["unit", "firm", "year"])
+    assert result.aliased == ["age"]
+
+
 def test_a_long_chain_of_constant_levels_is_left_out_in_one_go():
     """Each link has both outcomes until the one before it is gone."""
     steps = np.arange(200_000)
