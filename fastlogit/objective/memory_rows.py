@@ -13,12 +13,16 @@ from fastlogit.data.sampling import draw
 from fastlogit.data.vectors import read
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import ONES, Program, Slot, by_row
+from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Block, Family, Terms
+from fastlogit.objective.multinomial import MultinomialTerms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
-from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
+from fastlogit.objective.rows import Meter, Moves, Rows
+from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
+_STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
 
 
 class MemoryRows(Rows):
@@ -34,7 +38,10 @@ class MemoryRows(Rows):
         self.pass_cost = self.n_rows * (design.pass_cost(family.k) + family.row_cost)
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
         self._predictor = Predictor(design, family)
+        self.entries_per_row = design.sparse_entries
         self.known_ranges: Ranges | None = None
+        self._class_pairs: ClassPairs | None = None
+        self._evaluated_at: np.ndarray | None = None
         # Adds stages to the next `evaluate` alone, and returns what to call once they have run.
         self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
         self._kept_theta, self._is_checked = np.empty(0), False
@@ -120,6 +127,7 @@ class MemoryRows(Rows):
                     finish()
         else:
             self.run(program, theta)
+        self._evaluated_at = theta
         loss, gradient = results()
         if not self._is_checked and not np.isfinite(gradient).all():
             self.design.check_finite(self.n_threads)
@@ -180,6 +188,34 @@ class MemoryRows(Rows):
         self.run(program, theta)
         linear, squares = moments()
         return Diagonal(program[total].copy(), linear, squares, program[intercepts].copy())
+
+    def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
+        if self._class_pairs is None:
+            terms = self._evaluation[0]
+            assert isinstance(terms, MultinomialTerms)
+            mean_weight = self.weights.class_totals.sum() / self.n_rows
+            self._class_pairs = ClassPairs(self.design, terms, mean_weight, self.n_threads)
+            self._evaluated_at = None
+        if theta is not None:
+            if self._evaluated_at is not theta:
+                self.evaluate(theta)
+            if self._class_pairs.set_next_rate() > _STALEST_RATE:
+                self.evaluate(theta)
+        return self._class_pairs
+
+    def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
+        terms = self.terms()
+        terms.program.row_cost += (self.design.n_dense + self.entries_per_row) ** 2 / 2
+        products = self.design.border(terms.program, basis, terms.diagonal()[0], columns, width)
+        self.run(terms.program, theta)
+        return products()
+
+    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
+        terms = self.terms()
+        curvatures = np.empty(self.n_rows)
+        terms.program.add(vectors.at_least, terms.diagonal()[0], terms.slope, np.array([damping]), by_row(curvatures))
+        self.run(terms.program, theta)
+        return WeightedRows(self.design, curvatures, self.n_threads)
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()

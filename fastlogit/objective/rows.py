@@ -10,7 +10,9 @@ import numpy as np
 
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
+from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Family
+from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 
 class Weights(NamedTuple):
@@ -25,15 +27,6 @@ class Moves(NamedTuple):
     largest: float  # among rows with weight and curvature
     harmful: float  # the largest that makes a row's own outcome less likely
     in_log_odds: float = 0.0  # as `largest`, for the links in whose tails a small move changes the odds much
-
-
-class Diagonal(NamedTuple):
-    """Sums of the rows' curvatures h: alone, and times each column z of a basis and its square."""
-
-    total: np.ndarray
-    linear: np.ndarray
-    squares: np.ndarray
-    intercepts: np.ndarray  # the intercepts' own diagonal
 
 
 @dataclass
@@ -54,6 +47,7 @@ class Rows(ABC):
     meter: Meter
     pass_cost: float  # rough nanoseconds on one core
     hessian_cost: float
+    entries_per_row = 0.0  # in sparse columns
     inflation = 1.0  # for a sample: the most rows of average weight that one of its rows stands for
     is_sharded = False  # the rows are not in memory: a read is dear, and `sample` gives one that is at hand
     hessian_is_free = False  # beside the cost of reading the rows for the gradient
@@ -94,6 +88,24 @@ class Rows(ABC):
 
     @abstractmethod
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
+
+    def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
+        """A stand-in for the Hessian at `theta`. Only for a multinomial model on dense rows in memory.
+
+        From the first call on, each `evaluate` draws it. With None, that is all that happens.
+        """
+        raise NotImplementedError
+
+    def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
+        """Part of the Hessian, as `Design.border` describes it. Only for one predictor on sparse rows in memory."""
+        raise NotImplementedError
+
+    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
+        """The Hessian at `theta`. Only for one predictor on rows in memory.
+
+        Each row's curvature is raised to at least `damping` times its slope.
+        """
+        raise NotImplementedError
 
     def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:
         """For a sample: the most that a row's move comes to, when multiplied by the rows that it stands for."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize import methods, separation, stopping
-from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.bfgs import Product, Secants
 from fastlogit.optimize.conjugate import conjugate_step, true_step
 from fastlogit.optimize.curvature.base import Curvature, Step
 from fastlogit.optimize.curvature.forming import form
@@ -48,6 +48,7 @@ class Search:
     def run(self, point: Point, curvature: Curvature, secants: Secants | None = None, rate: float = math.inf) -> State:
         """`secants` and `rate` are what an earlier search learned about this curvature."""
         state = self._judged(self._on_curvature(point, curvature, Progress(rate=rate), secants))
+        state = state._replace(status=state.status or self._interruption())  # a start may have taken steps
         while state.status is None:
             match state.verdict:
                 case Verdict.GO_ON:
@@ -70,21 +71,26 @@ class Search:
 
     def _descend(self, state: State) -> State:
         problem = self.problem
-        point, curvature, secants, step, progress, *_ = state
+        point, curvature, _, step, progress, *_ = state
         method = Method.LINE_SEARCH if step.is_true else self.plan.method(curvature.kind, progress)
         if method is Method.LBFGS and (moved := self._descend_by_lbfgs(state)) is not state:
             return moved
         if method is Method.TRUST_REGION:
-            product = curvature.hessian_product(point, secants)
-            accuracy = curvature.product_accuracy or self.plan.forcing(progress)
-            return self._after(
-                state, methods.trust_region(problem, point, curvature, product, accuracy, progress.radius)
-            )
+            accuracy = curvature.product_accuracy or self.plan.forcing(curvature.kind, progress)
+            move = methods.trust_region(problem, point, curvature, self._product(state), accuracy, progress.radius)
+            return self._after(state, move)
         if method is Method.NEWTON_CG:
-            step = conjugate_step(curvature, problem, point, self.plan.forcing(progress))
+            forcing = self.plan.forcing(curvature.kind, progress)
+            step = conjugate_step(curvature, problem, point, forcing, self._product(state))
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
         may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
-        return self._after(state, methods.line_search(problem, point, step, may_extend=may_extend))
+        return self._after(state, methods.line_search(problem, step, may_extend=may_extend))
+
+    def _product(self, state: State) -> Product:
+        """The curvature's cheap stand-in for the Hessian, until the search runs late."""
+        if state.progress.is_late:
+            return state.curvature.exact_product(self.problem, state.point)
+        return state.curvature.hessian_product(state.point, state.secants)
 
     def _descend_by_lbfgs(self, state: State) -> State:
         """SciPy keeps L-BFGS's memory, so it takes step after step until the search has other business."""
@@ -106,10 +112,9 @@ class Search:
             return self._judged(state._replace(progress=state.progress._replace(is_stuck=True)))
         point = move.point
         curvature = state.curvature
-        if not self.history.record(point.value, state.progress.decrement):
-            return state._replace(point=point, status=Status.STOPPED)
-        if len(self.history.records) >= self.settings.max_iter:
-            return state._replace(point=point, status=Status.ITERATION_LIMIT)
+        self.history.record(point.value, state.progress.decrement)
+        if status := self._interruption():
+            return state._replace(point=point, status=status)
         if self.plan.renews:
             curvature = form(curvature.kind, self.plan, self.problem, point, curvature)
             secants = Secants()
@@ -141,7 +146,7 @@ class Search:
             return state._replace(status=separation.status_without_end(problem, self.settings, state.progress))
         if drift.beyond is not None:
             return self._judged(self._confirmed(state._replace(point=drift.beyond), must_form=True))
-        return self._after(state, methods.line_search(problem, point, state.step, longest=drift.longest))
+        return self._after(state, methods.line_search(problem, state.step, longest=drift.longest))
 
     # Curvature
 
@@ -151,7 +156,9 @@ class Search:
         return State(point, curvature, secants, step, progress.on_new_curvature(*self._decrement(point, step)))
 
     def _renewed(self, state: State, kind: Kind) -> State:
-        curvature = form(kind, self.plan, self.problem, state.point, state.curvature, self.sample)
+        curvature = form(
+            kind, self.plan, self.problem, state.point, state.curvature, self.sample, state.progress.decrement
+        )
         return self._on_curvature(state.point, curvature, state.progress, None)
 
     def _confirmed(self, state: State, must_form: bool = False) -> State:
@@ -166,6 +173,11 @@ class Search:
         return state._replace(step=step, progress=progress)
 
     # Verdicts
+
+    def _interruption(self) -> Status | None:
+        if self.history.is_stopped:
+            return Status.STOPPED
+        return Status.ITERATION_LIMIT if len(self.history.records) >= self.settings.max_iter else None
 
     def _decrement(self, point: Point, step: Step) -> tuple[float, float]:
         """Relative to the objective, as `tol` is; and the level below which rounding blurs a step's gain."""
@@ -220,6 +232,6 @@ class Search:
         # The last step goes untested, and any but Newton's own might spoil a point that is already good.
         is_newton = state.curvature.kind.is_matrix or (step.is_true and self.problem.penalty.smooth)
         if state.evidence.trust is Trust.SOUND and is_newton:
-            state = state._replace(estimate=Point(step.end_from(point), point.value - step.gain, point.gradient))
+            state = state._replace(estimate=Point(step.end(), point.value - step.gain, point.gradient))
         self.history.record(state.result.value, state.progress.decrement)
         return state._replace(status=status)

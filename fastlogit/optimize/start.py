@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.objective import leverage
+from fastlogit.objective.dual_ascent import dual_ascent
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.objective.rounded_rows import rounded_copy
+from fastlogit.objective.rounded_rows import in_single_precision, rounded_copy
 from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.bfgs import Secants
@@ -35,15 +36,14 @@ class Beginning(NamedTuple):
 def search(problem: Problem, settings: Settings, history: History, start: np.ndarray | Beginning | None) -> State:
     """Plan a search, begin it, and run it."""
     plan = make_plan(Shape.of(problem), settings)
-    if start is None and plan.start is Start.ROW_SPACE:
-        start = _optimum_in_row_space(problem, settings)
-    if start is None and plan.start is Start.ROUNDED_COPY:
-        start = _from_rounded_copy(problem, settings)
+    start = _from_cheaper_problem(problem, plan, history, start)
     rows = start.sample if isinstance(start, Beginning) else None
     if rows is None and plan.sample_size:
         rows = _draw_sample(problem, plan.sample_size)
     if plan.sample_size:
         plan = make_plan(plan.shape, settings, 0 if rows is None else rows.n_rows)
+    if plan.curvature.is_by_class:
+        problem.rows.class_pairs(None)
     if start is None and rows is not None:
         start = _from_sample(problem, plan, problem.on(rows))
     elif not isinstance(start, Beginning):
@@ -82,6 +82,25 @@ def first_point(problem: Problem, start: np.ndarray | None) -> Point:
     if point.value == math.inf:
         raise ValueError("The objective overflows at the start: X, the weights, the offset or a bound is too large.")
     return point
+
+
+def _from_cheaper_problem(
+    problem: Problem, plan: Plan, history: History, given: np.ndarray | Beginning | None
+) -> np.ndarray | Beginning | None:
+    """A caller's own start is kept as it is. The end of a fit under another penalty is still far off."""
+    if isinstance(given, np.ndarray):
+        return given
+    found: np.ndarray | Beginning | None = None
+    match plan.start:
+        case Start.ROW_SPACE if given is None:
+            found = _optimum_in_row_space(problem, plan.settings)
+        case Start.ROUNDED_COPY if given is None:
+            found = _from_rounded_copy(problem, plan.settings)
+        case Start.SINGLE_PRECISION:
+            found = _from_single_precision(problem, plan.settings, history, given)
+        case Start.DUAL_ASCENT:
+            found = dual_ascent(problem, plan.settings.tol, COSTS.most_stiffness)
+    return given if found is None else found
 
 
 def _first_kind(plan: Plan, problem: Problem, sample: Problem | None) -> Kind:
@@ -145,6 +164,23 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     return Beginning(
         point, None, state.curvature, state.curvature.reused_for(problem), state.secants, state.progress.rate
     )
+
+
+def _from_single_precision(
+    problem: Problem, settings: Settings, history: History, given: Beginning | None
+) -> Beginning | None:
+    """This is most of the fit, so its steps go into the fit's own history."""
+    if (rows := in_single_precision(problem.rows)) is None:
+        return None
+    max_iter = min(settings.max_iter, _ROUNDED.max_iter)
+    rounded = settings._replace(tol=max(settings.tol, _ROUNDED.tol), max_iter=max_iter, rough=True)
+    single = problem.on(rows)
+    if given is not None:
+        rows.class_pairs(None).set_next_rate(problem.rows.class_pairs(None))
+        given = Beginning(single.evaluate(given.point.theta), hint=given.hint)
+    state = search(single, rounded, history, given)
+    curvature = state.curvature.reused_for(problem)
+    return Beginning(first_point(problem, state.result.theta), hint=state.curvature, curvature=curvature)
 
 
 def _optimum_in_row_space(problem: Problem, settings: Settings) -> np.ndarray | None:

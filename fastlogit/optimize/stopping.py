@@ -22,7 +22,7 @@ DEFAULT_TOL = 1e-4
 LARGEST_MOVE = 0.1
 LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be lost in rounding
 STALE_MOVE = 0.5  # after which a matrix is out of date: a row's curvature changes by at most exp(move)
-_FAST_RATE = 0.5
+FAST_RATE = 0.5
 _MOST_SETBACKS = 3
 
 
@@ -70,7 +70,7 @@ def is_believed(evidence: Evidence) -> bool:
 def verdict(progress: Progress, settings: Settings, evidence: Evidence | None, has_best_curvature: bool) -> Verdict:
     """`evidence` is None unless the search `is_close`."""
     if progress.is_stuck:
-        return Verdict.STUCK if has_best_curvature else Verdict.BETTER_CURVATURE
+        return Verdict.STUCK if has_best_curvature or settings.rough else Verdict.BETTER_CURVATURE
     if evidence is None:
         return Verdict.GO_ON
     if not is_believed(evidence):
@@ -91,8 +91,8 @@ def _is_small(progress: Progress, settings: Settings) -> bool:
 
 
 def _further_steps_may_settle_it(progress: Progress, evidence: Evidence) -> bool:
-    is_fast = progress.rate <= _FAST_RATE
+    is_fast = progress.rate <= FAST_RATE
     if evidence.trust is Trust.SAMPLED:
         return is_fast or progress.rate == math.inf  # no step has been tried yet
     # Closing a duality gap takes about as many passes as confirming the step would.
-    return evidence.trust is Trust.NONE and evidence.gap < math.inf and (is_fast or not progress.at_rounding)
+    return evidence.trust is Trust.NONE and evidence.gap < math.inf and (is_fast or not progress.n_setbacks)
