@@ -3,8 +3,6 @@
 import numpy as np
 
 from fastlogit.data.dummies import Dummies
-from fastlogit.kernels import vectors
-from fastlogit.kernels.program import by_row
 from fastlogit.objective.links import Links
 from fastlogit.objective.panel import Panel
 from fastlogit.objective.predictor import Prediction
@@ -13,7 +11,7 @@ from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.exact import ExactFit, design_information, minimize_exactly
 from fastlogit.optimize.profiled import ProfiledRows
 from fastlogit.statistics.fitting.estimate import problem_with
-from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
+from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects, Split
 from fastlogit.statistics.inputs.groups import in_one_series
 from fastlogit.statistics.inputs.model import Training
@@ -61,7 +59,9 @@ class AbsorbedLikelihood(Likelihood):
         fit = minimize_exactly(problem)
         if rows.family.link != "logit":  # as in `estimate`, errors rest on the expected information
             basis = fit.information.basis
-            matrix = rows.information(self._expected_curvatures(fit.theta), basis)
+            terms = rows.terms()
+            terms.use_expected_information()
+            matrix = rows.information(row_values(rows, terms, terms.diagonal()[0], fit.theta), basis)
             fit = fit._replace(information=Information.of(problem.holding(fit.aliased), basis, matrix))
         return fit._replace(
             converged=fit.converged and rows.is_settled,
@@ -69,18 +69,10 @@ class AbsorbedLikelihood(Likelihood):
             blind=np.hstack([design.flat, fit.blind]),
         )
 
-    def _expected_curvatures(self, theta: np.ndarray) -> np.ndarray:
-        terms = self.rows.terms()
-        terms.use_expected_information()
-        curvatures = np.empty(self.rows.n_rows)
-        terms.program.add(vectors.write_rows, terms.diagonal()[0], 1, 1, by_row(curvatures))
-        self.rows.run(terms.program, theta)
-        return curvatures
-
     def scores(self, found: ExactFit) -> Scores:
         """The coefficients' scores, less what the effects' scores explain of them, are the slopes times residuals."""
         rows = self.rows
-        rows.effects_at(found.theta)
+        rows.effects_at(found.theta)  # which leaves each row's whole predictor as its offset
         details = Details(self._sorted.take(self._shard.details.frequencies))
         shard = self._shard.made_of(rows.design, rows.response, details)
         return Scores(shard, np.zeros(len(found.theta)), self.sampling)

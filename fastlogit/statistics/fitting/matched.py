@@ -5,12 +5,10 @@ import scipy.special
 
 from fastlogit.data.design import Design
 from fastlogit.data.runs import RunDesign, dense_parts
-from fastlogit.kernels import vectors
-from fastlogit.kernels.program import by_row
 from fastlogit.objective.conditional import Conditional, ConditionalRows
 from fastlogit.objective.response import Response
 from fastlogit.optimize.exact import ExactFit
-from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
+from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
 from fastlogit.statistics.inputs.model import Training
 from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.shard import Details
@@ -72,9 +70,7 @@ class MatchedLikelihood(Likelihood):
         """A row's slope is its conditional chance less its outcome, as it would be if that chance were its own."""
         rows, shard = self.rows, self._shard
         terms = rows.terms()
-        slopes = np.empty(rows.n_rows)
-        terms.program.add(vectors.write_rows, terms.slope, 1, 1, by_row(slopes))
-        rows.run(terms.program, found.theta)
+        slopes = row_values(rows, terms, terms.slope, found.theta)
         y, weights, *_ = rows.response
         chances = np.clip(y + (slopes if weights is None else slopes / weights), 1e-300, 1 - 1e-16)
         response = rows.response._replace(offset=scipy.special.logit(chances))
