@@ -29,7 +29,8 @@ class LeftFactor:
         self._right[:] = 0
         self._out = aligned_empty(height * stride).reshape(height, stride)
         self._program = Program(height, _COST_PER_PRODUCT * depth * stride, _BLOCK_ROWS)
-        factors = by_row(matrix), *(step // matrix.itemsize for step in matrix.strides), self._right, stride
+        across, down = (step // matrix.itemsize for step in matrix.strides)
+        factors = by_row(matrix), across, down, self._right, stride
         self._program.add(tiles.product, 0, depth, stride, *factors, by_row(self._out), stride, 0)
 
     def times(self, right: np.ndarray) -> np.ndarray:

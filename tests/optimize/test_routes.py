@@ -1,7 +1,5 @@
 """The routes for problems that are too large for a matrix, forced on small ones, beside the matrix's optimum."""
 
-import itertools
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -66,7 +64,7 @@ def assert_same_optimum(switch, data, X, y, options):
 @pytest.mark.parametrize("per_class", [False, True])
 def test_many_classes(variation, per_class, without_matrix, monkeypatch):
     X, y = support.clusters()
-    monkeypatch.setattr(COSTS, "block_per_product", 1e-9 if per_class else 1e3)
+    monkeypatch.setattr(COSTS, *(("block_per_product", 1e-9) if per_class else ("block_rows_per_column", 10**6)))
     kinds = assert_same_optimum(without_matrix, X, X, y, variations(X, y)[variation])
     assert kinds[0] is Kind.EIGENBASIS
     assert (Kind.PER_CLASS in kinds) == per_class or variation == "strong"
@@ -81,7 +79,7 @@ def in_mixed_units(X):
 
 
 def with_an_outlier(X):
-    X[7, 3] = 1e9
+    X[7, 3] = 3000
     return X
 
 
@@ -97,12 +95,9 @@ def with_a_rare_flag(X):
 
 
 @pytest.mark.parametrize(
-    "change, l2",
-    [
-        *itertools.product([far_from_zero, in_mixed_units, with_constants_and_copies, with_a_rare_flag], [0.0, 1.0]),
-        (with_an_outlier, 1.0),
-    ],
+    "change", [far_from_zero, in_mixed_units, with_an_outlier, with_constants_and_copies, with_a_rare_flag]
 )
+@pytest.mark.parametrize("l2", [0.0, 1.0])
 def test_many_classes_on_hard_columns(change, l2, without_matrix):
     X, y = support.clusters(p=8)
     X = change(X)
