@@ -168,6 +168,21 @@ def test_thinly_linked_panels(seed):
     check_against_dummies(data, "x + z", ["unit", "firm", "year"])
 
 
+@pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
+def test_rows_that_only_three_factors_together_separate():
+    """Trade between 22 countries over 4 years. With dummies, the separated rows must also go to their own sides."""
+    rng = np.random.default_rng(3)
+    i, j, t = np.indices((22, 22, 4)).reshape(3, -1)
+    data = pd.DataFrame({"i": i, "j": j, "t": t, "x": rng.normal(size=len(i)), "z": rng.normal(size=len(i))})
+    effects = 2.5 * rng.normal(size=(22, 4))[i, t] + 2.5 * rng.normal(size=(22, 4))[j, t]
+    effects += rng.normal(size=(22, 22))[i, j]
+    data["y"] = (rng.logistic(size=len(i)) < 0.3 * data["x"] - 2 + effects) * 1
+    result = regress("y ~ x + z | i:t + j:t + i:j", data)
+    expected, remaining = with_dummies("y", "x + z", ["i:t", "j:t", "i:j"], data)
+    close([*result.params, *result.bse], [*expected.params[["x", "z"]], *expected.bse[["x", "z"]]])
+    close(result.predict(remaining), expected.predict(), atol=1e-7)
+
+
 def test_levels_that_form_a_long_chain():
     """Each unit sees two firms, so news takes 300 sweeps from end to end, and the direct solver takes over."""
     data = panel(n=7200)

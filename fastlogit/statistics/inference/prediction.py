@@ -25,6 +25,7 @@ SCALES = ("probability", "odds", "linear")
 SET_VECTORS = ("matched", "trials")  # what a row's share of its set depends on
 _COLUMNS = ["estimate", "se", "low", "high"]
 _LEAST_MARGIN = 1e-3  # a separated row's is at least 20, and any other's is rounding error
+_FAR_ALONG = {"logit": 15.0, "probit": 5.0, "cloglog": 15.0}  # predictors beyond which a row is all but certain
 _BLIND_MOVE = 1e-4
 
 
@@ -138,13 +139,18 @@ def _linear(fit: Fit, design: Design, theta: np.ndarray, offset: np.ndarray | No
     return eta.reshape(design.n_rows, -1)[:, fit.family.free_classes]
 
 
-def _at_limits(fit: Fit, design: Design, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:
+def _at_limits(fit: Fit, request: Request, found: np.ndarray, lowest: float, highest: float) -> np.ndarray:
     """A row that separation moves is at one end of the scale, and has no interval.
 
     Groups' effects move too, so there the predictor, which is already far along, is left as it is.
     """
     if fit.estimate.separation is not None and fit.model.design is None:
-        margins = _linear(fit, design, fit.estimate.separation.direction)
+        margins = _linear(fit, request.design, fit.estimate.separation.direction)
+        if fit.family.has_event:
+            # The direction is only the flat part of theta, and among very many separated rows it can point some the
+            # wrong way. The whole of theta has taken each of those far to its own side.
+            eta = _linear(fit, request.design, fit.estimate.theta, request.offset)
+            margins = np.where(np.abs(eta) > _FAR_ALONG[fit.family.link], np.copysign(margins, eta), margins)
         found[:, np.abs(margins) > _LEAST_MARGIN] = np.nan
         found[0, margins < -_LEAST_MARGIN], found[0, margins > _LEAST_MARGIN] = lowest, highest
     return found
@@ -154,10 +160,10 @@ def _linear_predictors(fit: Fit, request: Request) -> np.ndarray:
     design, offset, _, z = request
     eta = _linear(fit, design, fit.estimate.theta, offset)
     if z is None:
-        return _at_limits(fit, design, eta[None], -np.inf, np.inf)
+        return _at_limits(fit, request, eta[None], -np.inf, np.inf)
     n_threads = fit.model.n_threads
     error = np.sqrt(fit.covariance.net(lambda root: predictor_variances(design, fit.family, root, n_threads)).T)
-    return _at_limits(fit, design, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
+    return _at_limits(fit, request, np.array([eta, error, eta - z * error, eta + z * error]), -np.inf, np.inf)
 
 
 def _event_probability(fit: Fit, request: Request) -> np.ndarray:
@@ -166,10 +172,10 @@ def _event_probability(fit: Fit, request: Request) -> np.ndarray:
         linear = _linear_predictors(fit, request)
         found, density = distribution(fit.family.link, linear, fit.model.n_threads)
         found[1] = density[0] * linear[1]
-        return _at_limits(fit, design, found, 0, 1)
+        return _at_limits(fit, request, found, 0, 1)
     prediction = Prediction(design, fit.family, fit.estimate.theta, fit.model.n_threads, offset)
     found = prediction.find(EventProbability.of(fit, z))
-    return _at_limits(fit, design, found, 0, 1)
+    return _at_limits(fit, request, found, 0, 1)
 
 
 def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
