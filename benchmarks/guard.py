@@ -5,7 +5,7 @@ import numpy as np
 import fastlogit
 from fastlogit import LogisticRegression
 
-from .common import STORAGE, dense, outcomes, unit
+from .common import STORAGE, dense, documents, outcomes, rows, table, unit
 
 
 class Guard:
@@ -35,6 +35,56 @@ class Guard:
     @unit("passes")
     def track_passes(self, _):
         return self.model.n_passes_ + self._fit(self.classes).n_passes_ + self._fit(self.y, l1_ratio=1).n_passes_
+
+
+def _classes(n_classes, n_columns):
+    """Like embeddings: a cloud of correlated rows for each class."""
+    X = dense(rows(12_000), n_columns)
+    y = np.arange(len(X)) % n_classes
+    X += 0.2 * dense(n_classes, n_columns, seed=1)[y]
+    return (X / np.sqrt(n_columns)).astype(np.float32), y
+
+
+def _large_factors():
+    frame = table(rows(60_000))
+    for levels in 2000, 3000:
+        frame[f"of{levels}"] = (frame.of100.cat.codes.astype(int) * 30 + frame.index % (levels // 100)).astype(
+            "category"
+        )
+    return frame, outcomes(frame)
+
+
+def _text(n_columns, n_classes):
+    X = documents(rows(20_000), n_columns, words=10)
+    return X, outcomes(X, n_classes)
+
+
+class GuardCurvatures:
+    """A problem for each route that serves where a matrix is too large."""
+
+    cases = {
+        "shared eigenbasis": (lambda: _classes(100, 128), {"C": 1.0}),
+        "per class": (lambda: _classes(30, 160), {"C": 1000.0}),
+        "bordered": (_large_factors, {}),
+        "dual ascent": (lambda: _text(50_000, 2), {"C": 10.0}),
+        "dual ascent, classes": (lambda: _text(5000, 12), {"C": 10.0}),
+        "thinned": (lambda: _text(5000, 2), {"C": 10.0, "l1_ratio": 1.0}),
+    }
+    params = list(cases)
+    param_names = ["route"]
+    repeat, rounds = (5, 15, 2.0), 3
+
+    def setup(self, route):
+        make, options = self.cases[route]
+        self.data = make()
+        self.model = LogisticRegression(n_jobs=1, **options).fit(*self.data)
+
+    def time_fit(self, _):
+        self.model.fit(*self.data)
+
+    @unit("passes")
+    def track_passes(self, _):
+        return self.model.n_passes_
 
 
 class GuardThreads:

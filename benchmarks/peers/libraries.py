@@ -32,7 +32,9 @@ def _fastlogit(problem):
 
 
 def _scikit_learn(package, solver, problem):
-    if problem.l1_ratio or (solver == "newton-cholesky" and problem.X.shape[1] > 4000):
+    if problem.l1_ratio or (solver == "newton-cholesky" and problem.X.shape[1] * problem.y.max() > 4000):
+        return None
+    if solver == "sag" and not (sp.issparse(problem.X) and problem.frame is None):  # it wins only on text
         return None
     kind = importlib.import_module(f"{package}.linear_model").LogisticRegression
     return _estimator(lambda tol: kind(C=problem.C, solver=solver, tol=tol, max_iter=5000), problem.X, problem.y)
@@ -87,11 +89,12 @@ def _adelie(problem):
 # The distribution that each comes from, and how to call it.
 LIBRARIES = {
     "fastlogit": ("fastlogit", _fastlogit),
+    "LIBLINEAR": ("liblinear-multicore", _liblinear),
+    "scikit-learn sag": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "sag")),
+    "scikit-learn newton-cg": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cg")),
     "sklearnex lbfgs": ("scikit-learn-intelex", functools.partial(_scikit_learn, "sklearnex", "lbfgs")),
     "scikit-learn newton-cholesky": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cholesky")),
     "scikit-learn lbfgs": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "lbfgs")),
-    "scikit-learn newton-cg": ("scikit-learn", functools.partial(_scikit_learn, "sklearn", "newton-cg")),
     "adelie": ("adelie", _adelie),
     "glum": ("glum", _glum),
-    "LIBLINEAR": ("liblinear-multicore", _liblinear),
 }
