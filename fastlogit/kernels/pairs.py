@@ -33,8 +33,8 @@ def draw(
 ) -> None:
     """Keep each row's likeliest class, and draw the others by their probabilities, with systematic sampling.
 
-    `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, and the damping.
-    A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the probability
+    `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, the damping, and
+    the place in the random numbers. A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the probability
     of all but the likeliest classes.
     """
     for i in range(n):
@@ -52,7 +52,7 @@ def draw(
         row[best[i]] = 0.0
         count = 1
         # In fixed point, so that each class waits only for an integer addition.
-        position = int((1 + uniform(start + i)) * _ONE)
+        position = int((1 + uniform(int(settings[3]) + start + i)) * _ONE)
         for c in range(k_stride):
             kept[count] = c
             position += int(row[c] * rate * _ONE) if row[c] * rate < 1 else _ONE
@@ -62,6 +62,18 @@ def draw(
         row[best[i]] = likeliest
         row[label] = own
         counts[i] = count if count > 1 else 0  # one class alone has no curvature
+
+
+@Stage
+def curvatures(n: int, width: int, counts: Pointer, shares: Pointer, importance: Pointer, out: Pointer) -> None:
+    """Each kept class's element of its row's diagonal, times the row's importance; and zero in the spare places."""
+    for i in range(n):
+        q, result = advance(shares, i * width), advance(out, i * width)
+        whole = 0.0
+        for a in range(counts[i]):
+            whole += q[a]
+        for a in range(width):
+            result[a] = q[a] * (whole - q[a]) * importance[i] if a < counts[i] else 0.0
 
 
 @inline

@@ -49,7 +49,7 @@ class ClassPairs:
         self._classes = np.zeros((design.n_rows, self._width), np.uint16)
         self._shares = np.zeros((design.n_rows, self._width), np.float32)
         self._n_draws = min(_DRAWS_PER_PARAMETER * self.k * design.n_columns, _MOST_DRAWS_PER_ROW * design.n_rows)
-        self._settings = np.array([self._n_draws / design.n_rows / 4, 1 / mean_weight, _MOST_DAMPING])
+        self._settings = np.array([self._n_draws / design.n_rows / 4, 1 / mean_weight, _MOST_DAMPING, 0])
         self._importance = _importance(design, self.size, n_threads)
         self._evaluation = terms.program
         self._mass = terms.program.sums()
@@ -70,6 +70,7 @@ class ClassPairs:
         self._n_draws = like._n_draws
         self._settings[0] = self._n_draws / max(like._evaluation[like._mass][0], 1e-30)
         self._settings[2] = like._settings[2]
+        self._settings[3] = like._settings[3] + self.design.n_rows  # or one sample's errors would slow every step
         return self._settings[0] / before
 
     def draw_more(self) -> None:
@@ -115,20 +116,19 @@ class ClassPairs:
         program.add(pairs.product, tile, stride, self.size, self._width, *self._sample(), direction, slopes, sums)
         return program, sums
 
-    def rows_by_class(self, count: int) -> ClassSample:
-        """About `count` rows for each class."""
-        is_kept = np.arange(self._width, dtype=np.uint8) < self._counts[:, None]
-        rows = np.repeat(np.arange(len(is_kept)), self._counts)
-        classes = self._classes[is_kept]
-        shares = self._shares[is_kept].astype(np.float64)
-        curvature = shares * (np.bincount(rows, shares)[rows] - shares)
-        rates = count / np.maximum(np.bincount(classes, curvature, self.k), 1e-300)
-        importance = self._importance[rows]
-        drawn = draw(classes, curvature * importance, rates, self.n_threads)
-        weights = drawn.weights / importance[drawn.rows] * self.mean_weight
-        order = np.argsort(classes[drawn.rows], kind="stable")
-        starts = np.searchsorted(drawn.y[order], np.arange(self.k + 1))
-        return ClassSample(rows[drawn.rows[order]], weights[order], starts)
+    def rows_by_class(self, count: int, totals: np.ndarray) -> ClassSample:
+        """About `count` rows for each class, given the classes' total curvatures."""
+        curvatures = np.empty(self._shares.shape, np.float32)
+        program = Program(len(curvatures), self._width)
+        inputs = self._width, by_row(self._counts), by_row(self._shares), by_row(self._importance)
+        program.add(pairs.curvatures, *inputs, by_row(curvatures))
+        program.run(self.n_threads)
+        rates = count * self.mean_weight / np.maximum(totals, 1e-100 * self.mean_weight)
+        drawn = draw(self._classes.ravel(), curvatures.ravel(), rates, self.n_threads)
+        order = np.argsort(drawn.y.astype(np.uint16), kind="stable")
+        rows = drawn.rows[order] // self._width
+        weights = drawn.weights[order] / self._importance[rows] * self.mean_weight
+        return ClassSample(rows, weights, np.searchsorted(drawn.y[order], np.arange(self.k + 1)))
 
     def values(self, rows: np.ndarray, basis: Basis) -> np.ndarray:
         """Those rows of X in `basis`, in single precision."""

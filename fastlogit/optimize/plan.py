@@ -37,8 +37,8 @@ class Costs:
     # Curvatures for problems that are too large for a matrix.
     least_memory: int = 2**28  # bytes that one may take, or as much as X if that is more
     border_width: int = 128
-    block_rows_per_column: int = 6
-    rows_for_a_variance: int = 64
+    block_rows_per_column: int = 5
+    rows_for_a_variance: int = 40
     eigenvectors_per_cube: float = 0.12
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X

@@ -137,7 +137,7 @@ class SharedEigenbasis(_ByClass):
             self._axes = padded_copy(self._eigenvectors())
             self._to_axes = LeftFactor(self._axes.T, k, self._pairs.n_threads)
             self._from_axes = LeftFactor(self._axes, k, self._pairs.n_threads)
-        sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance)
+        sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance, self._totals)
         single_axes = (self._axes / np.abs(self._axes).max(axis=0)).astype(np.float32)
         variances, squares = np.empty((2, k, len(self._axes)))
         group = 1 + 1024 // COSTS.rows_for_a_variance  # classes whose rows make a product of an efficient size
@@ -167,7 +167,7 @@ class SharedEigenbasis(_ByClass):
         """In the metric of the ridge, so that it is diagonal too."""
         problem = self.problem
         count = 1 + COSTS.block_rows_per_column * problem.rows.n_columns // problem.family.k
-        values = self._weighted_rows(self._pairs.rows_by_class(count), 0, problem.family.k)
+        values = self._weighted_rows(self._pairs.rows_by_class(count, self._totals), 0, problem.family.k)
         covariance = (values.T @ values).astype(np.float64) * (problem.mean_weight / problem.family.k)
         metric = self._ridge + _SINGLE_NOISE * covariance.diagonal()
         units = 1 / np.sqrt(np.where(metric > 0, metric, 1))[:, None]
@@ -194,7 +194,7 @@ class PerClass(_ByClass):
         n_columns = problem.rows.n_columns
         k = problem.family.k
         size = self._pairs.size
-        sample = self._pairs.rows_by_class(COSTS.block_rows_per_column * n_columns)
+        sample = self._pairs.rows_by_class(COSTS.block_rows_per_column * n_columns, self._totals)
         self._roots = np.zeros((k, size, size), np.float32)
         squares = np.empty((k, n_columns))
 
