@@ -61,10 +61,12 @@ def binomial_ascent(
     """A few rows are read before any is written, so that the CPU can overlap them. `spare` holds two values each."""
     etas, norms = spare, advance(spare, BATCH)
     for first in range(0, n, BATCH):
-        batch, count = advance(order, first), min(BATCH, n - first)
+        batch = advance(order, first)
+        count = min(BATCH, n - first)
         for i in range(count):
             _fetch_rows(advance(batch, i), starts, indices, values, y, duals, 1)
-            eta, norm = 1.0 * intercept[0], settings[1]
+            eta = 1.0 * intercept[0]
+            norm = settings[1]
             for e in range(starts[batch[i]], starts[batch[i] + 1]):
                 eta += values[e] * np.float64(coef[indices[e]])
                 norm += 1.0 * values[e] * values[e]
@@ -115,8 +117,10 @@ def multinomial_ascent(
         for e in range(starts[order[i + 2]], starts[order[i + 2] + 1]):
             for c in range(0, k_stride, lanes):
                 prefetch(advance(coef, int(indices[e]) * k_stride + c), 0, 1)
-        row, norm = order[i], settings[1]
-        label, own = int(y[row]), advance(duals, row * k_stride)
+        row = order[i]
+        label = int(y[row])
+        own = advance(duals, row * k_stride)
+        norm = settings[1]
         weight = 1.0 if weights is None else weights[row]
         for e in range(starts[row], starts[row + 1]):
             norm += 1.0 * values[e] * values[e]

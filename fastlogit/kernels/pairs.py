@@ -34,13 +34,15 @@ def draw(
     """Keep each row's likeliest class, and draw the others by their probabilities, with systematic sampling.
 
     `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, the damping, and
-    the place in the random numbers. A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the probability
-    of all but the likeliest classes.
+    the place in the random numbers. A kept class's share is its probability over its chance, times the root of the
+    weight. `mass` sums the probability of all but the likeliest classes.
     """
     for i in range(n):
-        row, kept, kept_shares = advance(mean, i * k_stride), advance(classes, i * width), advance(shares, i * width)
+        row = advance(mean, i * k_stride)
+        kept, kept_shares = advance(classes, i * width), advance(shares, i * width)
         weight = weights[i] * settings[1]
-        likeliest, label = row[best[i]], int(y[i])
+        likeliest = row[best[i]]
+        label = int(y[i])
         own = row[label]
         added = 0.0 if label == best[i] else settings[2] * (likeliest - own)
         row[label] += added
@@ -118,7 +120,8 @@ def product(
     """
     zero = zeros(tile, 1)
     for i in range(n):
-        x, kept, q = advance(tile, i * tile_stride), advance(classes, i * width), advance(shares, i * width)
+        x = advance(tile, i * tile_stride)
+        kept, q = advance(classes, i * width), advance(shares, i * width)
         whole = average = 0.0
         for a in range(counts[i]):
             slopes[a] = 0.0 if direction is None else _dot(x, advance(direction, kept[a] * size), size)
@@ -127,7 +130,8 @@ def product(
         for a in range(counts[i]):
             slopes[a] = q[a] * (whole - q[a] if direction is None else whole * slopes[a] - average)
         for a in range(counts[i]):
-            out, slope = advance(sums, kept[a] * size), slopes[a]
+            out = advance(sums, kept[a] * size)
+            slope = slopes[a]
             for j in range(0, size, length(zero)):
                 add_to(out, j, load(zero, x, j, None) * slope)
 

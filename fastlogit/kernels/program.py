@@ -16,7 +16,8 @@ from fastlogit.kernels.threads import run_plan
 MAX_BLOCK_ROWS = 1024
 # Costs are rough nanoseconds on one core. They decide only how work is cut up.
 _LEAST_CHUNK_COST = 5e4
-_COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back
+_COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back,
+_COST_PER_CACHED_RESULT = 7  # or this much, while they fit in its cache
 _WAVE_COST = 2e8  # control returns to Python this often, so that Ctrl-C works
 _CHUNKS = 512
 _CACHED_PARTIALS = 2**18
@@ -164,11 +165,11 @@ class Program:
         for program in self.run_first:
             program.run(n_threads)
         plan = self._plan
-        for first in range(0, self._n_chunks, self._wave):
-            count = min(self._wave, self._n_chunks - first)
+        for first in range(0, self.n_chunks, self._wave):
+            count = min(self._wave, self.n_chunks - first)
             plan[driver.NEXT_CHUNK] = plan[driver.FIRST_CHUNK] = first
             plan[driver.END_CHUNK] = first + count
-            run_plan(self._plan_address, min(count, n_threads), self.n_rows * self.row_cost * count / self._n_chunks)
+            run_plan(self._plan_address, min(count, n_threads), self.n_rows * self.row_cost * count / self.n_chunks)
             if self._merge is not None:
                 self._wave_span[0], self._wave_span[1] = first, count
                 self._merge.run(n_threads)
@@ -180,7 +181,8 @@ class Program:
 
     def _chunk_rows(self, n_results: int) -> int:
         cost = self.n_rows * self.row_cost
-        most = cost / max(_LEAST_CHUNK_COST, _COST_PER_RESULT * n_results)
+        per_result = _COST_PER_CACHED_RESULT if n_results < _CACHED_PARTIALS / 3 else _COST_PER_RESULT
+        most = cost / max(_LEAST_CHUNK_COST, per_result * n_results)
         if cost > 2 * _LEAST_CHUNK_COST + _COST_PER_RESULT / 5 * n_results:
             most = max(most, 2)  # a second chunk saves half the time, so it can afford more
         wanted = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
@@ -190,10 +192,10 @@ class Program:
     def _prepare(self, n_threads: int) -> None:
         n_results = self._n_sums + self._n_maxima
         chunk_rows = self._chunk_rows(n_results)
-        self._n_chunks = max(1, -(-self.n_rows // chunk_rows))
+        self.n_chunks = max(1, -(-self.n_rows // chunk_rows))
         per_thread = min(_CACHED_PARTIALS / (n_results + 1), _WAVE_COST / (1 + chunk_rows * self.row_cost))
         wave = min(n_threads * max(1, int(per_thread)), max(1, _MOST_PARTIALS // (n_results + 1)))
-        self._wave = min(wave, self._n_chunks)
+        self._wave = min(wave, self.n_chunks)
         scratch_size = min(n_threads, self._wave) * self._scratch_bytes // 8
         self._memory = aligned_empty(scratch_size + self._wave * n_results)
         self._memory[:scratch_size] = 0
@@ -205,7 +207,7 @@ class Program:
         self._plan_address = address(self._plan)
         self._totals = partials = partials.view(self.sum_type)
         self._merge = None
-        if self._n_chunks > 1 and n_results:
+        if self.n_chunks > 1 and n_results:
             self._totals = aligned_empty(n_results).view(self.sum_type)
             self._wave_span = np.zeros(2, np.int64)
             self._merge = Program(len(self._totals), 0.5 * self._wave)

@@ -60,39 +60,34 @@ def _ascend(problem: Problem, rows: MemoryRows, part: Csr, settings: np.ndarray,
     order = np.empty(rows.n_rows + dual.AHEAD, np.int64)
     program = Program(rows.n_rows, rows.pass_cost / rows.n_rows)
     sums = program.sums(2)
-    arguments = (
-        by_row(order),
-        part.starts,
-        part.indices,
-        part.values,
-        y,
-        weights,
-        settings,
-        duals,
-        coef,
-        intercept,
-        sums,
-    )
+    compressed_rows = part.starts, part.indices, part.values
+    arguments = by_row(order), *compressed_rows, y, weights, settings, duals, coef, intercept, sums
     if k == 1:
         program.add(dual.binomial_ascent, *arguments, program.scratch(0, extra=2 * dual.BATCH))
     else:
-        program.add(
-            dual.multinomial_ascent, *arguments, k, k_stride, program.scratch(0, np.float32, extra=3 * k_stride)
-        )
+        spare = program.scratch(0, np.float32, extra=3 * k_stride)
+        program.add(dual.multinomial_ascent, *arguments, k, k_stride, spare)
 
     random = np.random.default_rng(0)
     permutation = random.permutation(rows.n_rows)
-    residuals = [math.inf] * 4
+    residuals = [math.inf] * 3
     for _ in range(_MOST_SWEEPS):
-        stride = int(random.integers(1, max(rows.n_rows, 2)))
-        while math.gcd(stride, rows.n_rows) > 1:
-            stride -= 1
-        dual.stride_through(permutation, stride, order)
+        dual.stride_through(permutation, _coprime_to(rows.n_rows, random), order)
         program.run(1)
         rows.meter.rows_read += rows.n_rows
         residual, loss = program[sums]  # the first estimates g' g / l2, which the stopping rule will ask about
-        if not tol**2 * loss < residual < _SLOWEST_RATE**3 * residuals[-3]:
+        is_falling = residual < _SLOWEST_RATE**3 * residuals[-3]
+        if residual <= tol**2 * loss or not is_falling:
             break
         residuals.append(residual)
-        intercept[:], anchor[:] = 2 * intercept - anchor, intercept.copy()
+        shift = intercept - anchor  # moving the centre of its ridge moves the intercept as far
+        anchor += shift
+        intercept += shift
     return np.append(coef[:, :k], intercept[:k]).astype(np.float64)
+
+
+def _coprime_to(count: int, random: np.random.Generator) -> int:
+    number = int(random.integers(1, max(count, 2)))
+    while math.gcd(number, count) > 1:
+        number -= 1
+    return number

@@ -44,7 +44,8 @@ class MemoryRows(Rows):
         self._evaluated_at: np.ndarray | None = None
         # Adds stages to the next `evaluate` alone, and returns what to call once they have run.
         self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
-        self._kept_theta, self._is_checked = np.empty(0), False
+        self._kept_eta: np.ndarray | None = None
+        self._is_checked = False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
     def terms(self, for_gram: bool = False, known_eta: np.ndarray | None = None) -> Terms:
@@ -115,6 +116,7 @@ class MemoryRows(Rows):
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         terms, results = self._evaluation
         program = terms.program
+        self._evaluated_at = None  # in case of an interruption
         extend, self.extend_next_evaluation = self.extend_next_evaluation, None
         if self.known_ranges is None or extend is not None:
             with program.temporary_stages():
@@ -127,12 +129,17 @@ class MemoryRows(Rows):
                     finish()
         else:
             self.run(program, theta)
-        self._evaluated_at = theta
+        if self._kept_eta is not None or self._class_pairs is not None:
+            self._evaluated_at = theta.copy()
         loss, gradient = results()
         if not self._is_checked and not np.isfinite(gradient).all():
             self.design.check_finite(self.n_threads)
         self._is_checked = True
         return loss, gradient
+
+    def _evaluate_unless_at(self, theta: np.ndarray) -> None:
+        if self._evaluated_at is None or not np.array_equal(theta, self._evaluated_at):
+            self.evaluate(theta)
 
     @functools.cached_property
     def _direction(self) -> Predictor:
@@ -144,13 +151,14 @@ class MemoryRows(Rows):
         return self._direction.eta(terms.program)
 
     @functools.cached_property
-    def _kept_eta(self) -> np.ndarray | None:
-        """Products come many to a point, so the predictors there are kept, if they are small beside X."""
-        k_stride = self._predictor.k_stride
-        return np.empty((self.n_rows, k_stride)) if self.design.row_cost > 20 * k_stride**0.5 else None
-
-    @functools.cached_property
     def _product(self) -> tuple[Program, Callable[[], np.ndarray]]:
+        """Products come many to a point. So from now on `evaluate` keeps its predictors, if they are small beside X."""
+        k_stride = self._predictor.k_stride
+        if self.design.row_cost > 20 * k_stride**0.5:
+            self._kept_eta = np.empty((self.n_rows, k_stride))
+            evaluation = self._evaluation[0]
+            evaluation.program.add(vectors.write_rows, evaluation.block.eta, k_stride, k_stride, by_row(self._kept_eta))
+            self._evaluated_at = None
         terms = self.terms(known_eta=self._kept_eta)
         program = terms.program
         slopes, intercepts = terms.curve(self._direction.eta(program), self._direction.intercept)
@@ -159,13 +167,8 @@ class MemoryRows(Rows):
 
     def hessp(self, theta: np.ndarray, direction: np.ndarray) -> np.ndarray:
         program, result = self._product
-        if self._kept_eta is not None and not np.array_equal(theta, self._kept_theta):
-            self._kept_theta, k_stride = np.empty(0), self._kept_eta.shape[1]  # in case of an interruption
-            keeping = self.design.program(self.family.k, 0)
-            eta = self._predictor.eta(keeping, self.response.offset)
-            keeping.add(vectors.write_rows, eta, k_stride, k_stride, by_row(self._kept_eta))
-            self.run(keeping, theta)
-            self._kept_theta = theta.copy()
+        if self._kept_eta is not None:
+            self._evaluate_unless_at(theta)
         self._direction.load(direction)
         self.run(program, theta)
         return result()
@@ -197,8 +200,7 @@ class MemoryRows(Rows):
             self._class_pairs = ClassPairs(self.design, terms, mean_weight, self.n_threads)
             self._evaluated_at = None
         if theta is not None:
-            if self._evaluated_at is not theta:
-                self.evaluate(theta)
+            self._evaluate_unless_at(theta)
             if self._class_pairs.set_next_rate() > _STALEST_RATE:
                 self.evaluate(theta)
         return self._class_pairs
