@@ -8,6 +8,7 @@ import statsmodels.api as sm
 from scipy.special import logit
 
 from fastlogit import Batches, SeparationWarning, regress
+from fastlogit.statistics.reports.recalibration import many_slopes
 from tests.statistics.support import FAMILIES, close, people
 
 SCORES = ["auc", "brier", "calibration_slope"]
@@ -82,6 +83,15 @@ def test_validation_by_hand(response, options):
     found = result.validate(3, seed=5)
     close(found["apparent"], [result.evaluate()[name] for name in SCORES], 1e-6)
     close(found["optimism"], np.mean(gaps, axis=0), 0, 1e-5)
+
+
+def test_slopes_far_from_one_are_found_too():
+    data = people(203)
+    x, y = data["x"].to_numpy(), data["y"].to_numpy(float)
+    log_odds = np.array([x, 30 * x + 50, -x / 100, 0 * x + 1, y - 0.5])
+    found = many_slopes(log_odds, y, np.ones_like(log_odds), 1)
+    slope = sm.Logit(y, sm.add_constant(x)).fit(disp=0).params[1]
+    close(found, slope * np.array([1, 1 / 30, -100, np.nan, np.nan]))
 
 
 def test_grouped_rows_are_resampled_as_their_trials():

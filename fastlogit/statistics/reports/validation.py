@@ -24,14 +24,14 @@ from fastlogit.statistics.inference.fit import Fit, critical_value
 from fastlogit.statistics.inputs.products import product
 from fastlogit.statistics.inputs.shard import Details
 from fastlogit.statistics.reports.evaluation import predicted
-from fastlogit.statistics.reports.recalibration import log_odds_of
+from fastlogit.statistics.reports.recalibration import log_odds_of, many_slopes
 from fastlogit.statistics.row_variances import distribution
 
 _SCORES = ["auc", "brier", "calibration_slope"]
 _RANGES = [(0, 1), (0, np.inf), (-np.inf, np.inf)]
 _SLOPE = _SCORES.index("calibration_slope")
 # Resamples are fitted and scored some at a time. These are numbers of rows times resamples.
-_CACHED_VALUES = 2**18
+_CACHED_VALUES = 2**17
 _MOST_VALUES = 2**23
 _WORTH_SHARING = 8  # resamples, which all start from one fit
 
@@ -167,7 +167,7 @@ def _scores(
             scores[:, :_SLOPE] = _areas_and_errors(orders, chances, y, weights, fit.model.n_threads)
             # On the rows that it was fitted to, a logistic model's likelihood equations say that the slope is 1.
             is_one = weights is own and _is_plain_logistic(fit)
-            scores[:, _SLOPE] = 1 if is_one else _slopes(log_odds, y, weights, fit.model.n_threads)
+            scores[:, _SLOPE] = 1 if is_one else many_slopes(log_odds, y, weights, fit.model.n_threads)
         found[:, np.ptp(log_odds, axis=1) == 0, _SLOPE] = np.nan
         by_class.append(found)
     return np.mean(by_class, axis=0) * (1, len(by_class), 1)  # the Brier score is a sum over the classes
@@ -186,16 +186,6 @@ def _areas_and_errors(
 def _is_plain_logistic(fit: Fit) -> bool:
     is_logistic = fit.family.n_classes == 2 and fit.family.link == "logit" and fit.model.encoder.intercept
     return is_logistic and not fit.firth and not fit.rows.has_offset
-
-
-def _slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_threads: int) -> np.ndarray:
-    """The calibration slope of each row of `log_odds`. The search starts from perfect calibration."""
-    n_fits, n_rows = log_odds.shape
-    fits = np.add.outer(np.arange(n_fits, dtype=np.int32), np.zeros(n_rows, np.int32)).ravel()  # quicker than repeat
-    stacked = log_odds.reshape(-1, 1), np.tile(y, n_fits), fits, weights.ravel()
-    with without_warnings():
-        found = solve_many(*stacked, start=[1.0, 0.0], n_jobs=n_threads)
-    return np.where(found.converged, found.coef[:, 0], np.nan)
 
 
 def _warn_of_lost(statuses: list[Status], n_used: int) -> None:
