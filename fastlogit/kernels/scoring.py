@@ -1,8 +1,8 @@
 """Scores of many fits' predictions for the same rows. Here a program's rows are the fits."""
 
 from fastlogit.kernels.compiler import Pointer, Stage
-from fastlogit.kernels.pointers import advance
 from fastlogit.kernels.elementary import sigmoid_pair
+from fastlogit.kernels.pointers import advance
 from fastlogit.kernels.simd import LANES, load, total, zeros
 
 

@@ -31,7 +31,7 @@ _SCORES = ["auc", "brier", "calibration_slope"]
 _RANGES = [(0, 1), (0, np.inf), (-np.inf, np.inf)]
 _SLOPE = _SCORES.index("calibration_slope")
 # Resamples are fitted and scored some at a time. These are numbers of rows times resamples.
-_CACHED_VALUES = 2**17
+_USUAL_VALUES = 2**20
 _MOST_VALUES = 2**23
 _WORTH_SHARING = 8  # resamples, which all start from one fit
 
@@ -109,7 +109,7 @@ def _draws(copies: np.ndarray, n: int, rng: np.random.Generator, n_rows: int) ->
             return np.bincount(rng.integers(total, size=total), minlength=total)
         return rng.multinomial(total, copies / total)
 
-    step = max(_CACHED_VALUES // n_rows, min(_WORTH_SHARING, _MOST_VALUES // n_rows), 1)
+    step = max(_USUAL_VALUES // n_rows, min(_WORTH_SHARING, _MOST_VALUES // n_rows), 1)
     for first in range(0, n, step):
         yield np.array([draw() for _ in range(min(step, n - first))])
 
