@@ -28,24 +28,33 @@ class Panel(NamedTuple):
     response: Response
     effects: np.ndarray  # those that best explain the columns, under the rows' own weights
     shares: np.ndarray  # of each column's squares that they leave
+    gram: np.ndarray  # the `residual_gram` for those effects and weights
 
     @classmethod
     def of(cls, dummies: Dummies, X: np.ndarray, family: Family, response: Response) -> "Panel":
         """X is centred within groups, and is changed."""
         lowest, highest = Design(dense_parts(X), len(X)).check_finite(dummies.n_threads)
         columns = Columns(X, np.ldexp(1.0, -np.maximum(np.frexp(np.maximum(highest, -lowest))[1], -1000)))
-        panel = cls(dummies, columns, family, response, np.empty(0), np.empty(0))
+        panel = cls(dummies, columns, family, response, *np.empty((3, 0)))
         weights = np.ones(len(X)) if response.weights is None else response.weights
         effects, squares, _ = panel.project(weights, None)
-        left = panel.residual_gram(effects, weights).diagonal()[:-1]
+        gram = panel.residual_gram(effects, weights)
+        left = gram.diagonal()[:-1]
         is_absorbed = left <= _ABSORBED * squares
         X[:, is_absorbed] = 0
         effects[:, np.flatnonzero(is_absorbed)] = 0
-        return panel._replace(effects=effects, shares=np.where(is_absorbed, 1.0, left / np.maximum(squares, 1e-300)))
+        shares = np.where(is_absorbed, 1.0, left / np.maximum(squares, 1e-300))
+        is_kept = np.append(~is_absorbed, True)
+        return panel._replace(effects=effects, shares=shares, gram=gram * np.outer(is_kept, is_kept))
 
     @property
     def n_columns(self) -> int:
         return self.columns.X.shape[1]
+
+    @property
+    def basis(self) -> Basis:
+        """That of the scaled columns."""
+        return Basis(np.zeros(self.n_columns), self.columns.scale)
 
     def without_columns(self, offset: np.ndarray) -> "Panel":
         """The model for the effects alone, where the rest of each row's predictor is `offset`."""
@@ -61,7 +70,7 @@ class Panel(NamedTuple):
         design = residual_design(self.columns, self.dummies.runs, effects)
         program = design.gram_program(1, 1.0)
         program.add(vectors.square_root, by_row(weights), factor := program.scratch())
-        gram = design.gram(program, Basis(np.zeros(self.n_columns), self.columns.scale), factor, 1)
+        gram = design.gram(program, self.basis, factor, 1)
         program.run(self.dummies.n_threads)
         return gram()
 

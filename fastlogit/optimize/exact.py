@@ -18,7 +18,7 @@ from fastlogit.optimize.separation import Separation
 
 _MOST_ITERATIONS = 300
 _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several passes, is usually the only one
-_ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
+ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _MOST_PUSHES = 6
 _EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
@@ -81,7 +81,7 @@ def descend(problem: Problem, theta: np.ndarray, information: Information, tol: 
 def design_information(problem: Problem, basis: Basis) -> Information:
     """The curvature where every class is equally likely in every row, which only aliasing can take away."""
     matrix = design_hessian(problem.rows, problem.family.neutral_theta(problem.size), basis)
-    return Information.of(problem, basis, matrix, _ALIASING_MARGIN)
+    return Information.of(problem, basis, matrix, ALIASING_MARGIN)
 
 
 def _by_compiled_loop(problem: Problem) -> ExactFit | None:
@@ -175,4 +175,4 @@ def _pushed(problem: Problem, fit: ExactFit, design: Information) -> np.ndarray 
 
 
 def _nearly_flat(problem: Problem, information: Information) -> np.ndarray:
-    return Information.of(problem, information.basis, information.matrix, _ALIASING_MARGIN, _FAINT).flat
+    return Information.of(problem, information.basis, information.matrix, ALIASING_MARGIN, _FAINT).flat

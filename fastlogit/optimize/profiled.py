@@ -24,10 +24,11 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 
 _LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its square
-_NO_CURVATURE_LEFT = 1e-18  # in all the rows together. Soon after, a search takes them as separated and stops at once
+_NO_CURVATURE_LEFT = 1e-18  # in all the rows together, which are then completely separated
+_MOST_DOUBLINGS = 20
 _SLIGHT_CHANGE = 1e-7  # of a row's predictor. The effects' response is then linear, to rounding error
 _MOST_ITERATIONS = 200
-_APPROACH_ITERATIONS = 15  # more are a sign of separation, which the exact search follows better
+_APPROACH_ITERATIONS = 30  # more are a sign of separation, which the exact search follows better
 
 
 class ProfiledRows(MemoryRows):
@@ -119,5 +120,17 @@ def _search(rows: PanelRows, theta: np.ndarray, held: np.ndarray | None, max_ite
     settings = Settings(tol=_LAST_STEP / math.sqrt(rows.n_rows), max_iter=max_iter, rough=True)
     plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renews=True)
     state = Search(problem, plan, History(rows)).run(point, AbsorbingCurvature(problem, point))
+    if state.status is Status.SEPARATED:
+        return _at_limit(problem, state.point)
     assert isinstance(state.curvature, AbsorbingCurvature)
-    return state.result, state.status in (Status.CONVERGED, Status.SEPARATED) and state.curvature.is_solved
+    return state.result, state.status is Status.CONVERGED and state.curvature.is_solved
+
+
+def _at_limit(problem: Problem, point: Point) -> tuple[Point, bool]:
+    """For a point that puts every row on its own side: a multiple of it that leaves no loss, if there is one."""
+    further = point
+    for _ in range(_MOST_DOUBLINGS):
+        if further.value < _NO_CURVATURE_LEFT**2 * problem.mean_weight:
+            return further, True
+        further = problem.evaluate(2 * further.theta)
+    return point, False

@@ -8,7 +8,7 @@ from fastlogit.objective.panel import Panel
 from fastlogit.objective.predictor import Prediction
 from fastlogit.objective.response import Response
 from fastlogit.optimize.curvature.information import Information
-from fastlogit.optimize.exact import ExactFit, design_information, minimize_exactly
+from fastlogit.optimize.exact import ALIASING_MARGIN, ExactFit, minimize_exactly
 from fastlogit.optimize.profiled import ProfiledRows
 from fastlogit.statistics.fitting.estimate import problem_with
 from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
@@ -54,7 +54,7 @@ class AbsorbedLikelihood(Likelihood):
         rows = self.rows
         problem = problem_with(rows, columns, intercept=False)
         # Aliased columns are found first. The search's own projections are too rough to show them.
-        design = design_information(problem, problem.first_basis)
+        design = Information.of(problem, rows.panel.basis, rows.panel.gram, ALIASING_MARGIN)
         problem = problem.holding(design.lost)
         fit = minimize_exactly(problem)
         if rows.family.link != "logit":  # as in `estimate`, errors rest on the expected information

@@ -37,7 +37,10 @@ class FixedEffects(NamedTuple):
 
     def of_codes(self, codes: np.ndarray) -> np.ndarray:
         """The sum of each row's effects. A code of -1 gives NaN."""
-        return sum((np.append(values, np.nan)[own] for values, own in zip(self.values, codes)), np.zeros(1))
+        total = np.zeros(codes.shape[1])
+        for values, own in zip(self.values, codes):
+            total += np.append(values, np.nan).take(own)
+        return total
 
     def of_rows(self, inputs: Inputs, warns: bool = False) -> np.ndarray:
         """The same for all of `inputs`. It is NaN where the fit has no estimate, and `warns` if that is a surprise."""
