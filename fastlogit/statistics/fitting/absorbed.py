@@ -10,7 +10,7 @@ from fastlogit.objective.response import Response
 from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.exact import ALIASING_MARGIN, ExactFit, minimize_exactly
 from fastlogit.optimize.profiled import ProfiledRows
-from fastlogit.statistics.fitting.estimate import problem_with
+from fastlogit.statistics.fitting.estimate import problem_with, with_expected
 from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects, Split
 from fastlogit.statistics.inputs.groups import in_one_series
@@ -57,12 +57,11 @@ class AbsorbedLikelihood(Likelihood):
         design = Information.of(problem, rows.panel.basis, rows.panel.gram, ALIASING_MARGIN)
         problem = problem.holding(design.lost)
         fit = minimize_exactly(problem)
-        if rows.family.link != "logit":  # as in `estimate`, errors rest on the expected information
-            basis = fit.information.basis
+        if rows.family.link != "logit":
             terms = rows.terms()
             terms.use_expected_information()
-            matrix = rows.information(row_values(rows, terms, terms.diagonal()[0], fit.theta), basis)
-            fit = fit._replace(information=Information.of(problem.holding(fit.aliased), basis, matrix))
+            matrix = rows.information(row_values(rows, terms, terms.diagonal()[0], fit.theta), fit.information.basis)
+            fit = with_expected(problem.holding(fit.aliased), fit, matrix)
         return fit._replace(
             converged=fit.converged and rows.is_settled,
             aliased=np.append(design.lost, fit.aliased),

@@ -56,6 +56,13 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
         return firth_fit(problem, fit)
     if family.link == "logit" or family.has_thresholds:
         return fit
-    # As in R, a binomial model's errors rest on the expected information, which is the Hessian only for the logit.
-    basis = fit.information.basis
-    return fit._replace(information=Information.of(problem, basis, expected_information(rows, fit.theta, basis)))
+    return with_expected(problem, fit, expected_information(rows, fit.theta, fit.information.basis))
+
+
+def with_expected(problem: Problem, fit: ExactFit, matrix: np.ndarray) -> ExactFit:
+    """As in R, a binomial model's errors rest on the expected information, which is the Hessian only for the logit.
+
+    At the edge of separation it may lose a direction that the Hessian keeps, whose error would then be zero.
+    """
+    expected = Information.of(problem, fit.information.basis, matrix)
+    return fit if len(expected.lost) > len(fit.information.lost) else fit._replace(information=expected)
