@@ -73,7 +73,7 @@ def effect(
     'dose'
     """
     fit = fit_of(result, for_inference=True)
-    fit.require(Need.PREDICTION_ERRORS, "plot.effect")
+    fit.require(Need.PROBABILITIES, "plot.effect")
     z = fit.critical_value(alpha)
     fit.check_rows_unchanged()
     grid = grid_for(fit, variable)
@@ -89,7 +89,8 @@ def effect(
     grid.label_axis(ax)
     ax.set_ylabel(f"Probability of {literal(probability_label(fit))}")
     if is_alone:
-        entries = [(handles[0], f"model, with {100 * (1 - alpha):g}% interval"), (observed, "data, unadjusted")]
+        band = f", with {100 * (1 - alpha):g}% interval" * fit.offers(Need.PREDICTION_ERRORS)
+        entries = [(handles[0], f"model{band}"), (observed, "data, unadjusted")]
         add_legend(ax, [entry for entry in entries if entry[0] is not None], curves[0].name or None)
     else:
         add_legend(ax, zip(handles, (curve.name for curve in curves)), "Circles are the observed rates")
@@ -104,6 +105,8 @@ def _curves(fit: Fit, grid: Grid, choices: Choices, z: float) -> list[_Curve]:
         raise ValueError("With a curve for each class, at takes one value a variable. Draw the others on other axes.")
     found = with_intervals(fit, averages(fit, {**choices, grid.variable: grid.values}, []), z)
     figures = np.array([found["estimate"], found["low"], found["high"]]).reshape(3, len(settings), -1, len(labels))
+    if not fit.offers(Need.PREDICTION_ERRORS):  # absorbed effects have no standard errors
+        figures[1:] = np.nan
     curves = []
     for number, (name, setting) in enumerate(settings.items()):
         rows = grid.known.copy()

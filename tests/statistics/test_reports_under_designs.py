@@ -62,7 +62,7 @@ CALLS = {
     "calibration": lambda result: plot.calibration(result, ax=axes()).lines[0].get_ydata(),
 }
 REFUSED = {
-    "absorbed": (CALLS.keys() - {"evaluate", "roc", "calibration"}, "absorbed effects"),
+    "absorbed": (CALLS.keys() - {"effect", "evaluate", "roc", "calibration"}, "absorbed effects"),
     "matched": (CALLS.keys(), "matched fit"),
     "two ways": ({"validate"}, "cannot cross"),
     "survey": (set(), ""),
@@ -85,6 +85,13 @@ def test_the_rest_works_or_says_why_not(data, design):
 def test_a_marginal_odds_ratio_without_covariates_is_the_coefficient(data, design):
     result = fitted(data, design, "g")
     close(result.compare("g", scale="odds_ratio").drop(columns="se"), result.odds_ratios().iloc[1:, :4])
+
+
+def test_with_absorbed_effects_a_curve_is_that_of_their_dummies_without_a_band(data):
+    found = plot.effect(fitted(data, "absorbed", "x + g"), "x", ax=axes())
+    expected = plot.effect(regress("y ~ x + g + C(site)", data), "x", ax=axes())
+    close(found.lines[0].get_ydata(), expected.lines[0].get_ydata())
+    assert found.get_legend().get_texts()[0].get_text() == "model" and not found.collections[0].get_paths()
 
 
 def test_new_rows_bring_their_sets_if_the_fit_took_an_array(data):
