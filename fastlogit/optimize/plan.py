@@ -295,9 +295,11 @@ class Plan(NamedTuple):
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
-        is_due = progress.passes_on_curvature >= max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
-        is_due &= progress.decrement > self.settings.tol or progress.passes_on_curvature > 2 * COSTS.slow
-        return kind if is_due and progress.distance > COSTS.far and self._is_slow(progress) else None
+        due = max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
+        # Rare columns can lose their curvature over a short distance, so in the end it is formed again regardless.
+        if progress.distance < COSTS.far or progress.decrement <= self.settings.tol:
+            due *= 3
+        return kind if progress.passes_on_curvature >= due and self._is_slow(progress) else None
 
     def _renewal_by_class(self, kind: Kind, progress: Progress) -> Kind | None:
         shape = self.shape
