@@ -125,6 +125,23 @@ def sweep(
     `slope` all columns are zero, and this is a product with minus the Schur complement of the groups. `kept` has room
     for a vector for each row.
     """
+    rows = bounds, n_groups, weights, inverses
+    out = totals, squares, kept
+    # Most sweeps are products for two or three factors, and run a third faster if the compiler knows how many.
+    if X is None:
+        if m == 2:
+            return _sweep(n, codes, 2, *rows, X, p, slope, units, others, width, means, *out)
+        if m == 3:
+            return _sweep(n, codes, 3, *rows, X, p, slope, units, others, width, means, *out)
+    return _sweep(n, codes, m, *rows, X, p, slope, units, others, width, means, *out)
+
+
+@inline
+def _sweep(
+    n: int, codes: Pointer, m: int, bounds: Pointer, n_groups: int, weights: Pointer, inverses: Pointer,
+    X: Pointer | None, p: int, slope: Pointer | None, units: Pointer, others: Pointer, width: int,
+    means: Pointer | None, totals: Pointer | None, squares: Pointer, kept: Pointer,
+) -> None:  # fmt: skip
     zero = zeros(others, 1)
     for j in range(0, width, LANES):
         scale = load(zero, units, j, None)
