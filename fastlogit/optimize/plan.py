@@ -39,6 +39,7 @@ class Costs:
     border_width: int = 128
     block_rows_per_column: int = 5
     rows_for_a_variance: int = 40
+    class_pairs: float = 6e6  # their programs, and the work in Python of the steps that use them
     eigenvectors_per_cube: float = 0.12
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
@@ -187,8 +188,8 @@ class Shape(NamedTuple):
                 products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
                 return 2 * self.pass_cost + products + 4 * math.prod(self.border)
             case Kind.EIGENBASIS if self.suits(kind):
-                eigenvectors = 0 if again else COSTS.eigenvectors_per_cube * self.n_columns**3
-                return eigenvectors + 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
+                once = 0 if again else COSTS.class_pairs + COSTS.eigenvectors_per_cube * self.n_columns**3
+                return once + 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
             case Kind.PER_CLASS if self.suits(kind):
                 return self.size * (COSTS.block_rows_per_column + 2) * block_row
             case Kind.SAMPLE_MATRIX if sample_size:
@@ -378,7 +379,8 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     if passes <= COSTS.passes_without_matrix:
         return plan._replace(curvature=matrix)
     # Where neither is clearly cheap, the diagonal begins, and `renewal` buys one once it has cost as much.
-    if plan.passes_for(Kind.EIGENBASIS) < 2 * COSTS.passes_without_matrix < passes:
+    is_brief = settings.rough and shape.pass_cost < COSTS.long_pass / 2  # as on a sample
+    if plan.passes_for(Kind.EIGENBASIS) < 2 * COSTS.passes_without_matrix < passes and not is_brief:
         start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
     # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
