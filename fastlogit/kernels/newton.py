@@ -5,6 +5,12 @@ end soon make it give up, and `optimize/small.py` then hands the problem to the 
 
 Parameters here have the intercept first. Without one, its column is all zeros. A column of zeros, which is also what
 centring makes of a constant one, keeps a coefficient of zero.
+
+A task may say that its last column `IS_ORTHOGONAL` to the others, under the curvature. Write the Hessian as
+[[A, c], [c', d]]. The last coefficient's variance is 1 / (d - c' A^-1 c), where c is then small, so an old A serves
+and a pass forms only c and d. If no row has moved by more than m since A was formed, A is right to a factor of
+exp(m), and the variance's relative error is at most about m (c' A^-1 c) / (d - c' A^-1 c). Where that is too large,
+A is formed again.
 """
 
 import math
@@ -16,11 +22,13 @@ from fastlogit.kernels.pointers import address_of, advance, call_with, pointer_a
 from fastlogit.kernels.simd import LANES, store, zeros
 
 # A task is one problem, as integers. Its arrays are addresses, and 0 is none.
-N_ROWS, X, ROW_STRIDE, COLUMN_BYTES, Y, WEIGHTS, OFFSET, START, TASK_SIZE = range(9)
-# What all the problems of a call have in common: the addresses of stages, and then of a block of ones, and two flags.
-COPY, MULTIPLY, TERMS, INFORMATION, SPLIT, DERIVATIVES, INVERT, ITERATE, ONES, LINK, HAS_INTERCEPT = range(11)
+# `SHARED_HESSIAN` is that of the shared columns, at the start but with a last coefficient of zero.
+N_ROWS, X, ROW_STRIDE, COLUMN_BYTES, Y, WEIGHTS, OFFSET, START, IS_ORTHOGONAL, SHARED_HESSIAN, TASK_SIZE = range(11)
+# What all the problems of a call have in common: the addresses of stages and of a block of ones, and then the model.
+COPY, MULTIPLY, TERMS, INFORMATION, SPLIT, DERIVATIVES, INVERT, ITERATE, ONES = range(9)
+LINK, HAS_INTERCEPT, IS_EXACT, COMMON_SIZE = range(9, 13)
 # The stopping rule, as floats.
-TOL, LARGEST_MOVE, STALE_MOVE, MOST_STEPS = range(4)
+TOL, LARGEST_MOVE, STALE_MOVE, MOST_STEPS, RULE_SIZE = range(5)
 # A result: these figures, then the parameters, then their standard errors. `N_STEPS` is 0 if the loop gave up.
 N_STEPS, N_PASSES, OBJECTIVE, SCORE, FIGURES = range(5)
 # A panel's index has a row of each. `INDEX_ROWS` is their number.
@@ -32,9 +40,9 @@ BLOCK_ROWS = 256
 N_BLOCKS = 6
 N_VECTORS = 4
 N_MATRICES = 3  # the Hessian, the root of its inverse, and its factor
+MOST_INFLATION = 1e7  # of a variance, by the other columns. Beyond it rounding error shows in standard errors
 
 _MOST_HALVINGS = 6
-_MOST_INFLATION = 1e7  # of a variance, by the other columns. Beyond it rounding error shows in standard errors
 _LEAST_SPREAD = 1e-6  # of a column, beside its centre. With less it may vary only by rounding
 _LEAST_CURVATURE = 1e-200
 _ROUNDING = 1e-12  # of the objective
@@ -54,6 +62,12 @@ def _null_intercept(link: int, against: float, events: float) -> float:
     if link == CLOGLOG:
         return math.log(math.log1p(events / against))
     return math.log(events / against) * (0.6 if link == PROBIT else 1.0)
+
+
+@inline
+def is_usable(centre: float, reach: float) -> bool:
+    """Whether a column is finite, and either constant or varies by more than rounding."""
+    return math.isfinite(centre) and (reach == 0 or reach > _LEAST_SPREAD * abs(centre))
 
 
 @inline
@@ -139,12 +153,18 @@ def iterate(
     reach = advance(index, REACHES * stride)
     wants_expected = common[INFORMATION] != 0
     n_steps = n_halvings = 0
-    previous = decrement = travelled = math.inf
+    previous = decrement = math.inf
+    # A bound on how far any row has moved since the whole matrix was formed.
+    travelled = abs(theta[size - 1]) * reach[size - 1] if task[SHARED_HESSIAN] else math.inf
     is_done = False
     while True:
         # 1. Evaluate. A last step that is expected to be tiny can rest on the last matrix, if that is not stale.
-        is_reused = travelled <= rule[STALE_MOVE] and 0.5 * decrement * decrement <= rule[TOL]
-        n_known = size if is_reused else 0
+        n_known = 0
+        if travelled <= rule[STALE_MOVE]:
+            if task[IS_ORTHOGONAL]:
+                n_known = size - 1
+            elif not common[IS_EXACT] and 0.5 * decrement * decrement <= rule[TOL]:
+                n_known = size
         is_expected = wants_expected and (is_done or n_steps == 0)
         value = _evaluate(task, common, size, stride, index, theta, n_known, is_expected, gradient, hessian, blocks)
         result[N_PASSES] += 1
@@ -170,16 +190,19 @@ def iterate(
             return
 
         # 3. Factor the matrix, and give up unless it is well conditioned.
-        if not is_reused:
-            travelled = 0.0
-            for j in range(size):
+        travelled = travelled if n_known else 0.0
+        inflation = 1.0
+        if n_known < size:
+            for j in range(n_known, size):
                 hessian[j * stride + j] += ridge[j] if reach[j] else 1.0
             call_with(common[INVERT], (size, hessian, stride, factor, root))
             for j in range(size):
                 own = hessian[j * stride + j]
                 row = advance(root, j * stride)
-                if not (own > _LEAST_CURVATURE and own * dot(row, row, size) < _MOST_INFLATION):
+                inflation = own * dot(row, row, size)
+                if not (own > _LEAST_CURVATURE and inflation < MOST_INFLATION):
                     return
+        is_variance_sure = (inflation - 1) * travelled <= rule[LARGEST_MOVE]
         if is_done:
             break
 
@@ -202,11 +225,11 @@ def iterate(
         history[3 * n_steps + 1] = decrement
         history[3 * n_steps + 2] = result[N_PASSES]
         n_steps += 1
-        travelled += move
+        travelled += move if is_variance_sure else math.inf
         previous = value
 
         # 5. Stop by the rule of `optimize/stopping.py`. Only the expected information needs one more pass.
-        is_done = decrement <= rule[TOL] and move <= rule[LARGEST_MOVE]
+        is_done = decrement <= rule[TOL] and move <= rule[LARGEST_MOVE] and is_variance_sure
         if is_done and not wants_expected:
             break
     result[N_STEPS] = n_steps
@@ -246,24 +269,22 @@ def fit(
     result[N_STEPS] = 0
     result[N_PASSES] = 1
     result[SCORE] = math.nan
+    if not n_rows:
+        return
 
+    # 1. Index the shared columns, and copy the others.
     for j in range(n_shared):
         addresses[j] = pointer_at(address_of(shared), task)[j]
         centre[j] = shared[CENTRES * shared_stride + j]
         reach[j] = shared[REACHES * shared_stride + j]
+        for k in range(j + 1 if task[SHARED_HESSIAN] else 0):
+            hessian[j * stride + k] = pointer_at(task[SHARED_HESSIAN], work)[j * shared_stride + k]
+    is_centred = 0 if task[IS_ORTHOGONAL] else common[HAS_INTERCEPT]
     for j in range(n_shared, size):
         addresses[j] = address_of(column)
         if j:
             source = task[X] + (j - max(n_shared, 1)) * task[COLUMN_BYTES]
-            copy = (
-                n_rows,
-                source,
-                task[ROW_STRIDE],
-                common[HAS_INTERCEPT],
-                column,
-                advance(centre, j),
-                advance(reach, j),
-            )
+            copy = n_rows, source, task[ROW_STRIDE], is_centred, column, advance(centre, j), advance(reach, j)
             call_with(common[COPY], copy)
         else:
             centre[0] = 0.0
@@ -272,9 +293,10 @@ def fit(
                 store(column, i, zeros(column, 1) + reach[0])
         column = advance(column, _column_length(n_rows))
     for j in range(size):
-        if not (reach[j] == 0 or reach[j] > _LEAST_SPREAD * abs(centre[j])) or not math.isfinite(centre[j]):
+        if not is_usable(centre[j], reach[j]):
             return
 
+    # 2. Start from the given point, or else from the model that ignores X.
     totals[0] = totals[1] = mean_offset = 0.0
     for start in range(0, n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, n_rows - start)
@@ -295,12 +317,12 @@ def fit(
     for j in range(size):
         theta[j] = theta[j] if reach[j] else 0.0
 
-    # One row on the wrong side would cost this much, so with less the classes may be separated.
+    # 3. Iterate. One row on the wrong side would cost this much, so with less the classes may be separated.
     totals[0] = math.log(2) * weight / n_rows
     arguments = size, stride, task, common, rule, ridge, totals, index, theta, result, work, hessian, gradient
     call_with(common[ITERATE], arguments)
 
-    # Back to the raw columns. The root's first row goes to a spare one after its last.
+    # 4. Go back to the raw columns. The root's first row goes to a spare one after its last.
     theta[0] -= dot(centre, theta, size)
     raw = advance(root, size * stride)
     for k in range(size):

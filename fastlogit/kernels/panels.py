@@ -103,7 +103,8 @@ def add_derivatives(
                 x = load(zero, x3, i, None)
                 a3 += a * x
                 b3 += b * x
-            add_to(hessian, j * stride + k, four_totals(a0, a1, a2, a3))
+            if j >= n_known:
+                add_to(hessian, j * stride + k, four_totals(a0, a1, a2, a3))
             add_to(hessian, (j + 1) * stride + k, four_totals(b0, b1, b2, b3))
 
 

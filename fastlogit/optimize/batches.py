@@ -58,7 +58,9 @@ def _fit_some_groups(
     n_threads = rows.n_threads
     X = as_readable(as_matrix(rows.design.take(order, n_threads), n_threads))
     firsts = np.cumsum(sizes) - sizes
-    tasks = _tasks(len(sizes), sizes, X)
+    tasks = blank_tasks(len(sizes), sizes)
+    tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
+    tasks[:, newton.COLUMN_BYTES] = X.strides[1]
     tasks[:, newton.X] = address(X) + firsts * X.strides[0]
     tasks[:, newton.START] = 0 if start is None else address(start)
     vectors = {
@@ -68,25 +70,18 @@ def _fit_some_groups(
     }
     for field, vector in vectors.items():
         tasks[:, field] = address(vector) + 8 * firsts
-    return loop.fit_each(tasks, X, None, n_threads)
+    return loop.fit_each(tasks, X.dtype, None, n_threads)
 
 
 def fit_sharing(
-    loop: Loop,
-    shared: Workspace,
-    n_fits: int,
-    vectors: tuple[np.ndarray | None, ...],
-    n_threads: int,
-    added: np.ndarray | None = None,
+    loop: Loop, shared: Workspace, n_fits: int, vectors: tuple[np.ndarray | None, ...], n_threads: int
 ) -> Results:
-    """Fits on the `shared` columns, each with its own one of the `added` columns, if there are any.
+    """Fits on the `shared` columns.
 
     `vectors` are y, the weights, the offset and the start. Each is common to the fits, or has a column for each.
     """
     assert vectors[0] is not None
-    X = np.empty((1, 1)) if added is None else as_readable(added)
-    tasks = _tasks(n_fits, len(vectors[0]), X)
-    tasks[:, newton.X] = address(X) + np.arange(n_fits) * X.strides[1]
+    tasks = blank_tasks(n_fits, len(vectors[0]))
     by_fit = {
         field: np.ascontiguousarray(vector.T, np.float64)
         for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET, newton.START), vectors)
@@ -94,12 +89,10 @@ def fit_sharing(
     }
     for field, vector in by_fit.items():
         tasks[:, field] = address(vector) + np.arange(n_fits) * (8 * vector.shape[1] if vector.ndim == 2 else 0)
-    return loop.fit_each(tasks, X, shared, n_threads)
+    return loop.fit_each(tasks, np.dtype(float), shared, n_threads)
 
 
-def _tasks(count: int, n_rows: int | np.ndarray, X: np.ndarray) -> np.ndarray:
+def blank_tasks(count: int, n_rows: int | np.ndarray) -> np.ndarray:
     tasks = np.zeros((count, newton.TASK_SIZE), np.int64)
     tasks[:, newton.N_ROWS] = n_rows
-    tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
-    tasks[:, newton.COLUMN_BYTES] = X.strides[1]
     return tasks

@@ -21,7 +21,7 @@ _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several pas
 _ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _MOST_PUSHES = 6
-_EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
+EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
 
 
 class ExactFit(NamedTuple):
@@ -85,7 +85,7 @@ def design_information(problem: Problem, basis: Basis) -> Information:
 
 def _by_compiled_loop(problem: Problem) -> ExactFit | None:
     """None unless the problem is small and easy. Its information is the expected one, which is the logit's Hessian."""
-    found = small.attempt(problem, _EXACT)
+    found = small.attempt(problem, EXACT)
     if found is None or not found.results.is_done:
         return None
     theta = np.zeros(problem.size)
@@ -140,7 +140,7 @@ def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
 
 def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
     """Newton's method with the information at every step."""
-    plan = make_plan(Shape.of(problem), _EXACT)
+    plan = make_plan(Shape.of(problem), EXACT)
     problem.rows.expect_hessians(basis)
     point = problem.evaluate(theta)
     curvature = InformationCurvature(problem, point, Information.at(problem, theta, basis))

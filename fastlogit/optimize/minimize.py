@@ -11,9 +11,8 @@ from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import State
 from fastlogit.optimize.small import minimize_small
 from fastlogit.optimize.start import Beginning, continued, first_point, search
+from fastlogit.optimize.stopping import FINEST_TOL
 from fastlogit.optimize.working_set import minimize_by_working_sets
-
-FINEST_TOL = 1e-13
 
 
 @dataclass

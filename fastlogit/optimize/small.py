@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.data.matrix import as_matrix, as_readable
+from fastlogit.forking import pause_during_fork
 from fastlogit.kernels import binomial, columns, newton, panels, vectors
 from fastlogit.kernels.compiler import Stage
-from fastlogit.kernels.program import ONES, Program, address, by_row
+from fastlogit.kernels.program import ONES, Program, Slot, address, aligned_empty, by_row
 from fastlogit.kernels.simd import LANES, padded
 from fastlogit.objective.binomial import Binomial
 from fastlogit.objective.family import Family
@@ -38,7 +39,7 @@ def takes(family: Family, penalty: Penalty, settings: Settings) -> bool:
     return type(family) is Binomial and penalty.smooth and settings.solver == "auto" and settings.max_iter > 0
 
 
-def _address(stage: Stage, kinds: str) -> int:
+def stage_address(stage: Stage, kinds: str) -> int:
     """`kinds` has a letter for each argument: i for an integer, and F or I for a pointer to floats or integers."""
     return stage.address(tuple(_KINDS[letter] for letter in kinds))
 
@@ -47,35 +48,36 @@ def _address(stage: Stage, kinds: str) -> int:
 def _direct_call() -> Callable[..., None]:
     """A program would take longer to build than a small fit takes."""
     words = [ctypes.c_int64] * (1 + len(_FIT_KINDS))
-    return ctypes.CFUNCTYPE(None, *words)(_address(newton.fit, _FIT_KINDS))
+    return ctypes.CFUNCTYPE(None, *words)(stage_address(newton.fit, _FIT_KINDS))
 
 
 @functools.cache
 def _common(link: str, has_intercept: bool, exact: bool, dtype: np.dtype) -> np.ndarray:
-    common = np.zeros(newton.HAS_INTERCEPT + 1, np.int64)
+    common = np.zeros(newton.COMMON_SIZE, np.int64)
     common[newton.COPY] = panels.copy_column.address((dtype.type, int, int, np.float64, np.float64, np.float64))
-    common[newton.MULTIPLY] = _address(columns.multiply, "iIFiFF")
+    common[newton.MULTIPLY] = stage_address(columns.multiply, "iIFiFF")
     if link == "logit":
-        common[newton.TERMS] = _address(binomial.logit_terms, "FFFFFF")
+        common[newton.TERMS] = stage_address(binomial.logit_terms, "FFFFFF")
     else:
-        common[newton.TERMS] = _address(binomial.link_terms, "iFFFFFF")
-        common[newton.INFORMATION] = _address(binomial.link_information, "iFFF") if exact else 0
-    common[newton.SPLIT] = _address(vectors.split_weights, "FFF")
-    common[newton.DERIVATIVES] = _address(panels.add_derivatives, "iIiiFFFFFFi")
-    common[newton.INVERT] = _address(panels.invert_factor, "FiFF")
-    common[newton.ITERATE] = _address(newton.iterate, "iIIFFFFFFFFF")
+        common[newton.TERMS] = stage_address(binomial.link_terms, "iFFFFFF")
+        common[newton.INFORMATION] = stage_address(binomial.link_information, "iFFF") if exact else 0
+    common[newton.SPLIT] = stage_address(vectors.split_weights, "FFF")
+    common[newton.DERIVATIVES] = stage_address(panels.add_derivatives, "iIiiFFFFFFi")
+    common[newton.INVERT] = stage_address(panels.invert_factor, "FiFF")
+    common[newton.ITERATE] = stage_address(newton.iterate, "iIIFFFFFFFFF")
     common[newton.ONES] = ONES.offset
     common[newton.LINK] = binomial.LINKS[link]
     common[newton.HAS_INTERCEPT] = has_intercept
+    common[newton.IS_EXACT] = exact
     return common
 
 
 @functools.lru_cache(64)
 def _rule(steepest: float, tol: float, max_iter: int, exact: bool) -> np.ndarray:
-    rule = np.empty(newton.MOST_STEPS + 1)
-    rule[newton.TOL] = tol
+    rule = np.empty(newton.RULE_SIZE)
+    rule[newton.TOL] = max(tol, stopping.FINEST_TOL)
     rule[newton.LARGEST_MOVE] = stopping.LARGEST_EXACT_MOVE if exact else stopping.LARGEST_MOVE / steepest
-    rule[newton.STALE_MOVE] = -1 if exact else stopping.STALE_MOVE / steepest
+    rule[newton.STALE_MOVE] = stopping.STALE_MOVE / steepest
     rule[newton.MOST_STEPS] = min(max_iter, newton.STEP_LIMIT)
     return rule
 
@@ -183,28 +185,42 @@ class Loop:
         size = self.size
         task = [len(y), address(X), X.strides[0] // X.itemsize, X.strides[1], address(y)]
         task += [0 if vector is None else address(vector) for vector in (weights, offset, start)]
-        words = np.array(task, np.int64)
+        words = np.array([*task, 0, 0], np.int64)
         result = np.empty(newton.FIGURES + 2 * size)
-        memory = np.empty(_work_size(size, len(y), size) + _CACHE_LINE_VALUES)
-        memory = memory[-address(memory) // 8 % _CACHE_LINE_VALUES :]
-        common = _common(*self.model, X.dtype)
-        inputs = address(words), address(common), address(self.rule), address(self.ridge)
+        memory = aligned_empty(_work_size(size, len(y), size))
+        inputs = address(words), address(self.common(X.dtype)), address(self.rule), address(self.ridge)
+        pause_during_fork()
         _direct_call()(1, *inputs, size, _stride(size), 0, 0, 0, address(result), address(memory))
         return Workspace(memory, Results(result, size))
 
-    def fit_each(self, tasks: np.ndarray, X: np.ndarray, shared: Workspace | None, n_threads: int) -> Results:
-        """Threads claim whole `tasks`. Their columns are the `shared` ones, and then some of X."""
+    def fit_each(self, tasks: np.ndarray, dtype: np.dtype, shared: Workspace | None, n_threads: int) -> Results:
+        """Threads claim whole `tasks`. Their columns are the `shared` ones, and then their own, of this `dtype`."""
+        program = self.program_for(tasks)
+        results = self.add_fits(program, tasks, dtype, shared)
+        program.run(n_threads)
+        return results
+
+    def program_for(self, tasks: np.ndarray) -> Program:
+        """An empty program, each of whose blocks is one task."""
+        cost = step_cost(tasks[:, newton.N_ROWS].mean(), self.size)
+        return Program(len(tasks), _TYPICAL_STEPS * float(cost), block_rows=1)
+
+    def add_fits(
+        self, program: Program, tasks: np.ndarray, dtype: np.dtype, shared: Workspace | None, rule: Slot | None = None
+    ) -> Results:
+        """Add the stage that fits each task. Earlier stages may complete the task, and set a `rule` for it."""
         size = self.size
         n_shared = 0 if shared is None else shared.results.size
-        n_rows = tasks[:, newton.N_ROWS]
         results = np.empty((len(tasks), newton.FIGURES + 2 * size))
-        program = Program(len(tasks), _TYPICAL_STEPS * float(step_cost(n_rows.mean(), size)), block_rows=1)
-        work = program.scratch(0, extra=_work_size(size, int(n_rows.max()), size - n_shared))
-        inputs = by_row(tasks), _common(*self.model, X.dtype), self.rule, self.ridge
+        work = program.scratch(0, extra=_work_size(size, int(tasks[:, newton.N_ROWS].max()), size - n_shared))
+        inputs = by_row(tasks), self.common(dtype), rule or self.rule, self.ridge
         index = ONES if shared is None else shared.column_index
         program.add(newton.fit, *inputs, size, _stride(size), n_shared, index, _stride(n_shared), by_row(results), work)
-        program.run(n_threads)
         return Results(results, size)
+
+    def common(self, dtype: np.dtype) -> np.ndarray:
+        """For an X of this type."""
+        return _common(*self.model, dtype)
 
 
 def intercept_first(theta: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from typing import NamedTuple
 from fastlogit.optimize.records import Progress, Settings
 
 DEFAULT_TOL = 1e-4
+FINEST_TOL = 1e-13
 LARGEST_MOVE = 0.1
 LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be lost in rounding
 STALE_MOVE = 0.5  # after which a matrix is out of date: a row's curvature changes by at most exp(move)
