@@ -1,11 +1,15 @@
 """Which rows belong to each group."""
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit.data.labels import encode_labels
-from fastlogit.kernels.sorting import sort_by_code
+from fastlogit.kernels import sorting
+from fastlogit.kernels.program import Program, by_row
+
+_LEAST_RUN = 16  # rows of a group in a piece, on average. With fewer, threads would write to the same cache lines
 
 
 class Grouping(NamedTuple):
@@ -13,12 +17,25 @@ class Grouping(NamedTuple):
     bounds: np.ndarray  # where each group starts in `order`, and where the last ends
 
     @classmethod
-    def of(cls, codes: np.ndarray, n_groups: int) -> "Grouping":
+    def of(cls, codes: np.ndarray, n_groups: int, n_threads: int = 1) -> "Grouping":
         """From each row's group, numbered from 0."""
+        codes = np.ascontiguousarray(codes, None if codes.dtype.kind in "iu" else np.int64)
+        n_pieces = max(1, min(n_threads, len(codes) // (_LEAST_RUN * n_groups + 1)))
+        cuts = np.arange(n_pieces + 1, dtype=np.int64) * len(codes) // n_pieces
+        piece_cost = 4 * len(codes) / n_pieces
+
+        counts = np.zeros((n_pieces, n_groups), np.int64)
+        counting = Program(n_pieces, piece_cost, block_rows=1)
+        counting.add(sorting.count_codes, by_row(cuts), codes, by_row(counts))
+        counting.run(n_threads)
+
+        bounds = np.append(0, np.cumsum(counts.sum(axis=0)))
+        places = bounds[:-1] + np.cumsum(counts, axis=0) - counts
         order = np.empty(len(codes), np.int64)
-        bounds = np.zeros(n_groups + 2, np.int64)
-        sort_by_code(np.require(codes, np.int64, ["C", "W"]), bounds, order)
-        return cls(order, bounds[:-1])
+        placing = Program(n_pieces, piece_cost, block_rows=1)
+        placing.add(sorting.place_rows, by_row(cuts), codes, by_row(places), order)
+        placing.run(n_threads)
+        return cls(order, bounds)
 
     @property
     def sizes(self) -> np.ndarray:
@@ -41,10 +58,17 @@ class Grouping(NamedTuple):
 
 def encode_groups(groups: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's place among them."""
+    if not isinstance(groups, np.ndarray | list | tuple):
+        from fastlogit.data.frames import as_column  # loads narwhals
+
+        column = as_column(groups, "groups")
+        if column is not None and column.is_factor:
+            with contextlib.suppress(ValueError):  # its message is about y, so let the slower way find the fault
+                return encode_labels(column, n_threads)
     labels = np.asarray(groups)
-    if labels.ndim != 1:
+    if labels.ndim != 1 or not len(labels):
         raise ValueError(f"groups must hold one label for each row; got shape {labels.shape}.")
-    if labels.dtype.kind in "biuSU":
+    if labels.dtype.kind in "biuSU" and not np.ma.is_masked(groups):
         return encode_labels(labels, n_threads)
     try:
         if labels.dtype == object:  # sorting every row's object would take longer than the fits

@@ -30,7 +30,7 @@ LINK, HAS_INTERCEPT, IS_EXACT, COMMON_SIZE = range(9, 13)
 # The stopping rule, as floats.
 TOL, LARGEST_MOVE, STALE_MOVE, MOST_STEPS, RULE_SIZE = range(5)
 # A result: these figures, then the parameters, then their standard errors. `N_STEPS` is 0 if the loop gave up.
-N_STEPS, N_PASSES, OBJECTIVE, SCORE, FIGURES = range(5)
+N_STEPS, N_PASSES, OBJECTIVE, SCORE, NON_EVENTS, EVENTS, FIGURES = range(7)
 # A panel's index has a row of each. `INDEX_ROWS` is their number.
 ADDRESSES, CENTRES, REACHES, INDEX_ROWS = range(4)
 
@@ -152,7 +152,8 @@ def iterate(
     blocks = advance(gradient, N_VECTORS * stride)
     reach = advance(index, REACHES * stride)
     wants_expected = common[INFORMATION] != 0
-    n_steps = n_halvings = 0
+    n_steps = 0
+    n_halvings = 0
     previous = decrement = math.inf
     # A bound on how far any row has moved since the whole matrix was formed.
     travelled = abs(theta[size - 1]) * reach[size - 1] if task[SHARED_HESSIAN] else math.inf
@@ -263,12 +264,14 @@ def fit(
     hessian = advance(index, INDEX_ROWS * stride)
     root = advance(hessian, (size + 1) * stride)
     gradient = advance(hessian, N_MATRICES * (size + 1) * stride)
-    totals = advance(gradient, (N_VECTORS - 1) * stride)
+    least_objective = advance(gradient, (N_VECTORS - 1) * stride)
+    totals = advance(result, NON_EVENTS)
     column = advance(gradient, N_VECTORS * stride + N_BLOCKS * (BLOCK_ROWS + LANES))
     theta = advance(result, FIGURES)
     result[N_STEPS] = 0
     result[N_PASSES] = 1
-    result[SCORE] = math.nan
+    result[SCORE] = result[OBJECTIVE] = math.nan
+    result[NON_EVENTS] = result[EVENTS] = 0.0
     if not n_rows:
         return
 
@@ -297,7 +300,7 @@ def fit(
             return
 
     # 2. Start from the given point, or else from the model that ignores X.
-    totals[0] = totals[1] = mean_offset = 0.0
+    mean_offset = 0.0
     for start in range(0, n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, n_rows - start)
         weights = _weights(task, common, start, work)
@@ -318,8 +321,8 @@ def fit(
         theta[j] = theta[j] if reach[j] else 0.0
 
     # 3. Iterate. One row on the wrong side would cost this much, so with less the classes may be separated.
-    totals[0] = math.log(2) * weight / n_rows
-    arguments = size, stride, task, common, rule, ridge, totals, index, theta, result, work, hessian, gradient
+    least_objective[0] = math.log(2) * weight / n_rows
+    arguments = size, stride, task, common, rule, ridge, least_objective, index, theta, result, work, hessian, gradient
     call_with(common[ITERATE], arguments)
 
     # 4. Go back to the raw columns. The root's first row goes to a spare one after its last.

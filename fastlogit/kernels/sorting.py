@@ -1,15 +1,19 @@
-"""Put rows in the order of their groups."""
+"""A counting sort of rows by their codes. Here a block is one piece of the rows, so `n` is 1."""
 
-from fastlogit.kernels.compiler import Places, Routine
+from fastlogit.kernels.compiler import Pointer, Stage
 
 
-@Routine
-def sort_by_code(codes: Places, bounds: Places, order: Places) -> None:
-    """A counting sort. Code k gets `order[bounds[k]:bounds[k + 1]]`. `bounds` starts as zeros, with one to spare."""
-    for i in range(len(codes)):
-        bounds[codes[i] + 2] += 1
-    for k in range(2, len(bounds)):
-        bounds[k] += bounds[k - 1]
-    for i in range(len(codes)):
-        order[bounds[codes[i] + 1]] = i
-        bounds[codes[i] + 1] += 1
+@Stage
+def count_codes(n: int, cuts: Pointer, codes: Pointer, counts: Pointer) -> None:
+    """The piece runs from `cuts[0]` to `cuts[1]`."""
+    for row in range(cuts[0], cuts[1]):
+        counts[codes[row]] += 1
+
+
+@Stage
+def place_rows(n: int, cuts: Pointer, codes: Pointer, places: Pointer, order: Pointer) -> None:
+    """`places` says where in `order` the piece's next row of each code goes."""
+    for row in range(cuts[0], cuts[1]):
+        code = codes[row]
+        order[places[code]] = row
+        places[code] += 1

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.data.dense import take_rows
+from fastlogit.data.dense import dense_part
+from fastlogit.data.design import Design
 from fastlogit.data.grouping import Grouping
 from fastlogit.data.matrix import as_matrix, as_readable
 from fastlogit.kernels import newton
@@ -42,7 +43,7 @@ def spans(n_fits: int, n_rows: int, n_threads: int) -> Iterator[slice]:
 def fit_groups(
     loop: Loop, rows: MemoryRows, grouping: Grouping, start: np.ndarray | None = None, chosen: np.ndarray | None = None
 ) -> Iterator[Batch]:
-    """Each of the `chosen` groups that is small and has rows, on the design's first columns."""
+    """Each of the `chosen` groups that is small and has rows. Columns after the model's are ignored."""
     sizes = grouping.sizes
     is_small = (sizes > 0) & (step_cost(sizes, loop.size) <= _MOST_STEP_COST)
     numbers = np.flatnonzero(is_small if chosen is None else is_small & chosen)
@@ -56,7 +57,7 @@ def _fit_some_groups(
     loop: Loop, rows: MemoryRows, order: np.ndarray, sizes: np.ndarray, start: np.ndarray | None
 ) -> Results:
     n_threads = rows.n_threads
-    X = as_readable(as_matrix(rows.design.take(order, n_threads), n_threads))
+    X = _taken(rows.design, order, n_threads)
     firsts = np.cumsum(sizes) - sizes
     tasks = blank_tasks(len(sizes), sizes)
     tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
@@ -64,13 +65,17 @@ def _fit_some_groups(
     tasks[:, newton.X] = address(X) + firsts * X.strides[0]
     tasks[:, newton.START] = 0 if start is None else address(start)
     vectors = {
-        field: take_rows(vector[:, None], order, n_threads).astype(np.float64, copy=False)
+        field: _taken(Design([dense_part(vector[:, None])], len(vector)), order, n_threads).astype(float, copy=False)
         for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET), rows.response[:3])
         if vector is not None
     }
     for field, vector in vectors.items():
         tasks[:, field] = address(vector) + 8 * firsts
     return loop.fit_each(tasks, X.dtype, None, n_threads)
+
+
+def _taken(design: Design, rows: np.ndarray, n_threads: int) -> np.ndarray:
+    return as_readable(as_matrix(design.take(rows, n_threads), n_threads))
 
 
 def fit_sharing(

@@ -22,6 +22,7 @@ class Trail:
     problem: Problem | None = None
     point: Point | None = None
     state: State | None = None  # None after working sets, whose searches see only some of the columns
+    theta: np.ndarray | None = None  # all that the compiled loop leaves
 
     def beginning_for(self, problem: Problem) -> Beginning | None:
         """None for the first fit, or if only one of the two penalties allowed a reduction."""
@@ -50,9 +51,12 @@ def minimize(
         return outcome._replace(theta=reduction.expand(outcome.theta))
     settings = settings._replace(tol=max(settings.tol, FINEST_TOL))
     history = History(problem.rows, settings.callback)
-    if trail is None and (found := minimize_small(problem, settings, start, history)) is not None:
-        return found
     trail = trail or Trail()
+    if trail.theta is not None and len(trail.theta) == problem.size:
+        start = trail.theta
+    if trail.point is None and (found := minimize_small(problem, settings, start, history)) is not None:
+        trail.theta = found.theta
+        return found
     beginning = trail.beginning_for(problem)
     trail.problem = problem
     if uses_working_sets(Shape.of(problem)):

@@ -116,6 +116,14 @@ class Results(NamedTuple):
         return self.values[..., newton.SCORE]
 
     @property
+    def has_one_class(self) -> np.ndarray:
+        return (self.values[..., newton.NON_EVENTS] > 0) != self.has_events
+
+    @property
+    def has_events(self) -> np.ndarray:
+        return self.values[..., newton.EVENTS] > 0
+
+    @property
     def theta(self) -> np.ndarray:
         return self.values[..., newton.FIGURES : newton.FIGURES + self.size]
 
@@ -211,7 +219,7 @@ class Loop:
         """Add the stage that fits each task. Earlier stages may complete the task, and set a `rule` for it."""
         size = self.size
         n_shared = 0 if shared is None else shared.results.size
-        results = np.empty((len(tasks), newton.FIGURES + 2 * size))
+        results = np.zeros((len(tasks), newton.FIGURES + 2 * size))
         work = program.scratch(0, extra=_work_size(size, int(tasks[:, newton.N_ROWS].max()), size - n_shared))
         inputs = by_row(tasks), self.common(dtype), rule or self.rule, self.ridge
         index = ONES if shared is None else shared.column_index

@@ -13,6 +13,7 @@ from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.vectors import as_numbers, check_length, readable
 from fastlogit.kernels.threads import count_threads
+from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.penalty import Penalty, make_penalty
 from fastlogit.objective.problem import Problem
@@ -164,6 +165,10 @@ def solve_many(
                 found.objective[numbers] = results.objective
                 found.n_iter[numbers] = results.n_steps
                 tally.end(numbers[results.is_done], Status.CONVERGED)
+                if fit_intercept:
+                    is_pure = results.has_one_class
+                    _set_one_class(found, numbers[is_pure], results.has_events[is_pure], outcome)
+                    tally.end(numbers[is_pure], Status.SEPARATED)
         with engine_context(len(penalty.l2), needs_scipy=len(tally.waiting) > 0):
             for number in tally.waiting:
                 found.coef[number] = found.intercept[number] = found.objective[number] = np.nan
@@ -176,6 +181,14 @@ def solve_many(
                     tally.end(number, one.status)
     tally.warn("The coefficients of a separated fit were stopped at finite values, whose size means nothing.")
     return found
+
+
+def _set_one_class(found: Solutions, numbers: np.ndarray, has_events: np.ndarray, family: Family) -> None:
+    """Where the search would end: the intercept alone leaves the other class no probability."""
+    low, high = (family.null_intercepts(totals)[0] for totals in np.eye(2))
+    found.intercept[numbers] = np.where(has_events, high, low)
+    found.coef[numbers] = 0
+    found.objective[numbers] = 0
 
 
 class _Fits:
@@ -201,9 +214,9 @@ class _Fits:
         if groups is not None:
             if counts:
                 raise ValueError("With groups, y and weights must be vectors. Call solve_many for each column.")
-            check_length(np.atleast_1d(groups), "groups", n_rows)
             self.labels, codes = encode_groups(groups, n_threads)
-            self.grouping = Grouping.of(codes, len(self.labels))
+            check_length(codes, "groups", n_rows)
+            self.grouping = Grouping.of(codes, len(self.labels), n_threads)
             counts = {len(self.labels)}
         if not counts:
             raise ValueError(
