@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
+    from fastlogit.statistics.many.by_group import regress_by
+    from fastlogit.statistics.many.scanning import scan
     from fastlogit.statistics.regress import regress
 
 __all__ = [
@@ -34,6 +36,8 @@ __all__ = [
     "load",
     "path",
     "regress",
+    "regress_by",
+    "scan",
     "solve",
     "solve_many",
     "special",
@@ -45,6 +49,8 @@ _LAZY = {
     "LogisticRegressionCV": "estimators.cross_validation",
     "load": "estimators.loading",
     "regress": "statistics.regress",
+    "regress_by": "statistics.many.by_group",
+    "scan": "statistics.many.scanning",
 }
 
 

@@ -1,12 +1,16 @@
 """The warnings that a fit can give."""
 
+import contextlib
+import contextvars
 import functools
 import inspect
 import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 _PACKAGE = str(Path(__file__).parent)
+_is_quiet = contextvars.ContextVar("is_quiet", default=False)
 
 
 class ConvergenceWarning(UserWarning):
@@ -23,8 +27,20 @@ def _joint_with(other: type[Warning]) -> type[Warning]:
     return type("ConvergenceWarning", (ConvergenceWarning, other), members)
 
 
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence `warn` in this thread alone, which `warnings.catch_warnings` cannot do."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Warn from the line that called into fastlogit."""
+    if _is_quiet.get():
+        return
     # Nobody can be filtering on scikit-learn's class unless it is loaded, so it is never imported for this.
     if category is ConvergenceWarning and "sklearn.exceptions" in sys.modules:
         category = _joint_with(sys.modules["sklearn.exceptions"].ConvergenceWarning)

@@ -28,6 +28,8 @@ class Status(enum.Enum):
         The callback ended it.
     FAILED
         One of many fits could not be made, as when it has no rows with weight.
+    ALIASED
+        A candidate of `scan` is constant, or follows from the model's terms.
     """
 
     CONVERGED = "converged"
@@ -36,6 +38,7 @@ class Status(enum.Enum):
     STALLED = "stalled"
     STOPPED = "stopped"
     FAILED = "failed"
+    ALIASED = "aliased"
 
     @property
     def message(self) -> str:
@@ -56,6 +59,7 @@ _MESSAGES = {
     ),
     Status.STOPPED: "The callback stopped the fit.",
     Status.FAILED: "The fit could not be made from its data.",
+    Status.ALIASED: "The candidate adds nothing to the model's terms, so it has no estimate.",
 }
 
 

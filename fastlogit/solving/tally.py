@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
 
 import numpy as np
@@ -13,12 +13,13 @@ from fastlogit.solving.progress import progress_bar
 
 
 class Tally:
-    """A context in which the fits are made."""
+    """A context in which the fits are made. `label_of` names one of them, given its number."""
 
-    def __init__(self, n_fits: int, verbose: int) -> None:
+    def __init__(self, n_fits: int, verbose: int, label_of: Callable[[int], str] = "number {}".format) -> None:
         self.status = np.full(n_fits, None, object)
         self._has_ended = np.zeros(n_fits, bool)
         self._bar = progress_bar(" fits", n_fits) if verbose else None
+        self._label_of = label_of
         self._first_failure = ""
 
     def __enter__(self) -> Self:
@@ -44,12 +45,17 @@ class Tally:
         try:
             yield
         except ValueError as error:
-            self._first_failure = self._first_failure or f" The first to fail was number {number}: {error}"
+            self._first_failure = self._first_failure or f" The first to fail was {self._label_of(number)}: {error}"
             self.end(number, Status.FAILED)
+
+    def raise_if_all_failed(self) -> None:
+        """Then the fault lies in the call, and not in one fit's data."""
+        if self._first_failure and (self.status == Status.FAILED).all():
+            raise ValueError(f"None of the fits could be made.{self._first_failure}")
 
     def warn(self, about_separation: str) -> None:
         counts = Counter(self.status[self.status != Status.CONVERGED].tolist())
-        del counts[Status.STOPPED]
+        del counts[Status.STOPPED], counts[Status.ALIASED]  # one fit alone would not warn of these either
         if not counts:
             return
         listed = ", ".join(f"{count:,} {status.name}" for status, count in counts.most_common())

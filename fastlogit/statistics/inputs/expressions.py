@@ -52,6 +52,7 @@ class Expression:
         self.is_code = code is not None
         self.is_variable = code is None  # whether its values are a column's own
         self.is_gap_aware = False  # whether it may have a value where a variable has none, or the reverse
+        self.may_have_one_level = False  # as in one of many fits, where it then has no contrast
         self.variables = [] if self.is_code else [name]
         self.state: dict[str, Any] = {}
         self.transforms: Mapping[str, Any] = {}  # to use in place of the usual functions

@@ -192,7 +192,7 @@ class Categorical(Factor):
             self.levels = [level for level in declared if level in present]
             if len(self.levels) != len(present):
                 raise ValueError(f"The levels of {self.name!r} must list each of its values once.")
-        if len(self.levels) < 2:
+        if len(self.levels) < 2 and not expression.may_have_one_level:
             raise ValueError(f"{self.name!r} has only the level {self.levels[0]!r} in the rows used. Leave it out.")
         self.is_indicator = isinstance(self.contrasts, TreatmentContrasts)
         self.reference = int(np.argmin(self.indicator_columns(reduced=True))) if self.is_indicator else 0

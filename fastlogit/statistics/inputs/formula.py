@@ -151,7 +151,7 @@ class FormulaEncoder(Encoder):
         rows = {short: pd.Categorical([0, 1]) if name in labelled else [0.0, 1.0] for short, name in real.items()}
         terms = ["1"] * self.intercept + [":".join(alias[name] for name in term) for term in self._terms]
         with parser_lock():
-            matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy")
+            matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(rows), output="numpy")
         return [
             [[(real[each.factor.expr], each.reduced) for each in product.factors] for product in term.scoped_terms]
             for term in matrix.model_spec.structure[self.intercept :]
