@@ -127,6 +127,18 @@ class Additions:
         )
 
 
+def separating_sign(x: np.ndarray, y: np.ndarray) -> int:
+    """1 or -1 if a threshold on x alone separates the classes, which sends its coefficient to that infinity; else 0.
+
+    Most rare flags that separate do it this way, and it is seen without a fit. The model must have an intercept.
+    """
+    if not len(x) or not 0 < np.ptp(x) < np.inf:
+        return 0
+    events = x[y > 0]
+    non_events = x[y < 1]
+    return int(non_events.max() <= events.min()) - int(events.max() <= non_events.min())
+
+
 def _row_derivatives(rows: MemoryRows, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's slope, and its expected curvature. The mean of those follows the last."""
     terms = rows.terms()

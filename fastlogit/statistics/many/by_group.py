@@ -17,7 +17,7 @@ from fastlogit.solving.tally import Tally
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.factors import Categorical
 from fastlogit.statistics.inputs.tables import find_labels, missing_rows, plain, read_table, select
-from fastlogit.statistics.many.figures import Figures, status_of
+from fastlogit.statistics.many.figures import Figures, is_one_class, status_of
 from fastlogit.statistics.many.recipe import Recipe, read_data
 from fastlogit.statistics.regress import _callers_names as callers_names
 
@@ -127,11 +127,11 @@ class _Groups:
         return counts[:-1]
 
     def label_of(self, number: int) -> str:
-        return f"group {self.index[number : number + 1].to_flat_index().tolist()[0]!r}"
+        (labels,) = self.index[[number]].tolist()
+        return f"group {', '.join(map(repr, labels))}"
 
     def has_one_class(self, number: int) -> bool:
-        y = self.rows.response.y[self.grouping.rows_of(number)]
-        return len(y) > 0 and y.min() == y.max() and float(y[0]).is_integer()
+        return is_one_class(self.rows.response.y[self.grouping.rows_of(number)])
 
     def data_rows_of(self, number: int) -> np.ndarray:
         """With the incomplete ones, from which a term such as `x - x.mean()` may be computed."""

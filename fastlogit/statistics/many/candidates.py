@@ -20,7 +20,8 @@ _SLABS = 16  # into which a matrix stored by rows is cut, since each cut reads a
 class Candidates:
     """`names` are those of any of the data's own columns, and `index` labels the candidates."""
 
-    def __init__(self, given: Any, data: nw.DataFrame | pd.DataFrame) -> None:
+    def __init__(self, given: Any, data: Any) -> None:
+        data = as_table(data)
         self.names = _as_names(given)
         if self.names:
             self._values = _some_columns(data, positions_of(data, self.names))

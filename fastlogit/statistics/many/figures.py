@@ -71,6 +71,11 @@ class Figures:
         return pd.DataFrame(columns, index, copy=False)
 
 
+def is_one_class(y: np.ndarray) -> bool:
+    """For a response as the engine takes it. `regress` would refuse it, but among many fits it is separation."""
+    return len(y) > 0 and y.min() == y.max() and float(y[0]).is_integer()
+
+
 def status_of(fit: Fit, places: np.ndarray | int) -> Status:
     """For the parameters at these places."""
     if np.isinf(fit.values[places]).any():

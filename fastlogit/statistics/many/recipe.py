@@ -35,7 +35,7 @@ def read_data(formula: Any, data: Any) -> Any:
         raise TypeError(f"The first argument must be a formula, such as 'y ~ x'; got {type(formula).__name__}.")
     if is_source(data) or (table := as_table(data)) is None:
         raise TypeError(f"The data must be a pandas, Polars or Arrow table in memory; got {type(data).__name__}.")
-    return table
+    return table if isinstance(table, pd.DataFrame) else table.to_native()
 
 
 class Recipe:
@@ -44,6 +44,8 @@ class Recipe:
     def __init__(
         self, formula: str, data: Any, options: Mapping[str, Any], scope: Mapping[str, Any], set_aside: list[str]
     ) -> None:
+        if unknown := options.keys() - _DEFAULTS.keys():
+            raise TypeError(f"Unexpected argument {min(unknown)!r}.")
         self.data = data
         self.options = options = _DEFAULTS | dict(options)
         given = {name: options[name] for name in _VECTORS}

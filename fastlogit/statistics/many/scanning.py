@@ -9,7 +9,7 @@ import pandas as pd
 
 from fastlogit.exceptions import SeparationWarning, warn
 from fastlogit.objective.derivatives import shard_derivatives
-from fastlogit.optimize.additions import Additions
+from fastlogit.optimize.additions import Added, Additions, separating_sign
 from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.records import Status
 from fastlogit.solving.tally import Tally
@@ -18,7 +18,7 @@ from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inference.hypotheses import likelihood_ratios
 from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.many.candidates import Candidates
-from fastlogit.statistics.many.figures import Figures, status_of
+from fastlogit.statistics.many.figures import Figures, is_one_class, status_of
 from fastlogit.statistics.many.recipe import Recipe, read_data
 from fastlogit.statistics.regress import _callers_names as callers_names
 from fastlogit.statistics.reports.summary import separation_message
@@ -137,18 +137,20 @@ class _Scan:
 
     def add(self, some: np.ndarray, values: np.ndarray) -> None:
         """`values` has a column for each of `some` of the candidates."""
-        is_left = (
-            np.ones(len(some), bool) if self.additions is None else self._add_by_loop(self.additions, some, values)
-        )
+        is_left = np.ones(len(some), bool)
+        scores = np.full(len(some), np.nan)
+        if self.additions is not None:
+            added = self.additions.fit(values, self.kept, self.marker, refits=self.test != "wald")
+            is_left = self._take_from_loop(some, added)
+            scores = added.score
         for place in np.flatnonzero(is_left).tolist():
             column = values[:, place].astype(np.float64)
             column[column == self.marker] = np.nan
             with self.tally.trying(some[place]):
-                self.tally.end(some[place], self._add_alone(some[place], column))
+                self.tally.end(some[place], self._add_alone(some[place], column, scores[place]))
 
-    def _add_by_loop(self, additions: Additions, some: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def _take_from_loop(self, some: np.ndarray, added: Added) -> np.ndarray:
         """Return which are left."""
-        added = additions.fit(values, self.kept, self.marker, refits=self.test != "wald")
         self.figures.nobs[some] = self.base.totals.nobs - np.rint(added.n_missing)
         is_done = added.is_done
         self.figures.set_wald(some[is_done], added.estimate[is_done, None], added.error[is_done, None])
@@ -160,16 +162,29 @@ class _Scan:
         self.tally.end(some[is_constant], Status.ALIASED)
         return ~is_done & ~is_constant
 
-    def _add_alone(self, number: int, column: np.ndarray) -> Status:
+    def _add_alone(self, number: int, column: np.ndarray, score: float) -> Status:
+        """`score` is the statistic, if the loop found it."""
         shard = self.base.shard
-        y = shard.response.y[~np.isnan(column[shard.encoded.kept])]
-        if len(y) and y.min() == y.max() and float(y[0]).is_integer():
+        x = column[shard.encoded.kept]
+        y = shard.response.y[~np.isnan(x)]
+        if is_one_class(y):
             return Status.SEPARATED
-        fit = self.recipe.fit(self.firth is True, added=column)
+        sign = 0
+        if self.additions is not None and self.recipe.encoder.intercept and self.base.estimate.separation is None:
+            sign = separating_sign(x[~np.isnan(x)], y)
+        needs_fit = self.firth or self.test == "lr" or (self.test == "score" and math.isnan(score))
+        if sign and not needs_fit:
+            self.figures.estimate[number] = sign * math.inf
+            if self.test == "score":
+                self.figures.set_chi_squared(number, score)
+            return Status.SEPARATED
+
+        uses_firth = self.firth is True or bool(self.firth and sign)
+        fit = self.recipe.fit(uses_firth, added=column)
         place = int(fit.column_places[-1, 0])
-        if self.firth == "separated" and np.isinf(fit.values[place]):
+        if self.firth and np.isinf(fit.values[place]):
             fit = self.recipe.fit(True, added=column)
-            self.used_firth[number] = True
+        self.used_firth[number] = fit.firth
         self.figures.set_from(number, 0, fit, place)
         if np.isnan(fit.values[place]):
             return Status.ALIASED
