@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from fastlogit import special
+from fastlogit.collector import collector_paused as _collector_paused
 from fastlogit.data.sources.batches import Batches
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning
 from fastlogit.optimize.records import Iteration, Status
@@ -17,9 +18,11 @@ if TYPE_CHECKING:
     from fastlogit.estimators.cross_validation import LogisticRegressionCV
     from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
+    from fastlogit.statistics.anova import anova
     from fastlogit.statistics.many.by_group import regress_by
     from fastlogit.statistics.many.scanning import scan
     from fastlogit.statistics.regress import regress
+    from fastlogit.statistics.table import table
 
 __all__ = [
     "Batches",
@@ -33,6 +36,7 @@ __all__ = [
     "Solution",
     "Solutions",
     "Status",
+    "anova",
     "load",
     "path",
     "regress",
@@ -41,16 +45,19 @@ __all__ = [
     "solve",
     "solve_many",
     "special",
+    "table",
 ]
 
 # These need scikit-learn or pandas, which a library that only calls `solve` should not have to load.
 _LAZY = {
     "LogisticRegression": "estimators.logistic",
     "LogisticRegressionCV": "estimators.cross_validation",
+    "anova": "statistics.anova",
     "load": "estimators.loading",
     "regress": "statistics.regress",
     "regress_by": "statistics.many.by_group",
     "scan": "statistics.many.scanning",
+    "table": "statistics.table",
 }
 
 
@@ -59,7 +66,10 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module("fastlogit.plot")
     if name not in _LAZY:
         raise AttributeError(f"module 'fastlogit' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"fastlogit.{_LAZY[name]}"), name)
+    with _collector_paused():
+        module = importlib.import_module(f"fastlogit.{_LAZY[name]}")
+    globals()[name] = getattr(module, name)  # later look-ups need not come here
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -14,6 +14,7 @@ from fastlogit.optimize import batches, small
 from fastlogit.optimize.exact import EXACT, ExactFit
 
 _FLOAT = np.dtype(np.float64)
+_MOST_PARAMETERS = 400  # each step factors the matrix, which LAPACK does faster beyond this
 
 
 class Added(NamedTuple):
@@ -53,12 +54,14 @@ class Additions:
         self.loop = small.Loop(rows.family, np.zeros(len(kept) + 2), fit_intercept, EXACT)
         start = fit.theta[np.append(-1, kept)]
         self.shared = self.null_loop.fit_one(as_readable(X[:, kept]), self.y, self.weights, self.offset, start)
+        self.inverse = self.shared.root[:-1] @ self.shared.root[:-1].T
 
     @classmethod
     def of(cls, rows: MemoryRows, fit: ExactFit, fit_intercept: bool, frequencies: np.ndarray | None) -> Self | None:
         """None if the loop cannot take this model."""
         size = rows.n_columns + 2
-        if not (small.takes(rows.family, Penalty(np.zeros(size)), EXACT) and batches.can_share(rows.n_rows, size)):
+        is_too_large = size > _MOST_PARAMETERS or rows.n_rows * size > batches.MOST_SHARED_VALUES
+        if is_too_large or not small.takes(rows.family, Penalty(np.zeros(size)), EXACT):
             return None
         additions = cls(rows, fit, fit_intercept, frequencies)
         return additions if additions.shared.results.is_done else None
@@ -93,8 +96,7 @@ class Additions:
         program.add(candidates.drop_missing, n_rows, column, *counts, own_weights, own_figures, by_row(null_tasks))
         null = self.null_loop.add_fits(program, null_tasks, _FLOAT, shared) if refits else None
         stages = self.loop.common(_FLOAT), small.stage_address(columns.accumulate, "iIFiFFF")
-        root = shared.root[:-1]
-        model = shared.column_index, np.einsum("ik,jk->ij", root, root, order="C"), self.slope, self.curvature
+        model = shared.column_index, self.inverse, self.slope, self.curvature
         buffers = own_weights, column, spare, products
         program.add(candidates.orthogonalise, n_rows, size, *stages, *model, *buffers, own_figures)
         fitted = shared.results.values, None if null is None else by_row(null.values)

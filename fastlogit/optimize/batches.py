@@ -20,7 +20,7 @@ _MOST_FITS = 4096
 # Here the loop has every thread busy, and may start near the optimum, so it pays for larger problems than alone.
 _MOST_STEP_COST = 8 * MOST_STEP_COST
 _MOST_SHARED_COLUMNS = 64
-_MOST_SHARED_VALUES = 2**26
+MOST_SHARED_VALUES = 2**26
 
 
 class Batch(NamedTuple):
@@ -28,10 +28,10 @@ class Batch(NamedTuple):
     results: Results
 
 
-def can_share(n_rows: int, size: int) -> bool:
+def can_share(n_rows: int, loop: Loop) -> bool:
     """Whether the loop should take many problems that have the same X."""
-    is_narrow = size <= _MOST_SHARED_COLUMNS and n_rows * size <= _MOST_SHARED_VALUES
-    return is_narrow or bool(step_cost(n_rows, size) <= _MOST_STEP_COST)
+    is_narrow = loop.size <= _MOST_SHARED_COLUMNS and n_rows * loop.size <= MOST_SHARED_VALUES
+    return is_narrow or step_cost(n_rows, loop.size, loop.family) <= _MOST_STEP_COST
 
 
 def spans(n_fits: int, n_rows: int, n_threads: int) -> Iterator[slice]:
@@ -45,9 +45,10 @@ def fit_groups(
 ) -> Iterator[Batch]:
     """Each of the `chosen` groups that is small and has rows. Columns after the model's are ignored."""
     sizes = grouping.sizes
-    is_small = (sizes > 0) & (step_cost(sizes, loop.size) <= _MOST_STEP_COST)
+    is_small = (sizes > 0) & (step_cost(sizes, loop.size, loop.family) <= _MOST_STEP_COST)
     numbers = np.flatnonzero(is_small if chosen is None else is_small & chosen)
-    values = np.cumsum((sizes[numbers] + 2) * (loop.size + 2))
+    # However large the groups, a batch has two for each thread.
+    values = np.cumsum(np.minimum((sizes[numbers] + 2) * (loop.size + 2), _BATCH_VALUES // 2))
     cuts = np.flatnonzero(np.diff(values // (_BATCH_VALUES * rows.n_threads))) + 1
     for some in np.split(numbers, cuts) if len(numbers) else []:
         yield Batch(some, _fit_some_groups(loop, rows, grouping.rows_of_each(some), sizes[some], start))

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,9 @@ _KINDS = {"i": int, "F": np.float64, "I": np.int64}
 _FIT_KINDS = "IIFFiiiFiFF"
 
 
-def step_cost(n_rows: int | np.ndarray, size: int) -> float | np.ndarray:
-    return n_rows * (1.5 + 0.1 * size + 0.012 * size**2) + size**2 * (6 + 0.03 * size)
+def step_cost(n_rows: Any, size: int, family: Family) -> Any:
+    """For a number of rows, or an array of them."""
+    return n_rows * (family.row_cost + 0.1 * size + 0.012 * size**2) + size**2 * (6 + 0.03 * size)
 
 
 def takes(family: Family, penalty: Penalty, settings: Settings) -> bool:
@@ -177,6 +178,7 @@ class Loop:
 
     def __init__(self, family: Family, l2: np.ndarray, fit_intercept: bool, settings: Settings) -> None:
         """`l2` is in the order of `Problem`."""
+        self.family = family
         self.size = len(l2)
         self.ridge = intercept_first(l2)
         self.model = family.link, bool(fit_intercept), settings.exact
@@ -210,7 +212,7 @@ class Loop:
 
     def program_for(self, tasks: np.ndarray) -> Program:
         """An empty program, each of whose blocks is one task."""
-        cost = step_cost(tasks[:, newton.N_ROWS].mean(), self.size)
+        cost = step_cost(tasks[:, newton.N_ROWS].mean(), self.size, self.family)
         return Program(len(tasks), _TYPICAL_STEPS * float(cost), block_rows=1)
 
     def add_fits(
@@ -248,7 +250,7 @@ def attempt(problem: Problem, settings: Settings, start: np.ndarray | None = Non
     rows = problem.rows
     if not (isinstance(rows, MemoryRows) and takes(problem.family, problem.penalty, settings)):
         return None
-    if step_cost(rows.n_rows, problem.size) > MOST_STEP_COST:
+    if step_cost(rows.n_rows, problem.size, problem.family) > MOST_STEP_COST:
         return None
     X = as_readable(as_matrix(rows.design, rows.n_threads))
     l2 = problem.penalty.l2

@@ -262,7 +262,7 @@ class _Fits:
             response = Response.unchecked(self.family, self.y, self.weights, self.offset, self.n_threads)
             rows = MemoryRows(self.design, self.family, response, self.n_threads)
             yield from batches.fit_groups(loop, rows, self.grouping, start)
-        elif batches.can_share(self.design.n_rows, loop.size):
+        elif batches.can_share(self.design.n_rows, loop):
             yield from self._sharing_columns(loop, start)
 
     def _sharing_columns(self, loop: small.Loop, start: np.ndarray | None) -> Iterator[batches.Batch]:

@@ -1,7 +1,7 @@
 """Rows in memory, with what inference must know about each beyond its weight."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -13,6 +13,7 @@ from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import Response
 from fastlogit.statistics.inputs.encoder import Encoded
+from fastlogit.statistics.inputs.sampling import Sampling
 
 
 class Details(NamedTuple):
@@ -26,27 +27,32 @@ class Details(NamedTuple):
 class Shard(MemoryRows):
     """What `Rows.total` hands to this package's functions. Every row has a weight above zero."""
 
-    cluster_labels: Any = None  # what each number in `details.clusters` stands for
+    sampling = Sampling()  # its first way is `details.clusters`
 
     def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
         super().__init__(encoded.design, family, response, n_threads)
         self.encoded, self.details, self.known_ranges = encoded, details, encoded.ranges
 
-    def like(self, design: Design | None = None) -> "Shard":
-        """The same rows, with programs of their own and perhaps other columns."""
+    def like(self, design: Design | None = None, response: Response | None = None) -> "Shard":
+        """The same rows, with programs of their own and perhaps other columns or offsets."""
         encoded = self.encoded if design is None else Encoded(design, self.encoded.kept)
-        return Shard(encoded, self.family, self.response, self.details, self.n_threads)
+        shard = Shard(encoded, self.family, response or self.response, self.details, self.n_threads)
+        shard.sampling = self.sampling
+        return shard
+
+    def made_of(self, design: Design, response: Response, details: Details) -> "Shard":
+        """Other rows of the same family."""
+        shard = Shard(Encoded(design, np.ones(design.n_rows, bool)), self.family, response, details, self.n_threads)
+        shard.meter = self.meter
+        return shard
 
     def take(self, rows: np.ndarray) -> "Shard":
         def some(values: np.ndarray | None) -> np.ndarray | None:
             return None if values is None else values[rows]
 
         y, weights, offset, summary = self.response
-        encoded = Encoded(self.design.take(rows, self.n_threads), np.ones(len(rows), bool))
         response = Response(y[rows], some(weights), some(offset), summary)
-        taken = Shard(encoded, self.family, response, Details(*map(some, self.details)), self.n_threads)
-        taken.meter = self.meter
-        return taken
+        return self.made_of(self.design.take(rows, self.n_threads), response, Details(*map(some, self.details)))
 
     def read_weights(self, program: Program) -> Slot:
         return ONES if self.response.weights is None else read(program, self.response.weights)

@@ -166,12 +166,15 @@ class _Scan:
         """`score` is the statistic, if the loop found it."""
         shard = self.base.shard
         x = column[shard.encoded.kept]
-        y = shard.response.y[~np.isnan(x)]
+        is_present = ~np.isnan(x)
+        y = shard.response.y[is_present]
+        frequencies = shard.details.frequencies
+        self.figures.nobs[number] = len(y) if frequencies is None else frequencies[is_present].sum()
         if is_one_class(y):
             return Status.SEPARATED
         sign = 0
         if self.additions is not None and self.recipe.encoder.intercept and self.base.estimate.separation is None:
-            sign = separating_sign(x[~np.isnan(x)], y)
+            sign = separating_sign(x[is_present], y)
         needs_fit = self.firth or self.test == "lr" or (self.test == "score" and math.isnan(score))
         if sign and not needs_fit:
             self.figures.estimate[number] = sign * math.inf
