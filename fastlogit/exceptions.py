@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from types import FrameType
 
 _PACKAGE = str(Path(__file__).parent)
 _is_quiet = contextvars.ContextVar("is_quiet", default=False)
@@ -44,7 +45,14 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     # Nobody can be filtering on scikit-learn's class unless it is loaded, so it is never imported for this.
     if category is ConvergenceWarning and "sklearn.exceptions" in sys.modules:
         category = _joint_with(sys.modules["sklearn.exceptions"].ConvergenceWarning)
-    frame, level = inspect.currentframe(), 1
+    warnings.warn(message, category, stacklevel=find_caller()[1])
+
+
+def find_caller() -> tuple[FrameType | None, int]:
+    """The frame that called into fastlogit, and its level, where 1 is that of the function that asks."""
+    frame = inspect.currentframe()
+    level = 0
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+        frame = frame.f_back
+        level += 1
+    return frame, level

@@ -1,16 +1,15 @@
 """`regress`: check the options, fit, and say what a reader must know."""
 
 import functools
-import inspect
 import itertools
 from collections import ChainMap, Counter
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastlogit.data.sources.detect import is_large
-from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
+from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, find_caller, warn
 from fastlogit.solving.setup import check_flag
 from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference.fit import Fit
@@ -112,7 +111,38 @@ def regress(
     if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")
     given = {"trials": trials, "offset": offset, "freq_weights": freq_weights, "sampling_weights": sampling_weights}
-    given |= {**ways_of_clustering(cluster), "strata": strata, "matched": matched, "subset": subset}
+    given |= {"cluster": cluster, "strata": strata, "matched": matched, "subset": subset}
+    options = Options(family, link, reference, cov_type, firth, fit_intercept, n_jobs, verbose)
+    fit = fit_training(read_training(formula, data, given, options), cov_type, bool(firth))
+    if fit.estimate.separation is not None:
+        warn(separation_message(fit), SeparationWarning)
+    if not fit.estimate.converged:
+        warn(NOT_CONVERGED, ConvergenceWarning)
+    for message in variance_messages(fit):
+        warn(message)
+    return Result(fit)
+
+
+class Options(NamedTuple):
+    """Those of `regress` that do not have a value for each row."""
+
+    family: str
+    link: str
+    reference: Any
+    cov_type: str | None
+    firth: bool
+    fit_intercept: bool
+    n_jobs: int | None
+    verbose: int
+
+
+def read_training(
+    formula: Any, data: Any, vectors: Mapping[str, Any], options: Options, set_aside: Collection[str] = ()
+) -> Training | ShardedTraining:
+    """`vectors` has the per-row options. A `.` in the formula does not stand for the columns that are `set_aside`."""
+    family, link, reference, cov_type, firth, fit_intercept, n_jobs, verbose = options
+    given = {**vectors, **ways_of_clustering(vectors["cluster"])}
+    matched = given["matched"]
     check = functools.partial(_check, family, link, cov_type, check_flag(firth, "firth"), reference)
     check(given, is_source(data if isinstance(formula, str) else formula))
     has_formula, intercept = isinstance(formula, str), check_flag(fit_intercept, "fit_intercept")
@@ -125,7 +155,7 @@ def regress(
     example = data if source is None else source.example().X
     group_keys = {} if matched is None else {matched if isinstance(matched, str) else "matched": ["matched"]}
     if has_formula:
-        given["y"], encoder, absorbed = _read_formula(formula, example, given, _callers_names())
+        given["y"], encoder, absorbed = _read_formula(formula, example, given, set_aside)
         for term in absorbed:
             given |= {ABSORBED + factor.name: factor for factor in term}
             group_keys[":".join(factor.name for factor in term)] = [ABSORBED + factor.name for factor in term]
@@ -135,20 +165,9 @@ def regress(
     del example  # it may be a whole batch
     if family == "ordinal" and not encoder.intercept:
         raise ValueError("An ordinal model's thresholds are its intercepts, so they cannot be left out.")
-    options = family, link, reference, n_jobs
     if source is None:
-        training: Training | ShardedTraining = learn(encoder, data, given, *options, group_keys)
-    else:
-        training = learn_sharded(source, encoder, given, *options)
-    with fitting_context(training.rows):
-        fit = _fit(training, cov_type, bool(firth))
-    if fit.estimate.separation is not None:
-        warn(separation_message(fit), SeparationWarning)
-    if not fit.estimate.converged:
-        warn(NOT_CONVERGED, ConvergenceWarning)
-    for message in variance_messages(fit):
-        warn(message)
-    return Result(fit)
+        return learn(encoder, data, given, family, link, reference, n_jobs, group_keys)
+    return learn_sharded(source, encoder, given, family, link, reference, n_jobs)
 
 
 def _check(
@@ -160,9 +179,8 @@ def _check(
 
 
 def _callers_names() -> Mapping[str, Any]:
-    """A formula may use the functions and constants of the code that called `regress`."""
-    frame = inspect.currentframe()
-    caller = frame and frame.f_back and frame.f_back.f_back
+    """A formula may use the functions and constants of the code that called into fastlogit."""
+    caller, _ = find_caller()
     return ChainMap(dict(caller.f_locals), caller.f_globals) if caller else {}
 
 
@@ -173,7 +191,7 @@ def _spare_columns(columns: list[str], given: Mapping[str, Any]) -> list[str]:
 
 
 def _read_formula(
-    formula: str, data: Any, given: Mapping[str, Any], scope: Any
+    formula: str, data: Any, given: Mapping[str, Any], set_aside: Collection[str]
 ) -> tuple[Expression, Encoder, list[list[Expression]]]:
     """The response, the terms' encoder, and the absorbed terms."""
     frame = as_table(data)
@@ -181,7 +199,9 @@ def _read_formula(
         advice = " For chunks, pass Batches(a function that opens them afresh)." if isinstance(data, Iterator) else ""
         raise TypeError(f"A formula needs a pandas, Polars or Arrow table; got {type(data).__name__}.{advice}")
     columns = column_names(frame)
-    response, terms, intercept, absorbed = parse(formula, columns, _spare_columns(columns, given), scope)
+    aside = set(set_aside)
+    spare = [name for name in _spare_columns(columns, given) if name not in aside]
+    response, terms, intercept, absorbed = parse(formula, columns, spare, _callers_names())
     encoder = FormulaEncoder(terms, intercept, has_groups=bool(absorbed) or given.get("matched") is not None)
     for expression in (response, *encoder.expressions.values(), *itertools.chain(*absorbed)):
         expression.align(frame)
@@ -200,7 +220,17 @@ def _encoder_for(X: Any, given: Mapping[str, Any], intercept: bool) -> Encoder:
     return FormulaEncoder([[Expression(name)] for name in columns], intercept, has_groups=is_matched)
 
 
-def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> Fit:
+def fit_training(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> Fit:
+    with fitting_context(training.rows):
+        kind = check_model(training, cov_type, firth)
+        rows = training.rows
+        is_sampled = "sampling_weights" in training.model.origins
+        weight_scale = float(rows.weights.class_totals.sum() / training.totals.n_trials) if is_sampled else 1.0
+        return Fit.of(training, np.arange(len(training.model.encoder.names)), kind, firth, weight_scale)
+
+
+def check_model(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> str:
+    """Refuse what cannot be fitted, and return the kind of standard errors."""
     model, rows = training.model, training.rows
     encoder, outcome, clustered = model.encoder, model.outcome, "cluster" in model.origins
     names = ["Intercept"] * encoder.intercept + encoder.names
@@ -219,8 +249,5 @@ def _fit(training: Training | ShardedTraining, cov_type: str | None, firth: bool
             "rows. The standard errors differ. For trials, as with R's weights=, give the count of successes as the "
             "response and pass trials=. For identical rows, say so with cov_type='HC0'."
         )
-    is_sampled, totals = "sampling_weights" in model.origins, training.totals
-    is_robust = outcome.fractional or is_sampled or clustered or "strata" in model.origins
-    kind = cov_type or ("HC0" if is_robust else "nonrobust")
-    weight_scale = float(rows.weights.class_totals.sum() / totals.n_trials) if is_sampled else 1.0
-    return Fit.of(training, np.arange(len(encoder.names)), kind, firth, weight_scale)
+    is_robust = outcome.fractional or clustered or "sampling_weights" in model.origins or "strata" in model.origins
+    return cov_type or ("HC0" if is_robust else "nonrobust")

@@ -83,6 +83,9 @@ def test_groups_agree_with_statsmodels(link, only_the_loop):
         ("y ~ x + g", {"firth": True}),
         ("y ~ x + g", {"cov_type": "HC3"}),
         ("y ~ x", {"cluster": "ward", "sampling_weights": "income"}),
+        ("y ~ x + g | ward", {"cluster": ["ward", "batch"]}),
+        ("y ~ x + g", {"matched": "ward"}),
+        ("y ~ x + g", {"subset": "is_in"}),
         ("y ~ center(x) + bs(z, df=4)", {}),
         ("y ~ I(x - x.mean())", {}),
         ("I(income > income.median()) ~ x", {}),
@@ -92,7 +95,7 @@ def test_groups_agree_with_statsmodels(link, only_the_loop):
     ids=str,
 )
 def test_each_group_is_what_regress_gives(formula, options):
-    data = sites().assign(ward=np.arange(900) % 40)
+    data = sites().assign(ward=np.arange(900) % 40, batch=np.arange(900) % 23, is_in=np.arange(900) % 7 > 0)
     data.loc[::17, "z"] = np.nan
     found = regress_by(formula, data, by="site", **options)
     for site, rows in data.groupby("site"):
@@ -108,6 +111,21 @@ def test_a_level_that_a_group_lacks_is_nan(cov_type):
     for site, rows in data.groupby("site"):
         assert_as_alone(found.loc[site], regress("y ~ x" if site == 2 else "y ~ x * g", rows, cov_type=cov_type))
     assert (found["status"] == Status.CONVERGED).all()
+
+
+def test_groups_of_a_survey_are_subpopulations():
+    data = people(600)
+    design = {"strata": "h", "cluster": np.arange(600) % 150, "sampling_weights": "income"}
+    found = regress_by("y ~ x", data, by="g", **design)
+    assert_as_alone(found.loc["b"], regress("y ~ x", data, subset=data["g"] == "b", **design))
+
+
+def test_scan_with_absorbed_effects():
+    data = people()
+    found = scan("y ~ x | site", data, "z", test="lr")
+    small, large = glm("y ~ x + C(site)", data), glm("y ~ x + z + C(site)", data)
+    expected = large.params["z"], large.bse["z"], scipy.stats.chi2.sf(2 * (large.llf - small.llf), 1)
+    close(found.loc["z", ["estimate", "se", "p_value"]], expected, 1e-5)
 
 
 def test_a_bad_group_spoils_no_other():
@@ -176,6 +194,8 @@ def test_scan_agrees_with_statsmodels(link, only_the_loop):
         ("y ~ x + g:z", {"cov_type": "HC1"}),
         ("y ~ x", {"trials": "count"}),
         ("y ~ x", {"cluster": "site"}),
+        ("y ~ x", {"strata": "g", "sampling_weights": "income"}),
+        ("y ~ x + g", {"matched": "site"}),
         ("y ~ x + g", {"firth": True}),
         ("grade ~ x + g", {"family": "ordinal"}),
     ],

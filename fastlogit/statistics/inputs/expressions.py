@@ -1,6 +1,7 @@
 """One factor of a formula: a column's name, or Python code with the names that it uses."""
 
 import ast
+import copy
 import functools
 import importlib
 from collections.abc import Collection, Mapping
@@ -62,6 +63,13 @@ class Expression:
         self._lookups: set[str] = set()  # the names of tables that are read by key, and not by row
         if code is not None:
             self._inspect(_parsed(code), columns, scope or {})
+
+    def unlearnt(self) -> "Expression":
+        """A copy for one of many fits, which learns afresh."""
+        fresh = copy.copy(self)
+        fresh.state = {}
+        fresh.may_have_one_level = True
+        return fresh
 
     @property
     def in_code(self) -> list[str]:

@@ -38,6 +38,12 @@ class FormulaEncoder(Encoder):
     def row_wise(self) -> bool:
         return all(factor.row_wise for factor in self.factors.values())
 
+    def unlearnt(self, added: Sequence[str] = ()) -> "FormulaEncoder":
+        """A copy that learns afresh, with these columns as its last terms."""
+        fresh = {name: each.unlearnt() for name, each in self.expressions.items()}
+        terms = [[fresh[name] for name in term] for term in self._terms] + [[Expression(name)] for name in added]
+        return FormulaEncoder(terms, self.intercept, has_groups=self._spans_constant and not self.intercept)
+
     def read(self, data: Any) -> tuple[Table, pd.Index]:
         in_code = {name for each in self.expressions.values() for name in each.in_code}
         table = read_table(data, self.variables, in_code)

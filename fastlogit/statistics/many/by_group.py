@@ -12,14 +12,12 @@ from fastlogit.exceptions import warn
 from fastlogit.optimize import batches, small
 from fastlogit.optimize.exact import EXACT
 from fastlogit.optimize.records import Status
-from fastlogit.solving.setup import check_flag
 from fastlogit.solving.tally import Tally
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.factors import Categorical
 from fastlogit.statistics.inputs.tables import find_labels, missing_rows, plain, read_table, select
 from fastlogit.statistics.many.figures import Figures, is_one_class, status_of
 from fastlogit.statistics.many.recipe import Recipe, read_data
-from fastlogit.statistics.regress import _callers_names as callers_names
 
 
 def regress_by(
@@ -67,8 +65,8 @@ def regress_by(
     """
     table = read_data(formula, data)
     names = _read_by(by)
-    recipe = Recipe(formula, table, options, callers_names(), set_aside=names)
-    firth = check_flag(options.get("firth", False), "firth")
+    recipe = Recipe(formula, table, options, set_aside=names)
+    firth = bool(recipe.options.firth)
     groups = _Groups(recipe, read_table(table, names).columns)
     terms = _Terms(recipe)
     figures = Figures(groups.count, len(terms.places), alpha)

@@ -9,6 +9,7 @@ import scipy.special
 from fastlogit.exceptions import warn
 from fastlogit.optimize.records import Status
 from fastlogit.statistics.inference.fit import Fit, critical_value
+from fastlogit.statistics.reports.summary import clusters_message, variance_messages
 
 MAX_TABLE_ROWS = 50_000_000
 _SMALLEST_P = 1e-290
@@ -27,7 +28,8 @@ class Figures:
         self.normal_quantile = critical_value(alpha)
         self.estimate, self.se, self.margin, self.log_p = np.full((4, n_fits, n_terms), np.nan)
         self.nobs = np.zeros(n_fits, np.int64)
-        self._n_with_few_clusters = 0
+        self._cautions: list[str] = []  # about the first fit that has any
+        self._n_with_cautions = 0
 
     def set_wald(self, fits: np.ndarray, estimate: np.ndarray, se: np.ndarray) -> None:
         """For estimates that are normal in large samples."""
@@ -43,18 +45,18 @@ class Figures:
         self.margin[number, terms] = fit.critical_value(self.alpha) * fit.test_errors[places]
         self.log_p[number, terms] = log_two_sided(fit.z_values[places], fit.covariance.design_df)
         self.nobs[number] = fit.totals.nobs
-        self._n_with_few_clusters += fit.covariance.has_too_few_clusters
+        cautions = variance_messages(fit) + ([clusters_message(fit)] if fit.covariance.has_too_few_clusters else [])
+        self._cautions = self._cautions or cautions
+        self._n_with_cautions += bool(cautions)
 
     def set_chi_squared(self, fits: np.ndarray | int, statistic: np.ndarray | float) -> None:
         """Replace the p-values by those of a test with one degree of freedom."""
         self.log_p[fits, 0] = log_two_sided(np.sqrt(statistic))
 
     def table(self, index: pd.Index, status: np.ndarray) -> pd.DataFrame:
-        if self._n_with_few_clusters:
-            warn(
-                f"{self._n_with_few_clusters:,} of the fits have too few clusters, so their intervals may be far too "
-                "narrow and their p-values far too small."
-            )
+        if self._cautions:
+            first = " ".join(self._cautions)
+            warn(f"{self._n_with_cautions:,} of the fits have doubtful standard errors. In the first: {first}")
         n_terms = self.estimate.shape[1]
         estimate = self.estimate.ravel()
         log_p = self.log_p.ravel()
@@ -76,7 +78,7 @@ def is_one_class(y: np.ndarray) -> bool:
     return len(y) > 0 and y.min() == y.max() and float(y[0]).is_integer()
 
 
-def status_of(fit: Fit, places: np.ndarray | int) -> Status:
+def status_of(fit: Fit, places: slice | int) -> Status:
     """For the parameters at these places."""
     if np.isinf(fit.values[places]).any():
         return Status.SEPARATED

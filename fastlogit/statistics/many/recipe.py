@@ -1,36 +1,28 @@
 """A formula and its options, read once, that can be fitted to some of the rows or with one more column."""
 
-import copy
 import functools
-import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from fastlogit.exceptions import without_warnings
 from fastlogit.objective.binomial import Binomial
-from fastlogit.statistics.fitting.estimate import fitting_context
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.expressions import Expression
 from fastlogit.statistics.inputs.factors import Numeric, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.model import Training, learn
-from fastlogit.statistics.inputs.options import check_options
 from fastlogit.statistics.inputs.tables import as_table, read_table
-from fastlogit.statistics.regress import _fit, _read_formula, regress
+from fastlogit.statistics.regress import Options, check_model, fit_training, read_training, regress
 
-ADDED = "the candidate"  # the name of the added column's term
-
-_DEFAULTS = {
-    name: each.default for name, each in inspect.signature(regress).parameters.items() if each.kind is each.KEYWORD_ONLY
-}
-_VECTORS = "trials", "offset", "cluster", "freq_weights", "sampling_weights"
+_ADDED = "the candidate"  # the name of the added column's term
 
 
 def read_data(formula: Any, data: Any) -> Any:
+    """The data as a pandas, Polars or Arrow table."""
     if not isinstance(formula, str):
         raise TypeError(f"The first argument must be a formula, such as 'y ~ x'; got {type(formula).__name__}.")
     if is_source(data) or (table := as_table(data)) is None:
@@ -41,34 +33,25 @@ def read_data(formula: Any, data: Any) -> Any:
 class Recipe:
     """`training` is the model on all the rows. A `.` in the formula does not stand for the columns `set_aside`."""
 
-    def __init__(
-        self, formula: str, data: Any, options: Mapping[str, Any], scope: Mapping[str, Any], set_aside: list[str]
-    ) -> None:
-        if unknown := options.keys() - _DEFAULTS.keys():
+    def __init__(self, formula: str, data: Any, keywords: Mapping[str, Any], set_aside: list[str]) -> None:
+        """`keywords` are some of `regress`'s."""
+        defaults = regress.__kwdefaults__ or {}
+        if unknown := keywords.keys() - defaults.keys():
             raise TypeError(f"Unexpected argument {min(unknown)!r}.")
-        self.data = data
-        self.options = options = _DEFAULTS | dict(options)
-        given = {name: options[name] for name in _VECTORS}
-        check_options(
-            options["family"],
-            options["link"],
-            options["cov_type"],
-            options["firth"],
-            given | {"reference": options["reference"]},
-        )
-        self._response, self.encoder = _read_formula(formula, data, given | dict(enumerate(set_aside)), scope)
-        self.training = self._learn(self.encoder, data, given | {"y": self._response})
-
-    def _learn(self, encoder, data, given) -> Training:
-        return learn(encoder, data, given, *(self.options[name] for name in ("family", "link", "reference", "n_jobs")))
+        vectors = {**defaults, **keywords}
+        self.options = Options(*(vectors.pop(name) for name in Options._fields))
+        self.training = cast(Training, read_training(formula, data, vectors, self.options, set_aside))
+        self.encoder = cast(FormulaEncoder, self.training.model.encoder)
+        self._response = cast(Expression, self.training.model.origins["y"])
+        self._cov_type = check_model(self.training, self.options.cov_type, self.options.firth)
+        self._data = data
 
     @property
     def is_plain(self) -> bool:
         """Whether the estimates and their errors are those of a binomial likelihood, as the compiled loop's are."""
         model = self.training.model
-        is_robust = self.options["cov_type"] not in (None, "nonrobust") or model.outcome.fractional
-        has_design = model.design is not None or not model.origins.keys().isdisjoint(["cluster", "sampling_weights"])
-        return type(model.family) is Binomial and not (is_robust or has_design)
+        has_likelihood = model.design is None and "sampling_weights" not in model.origins
+        return type(model.family) is Binomial and has_likelihood and self._cov_type == "nonrobust"
 
     @property
     def is_row_wise(self) -> bool:
@@ -78,7 +61,7 @@ class Recipe:
             return False
         if self._response.is_variable:
             return True
-        columns = read_table(self.data, self._response.variables, self._response.in_code).columns
+        columns = read_table(self._data, self._response.variables, self._response.in_code).columns
         raw = evaluate(self._response, columns, self.training.n_given)
         response = Numeric(self._response, raw)
         response.keep_probes(columns, raw)
@@ -86,35 +69,34 @@ class Recipe:
 
     @functools.cached_property
     def _columns(self) -> dict[str, pd.Series]:
-        return read_table(self.data, [*self._response.variables, *self.encoder.variables]).columns
+        return read_table(self._data, [*self._response.variables, *self.encoder.variables]).columns
 
     def fit_whole(self) -> Fit:
-        with fitting_context(self.training.rows):
-            return _fit(self.training, self.options["cov_type"], False)
+        """Without Firth's penalty."""
+        return fit_training(self.training, self.options.cov_type, firth=False)
 
     def fit(self, firth: bool, rows: np.ndarray | slice = slice(None), added: np.ndarray | None = None) -> Fit:
         """What `regress` gives on these `rows` of the data, with the `added` column as the last term.
 
         Only a factor with a single level differs. It gets no column, where `regress` would refuse it.
         """
+        inputs = self.training.inputs
+        vectors = inputs.vectors
+        if "strata" in vectors:  # the clusters that have none of these rows still count
+            is_chosen = np.zeros(self.training.n_given, bool)
+            is_chosen[rows] = inputs.usable()[rows]
+            vectors = {**vectors, "subset": pd.Series(is_chosen)}
+            rows = slice(None)
+        given = {name: series.array[rows] for name, series in vectors.items() if name != "y"}
+        given["y"] = self._response.unlearnt()
         columns = {name: series.array[rows] for name, series in self._columns.items()}
-        given = {name: series.array[rows] for name, series in self.training.inputs.vectors.items()}
-        given["y"] = _unlearnt(self._response)
-        fresh = {name: _unlearnt(each) for name, each in self.encoder.expressions.items()}
-        terms = [[fresh[name] for name in term] for term in self.encoder._terms]
         if added is not None:
-            columns[ADDED] = added
-            terms.append([Expression(ADDED)])
+            columns[_ADDED] = added
+        encoder = self.encoder.unlearnt([] if added is None else [_ADDED])
+        options = self.options
+        model = options.family, options.link, options.reference, options.n_jobs
+        groups = self.training.groups
+        group_keys = None if groups is None else {factor.name: factor.keys for factor in groups.factors}
         with without_warnings():  # reading all the rows has given them
-            training = self._learn(
-                FormulaEncoder(terms, self.encoder.intercept), pd.DataFrame(columns, copy=False), given
-            )
-        with fitting_context(training.rows):
-            return _fit(training, self.options["cov_type"], firth)
-
-
-def _unlearnt(expression: Expression) -> Expression:
-    fresh = copy.copy(expression)
-    fresh.state = {}
-    fresh.may_have_one_level = True
-    return fresh
+            training = learn(encoder, pd.DataFrame(columns, copy=False), given, *model, group_keys)
+        return fit_training(training, options.cov_type, firth)

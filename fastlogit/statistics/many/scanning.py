@@ -20,7 +20,6 @@ from fastlogit.statistics.inference.needs import Need
 from fastlogit.statistics.many.candidates import Candidates
 from fastlogit.statistics.many.figures import Figures, is_one_class, status_of
 from fastlogit.statistics.many.recipe import Recipe, read_data
-from fastlogit.statistics.regress import _callers_names as callers_names
 from fastlogit.statistics.reports.summary import separation_message
 
 
@@ -83,7 +82,7 @@ def scan(
     _check_choices(test, firth, missing, options)
     table = read_data(formula, data)
     offered = Candidates(candidates, table)
-    recipe = Recipe(formula, table, {**options, "firth": bool(firth)}, callers_names(), set_aside=offered.names)
+    recipe = Recipe(formula, table, {**options, "firth": bool(firth)}, set_aside=offered.names)
     base = recipe.fit_whole()
     if test != "wald":
         base.require_likelihood(f"test={test!r}", "test='wald'")
@@ -193,9 +192,17 @@ class _Scan:
             return Status.ALIASED
         if self.test != "wald":
             with fitting_context(fit.rows):
-                statistic = _score(fit) if self.test == "score" else likelihood_ratios(fit, np.array([place]))[0]
+                statistic = _score(fit) if self.test == "score" else _likelihood_ratio(fit)
             self.figures.set_chi_squared(number, statistic)
         return status_of(fit, place)
+
+
+def _likelihood_ratio(fit: Fit) -> float:
+    """For the last column. Under Firth's penalty the smaller model keeps the larger one's."""
+    if fit.firth:
+        return likelihood_ratios(fit, fit.column_places[-1])[0]
+    null = fit.refit(np.arange(len(fit.model.encoder.names) - 1))
+    return max(2 * (null.loss - fit.loss), 0.0)
 
 
 def _score(fit: Fit) -> float:
