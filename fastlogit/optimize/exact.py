@@ -89,41 +89,43 @@ def _by_compiled_loop(problem: Problem) -> ExactFit | None:
     found = small.attempt(problem, EXACT)
     if found is None or not found.results.is_done:
         return None
-    theta = np.zeros(problem.size)
     own = slice(0 if problem.fit_intercept else 1, None)  # the loop keeps a first place for the intercept
-    if not found.reach[own].all():  # a constant column, which is aliased
+    free = problem.free
+    if np.count_nonzero(found.reach) < len(free):  # a constant column, which is aliased
         return None
-    theta[problem.free] = found.results.theta[own]
+    theta = np.zeros(problem.size)
+    theta[free] = found.results.theta[own]
     information = _information_from(found, problem, own)
-    loss = float(found.results.objective)
-    return ExactFit(theta, loss, information, problem.free, True, information.lost, information.flat)
+    return ExactFit(theta, float(found.results.objective), information, free, True, information.lost, information.flat)
 
 
 def _information_from(found: small.Workspace, problem: Problem, own: slice) -> Information:
+    """The loop's matrices, in the problem's order."""
     size = problem.size
     free = problem.free
-    centre, reach = np.zeros((2, size))
+    centre = np.zeros(size)
     centre[free] = found.centre[own]
-    reach[free] = found.reach[own]
     matrix = np.zeros((size, size))
     matrix[free[:, None], free] = found.hessian[own, own]
     roots = found.root[:, own]
-    root = np.zeros((size, len(free)))
-    root[free] = roots[:-1][own]
-    if not problem.rows.is_dense.all():  # a basis cannot centre sparse columns, so they are put back
+    centred_root = np.zeros((size, len(free)))
+    centred_root[free] = roots[:-1][own]
+    root = centred_root.copy()
+    if problem.fit_intercept:
+        root[-1] = roots[-1]
+    if np.count_nonzero(problem.rows.is_dense) < size - 1:  # a basis cannot centre sparse columns, so they are put back
         shift = np.append(centre[:-1] * ~problem.rows.is_dense, 0)
         centre -= shift
         matrix += np.outer(shift, matrix[-1])
         matrix += np.outer(matrix[:, -1], shift)
-        root[-1] -= shift @ root
-    reach[-1] = 0
-    scale = np.ldexp(1.0, -np.frexp(reach)[1])
-    scaled_root = root / scale[:, None]
-    root[-1] = roots[-1] * problem.fit_intercept
+        centred_root[-1] -= shift @ centred_root
+    scale = np.ones(size)
+    scale[free] = np.ldexp(1.0, -np.frexp(found.reach[own])[1])
+    scale[-1] = 1
     matrix *= scale
     matrix *= scale[:, None]
     basis = Basis(centre[:-1], scale[:-1])
-    return Information(basis, matrix, scaled_root, root, np.empty((size, 0)), free[:0], free)
+    return Information(basis, matrix, centred_root / scale[:, None], root, np.empty((size, 0)), free[:0], free)
 
 
 def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:

@@ -51,11 +51,11 @@ def estimate(rows: Rows, columns: np.ndarray, intercept: bool, firth: bool = Fal
     family = rows.family
     problem = problem_with(rows, columns, intercept)
     fit = minimize_exactly(problem, follows_separation=not firth)
-    problem = problem.holding(fit.aliased)
     if firth:
-        return firth_fit(problem, fit)
+        return firth_fit(problem.holding(fit.aliased), fit)
     if family.link == "logit" or family.has_thresholds:
         return fit
     # As in R, a binomial model's errors rest on the expected information, which is the Hessian only for the logit.
+    problem = problem.holding(fit.aliased)
     basis = fit.information.basis
     return fit._replace(information=Information.of(problem, basis, expected_information(rows, fit.theta, basis)))

@@ -64,6 +64,8 @@ class MatrixEncoder(Encoder):
     def encode(self, source: Any, keep: np.ndarray, n_threads: int, training: bool = False) -> Encoded:
         design = self._design(source, n_threads)
         if keep.all():
+            if isinstance(source, np.ndarray) and source.size <= SMALL_MATRIX and np.isfinite(source).all():
+                return Encoded(design, keep)
             with contextlib.suppress(ValueError):  # only if some value is not finite need its rows be found
                 return Encoded(design, keep, ranges=design.check_finite(n_threads))
         keep = keep & ~self._missing(design, n_threads)

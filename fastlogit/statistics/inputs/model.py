@@ -83,9 +83,9 @@ class Model:
     def _encode(self, inputs: Inputs) -> Encoded:
         return self.encoder.encode(inputs.source, self.having_effects(inputs, inputs.usable()), self.n_threads)
 
-    def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False) -> Shard:
-        """`learnt` says that the model was learnt from just these rows."""
-        n_threads = self.n_threads
+    def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False, n_threads: int = 0) -> Shard:
+        """`learnt` says that the model was learnt from just these rows. Pass `n_threads` if it is known."""
+        n_threads = n_threads or self.n_threads
         encoded = encoded or self._encode(inputs)
         check_rows_left(kept := encoded.kept)
         trials, frequencies, _ = each = [inputs.numbers(name, kept) for name in WEIGHTS]
@@ -229,6 +229,6 @@ def learn(
                 offered = kept.copy()
                 offered[kept] = remains
                 encoded = encoder.encode(inputs.source, offered, n_threads, training=True)
-        shard = model.shard(inputs, encoded, learnt=True)
+        shard = model.shard(inputs, encoded, learnt=True, n_threads=n_threads)
         check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
     return Training(model, inputs, offered, shard, groups)

@@ -65,8 +65,8 @@ def check_options(family: str, link: str, cov_type: Any, firth: bool, given: Map
     chosen = _chosen(given)
     chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
     for first, others, reason in _REFUSED:
-        for second in others:
-            if first in chosen and second in chosen:
+        for second in others if first in chosen else ():
+            if second in chosen:
                 raise ValueError(f"{first} cannot be combined with {second}: {reason}.")
 
 
