@@ -174,7 +174,8 @@ class Problem:
     @functools.cached_property
     def free(self) -> np.ndarray:
         """The places in theta that vary, intercepts first."""
-        places = np.append(np.arange(self.n_coef, self.size if self.fit_intercept else 0), np.arange(self.n_coef))
+        intercepts = np.arange(self.n_coef, self.size if self.fit_intercept else 0)
+        places = np.concatenate((intercepts, np.arange(self.n_coef)))
         return places if self.held is None else places[~self.held[places]]
 
     def project(self, vector: np.ndarray) -> np.ndarray:

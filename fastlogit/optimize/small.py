@@ -254,7 +254,7 @@ def attempt(problem: Problem, settings: Settings, start: np.ndarray | None = Non
         return None
     X = as_readable(as_matrix(rows.design, rows.n_threads))
     l2 = problem.penalty.l2
-    if problem.held is not None and problem.held.any():
+    if problem.held is not None and np.count_nonzero(problem.held):
         if problem.held[-1] or start is not None:
             return None
         X = X[:, ~problem.held[:-1]]

@@ -234,8 +234,9 @@ def check_model(training: Training | ShardedTraining, cov_type: str | None, firt
     model, rows = training.model, training.rows
     encoder, outcome, clustered = model.encoder, model.outcome, "cluster" in model.origins
     names = ["Intercept"] * encoder.intercept + encoder.names
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"More than one term is named {repeated[0]!r}. Rename the column.")
+    if len(set(names)) < len(names):
+        repeated, _ = Counter(names).most_common(1)[0]
+        raise ValueError(f"More than one term is named {repeated!r}. Rename the column.")
     if not names and model.design != "absorbed":
         raise ValueError("The model has no terms and no intercept.")
     if firth and outcome.fractional:

@@ -15,7 +15,9 @@ def _kept_index(names: tuple[str, ...]) -> pd.Index:
 
 def index_of(names: Iterable[str]) -> pd.Index:
     """A copy, so that changing one table's labels leaves other tables alone."""
-    return _kept_index(tuple(names)).copy(deep=True)
+    kept = _kept_index(tuple(names))
+    is_immutable = getattr(kept.dtype, "storage", None) == "pyarrow"  # so a slice is as safe as a copy, and quicker
+    return kept[:] if is_immutable else kept.copy(deep=True)
 
 
 def every_pair(outer: pd.Index, inner: pd.Index, names: Sequence[str] | None = None) -> pd.MultiIndex:

@@ -69,5 +69,5 @@ def no_rows_error(any_given: bool = True) -> ValueError:
 
 
 def check_rows_left(keep: np.ndarray) -> None:
-    if not keep.any():
+    if not np.count_nonzero(keep):
         raise no_rows_error(any_given=len(keep) > 0)

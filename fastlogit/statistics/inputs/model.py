@@ -214,7 +214,7 @@ def learn(
 ) -> Training:
     n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
     offered = inputs.usable()
-    if len(offered) and inputs.outside().all():
+    if "subset" in inputs.vectors and len(offered) and inputs.outside().all():
         raise ValueError("There are no rows to use: subset is False in every row.")
     with naming_lost_rows(lambda: count_missing(encoder, inputs, given)):
         encoded = encoder.learn(inputs.source, offered, n_threads)
