@@ -12,6 +12,16 @@ from fastlogit.data.design import Design
 from fastlogit.data.schema import Schema
 from fastlogit.data.sparse import sparse_part
 from fastlogit.data.vectors import as_numbers
+from fastlogit.kernels.threads import count_threads
+
+_FEW_VALUES = 4096
+
+
+def threads_for(X: Any, n_jobs: int | None) -> int:
+    """Finding the allowed threads takes a tenth of a small fit, which would use only one."""
+    shape: tuple[int, ...] = getattr(X, "shape", ())
+    is_small = n_jobs is None and len(shape) == 2 and shape[0] * shape[1] <= _FEW_VALUES
+    return 1 if is_small else count_threads(n_jobs)
 
 
 def as_design(

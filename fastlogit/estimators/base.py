@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastlogit.data.design import Design
 from fastlogit.data.frames import standard_table
+from fastlogit.data.inputs import threads_for
 from fastlogit.data.records import Entries
 from fastlogit.data.schema import with_indicator_names
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Source
 from fastlogit.estimators.contributions import training_means
-from fastlogit.estimators.inputs import family_for, read_any_offset, threads_for
+from fastlogit.estimators.inputs import family_for, read_any_offset
 from fastlogit.estimators.new_rows import read_new_rows
 from fastlogit.estimators.parameters import engine_solver
 from fastlogit.estimators.prediction import accuracy, contributions, mean_score, predict

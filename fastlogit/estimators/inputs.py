@@ -11,23 +11,13 @@ from fastlogit.data.frames import as_column
 from fastlogit.data.labels import check_text_classes, encode_labels, missing_label_error
 from fastlogit.data.vectors import check_length, recode
 from fastlogit.exceptions import warn
-from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.family import Family
 from fastlogit.objective.response import Response, make_family, read_offset
-
-_FEW_VALUES = 4096
 
 
 @functools.lru_cache  # small predictions keep a program for each family object
 def family_for(n_classes: int) -> Family:
     return make_family("binomial" if n_classes == 2 else "multinomial", "logit", n_classes)
-
-
-def threads_for(X: Any, n_jobs: int | None) -> int:
-    """Finding the allowed threads takes a tenth of a small fit, which would use only one."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    is_small = n_jobs is None and len(shape) == 2 and shape[0] * shape[1] <= _FEW_VALUES
-    return 1 if is_small else count_threads(n_jobs)
 
 
 def check_not_empty(design: Design, n_features: int) -> None:

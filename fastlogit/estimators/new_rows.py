@@ -8,9 +8,9 @@ from sklearn.utils.validation import validate_data
 
 from fastlogit.data.design import Design
 from fastlogit.data.frames import standard_table
-from fastlogit.data.inputs import as_design
+from fastlogit.data.inputs import as_design, threads_for
 from fastlogit.data.records import Entries, as_records, encode_rows, has_columns, record_rows, table_rows
-from fastlogit.estimators.inputs import check_not_empty, threads_for
+from fastlogit.estimators.inputs import check_not_empty
 
 _ROWS_OF_ONE_THREAD = 16  # the least in a block. Finding the allowed threads takes as long as predicting so few
 _FEW_ROWS = 64  # up to here, a table with factors or gaps is read quickest value by value

@@ -131,11 +131,6 @@ class Shape(NamedTuple):
     def is_tiny(self) -> bool:
         return self.in_memory and self.matrix_cost(self.n_rows) < COSTS.tiny_matrix
 
-    @property
-    def is_small(self) -> bool:
-        """Whether its matrices are too small for BLAS to start threads."""
-        return self.in_memory and self.hessian_cost < 2 * COSTS.tiny_matrix
-
 
 class Plan(NamedTuple):
     """What `make_plan` chose for the beginning of a search, and the rules for what it chooses later."""

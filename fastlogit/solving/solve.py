@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from fastlogit.data.inputs import threads_for
 from fastlogit.data.schema import Schema
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
-from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.minimize import Trail, minimize
@@ -158,7 +158,7 @@ def solve(
     """
     settings = make_settings(solver, tol, max_iter, callback)
     fit_intercept = check_flag(fit_intercept, "fit_intercept")
-    rows, schema = make_rows(X, y, family, link, weights, offset, count_threads(n_jobs), verbose)
+    rows, schema = make_rows(X, y, family, link, weights, offset, threads_for(X, n_jobs), verbose)
     check_response(rows, fit_intercept)
     rows, columns = searched_columns(rows, schema, bounds)
     l2 = columns.strengths(l2, "l2", default=0.0)

@@ -10,17 +10,17 @@ from fastlogit.objective.problem import Problem
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.exact import ExactFit, minimize_exactly
-from fastlogit.optimize.plan import Shape
 from fastlogit.solving.setup import engine_context
 from fastlogit.statistics.fitting.firth import firth_fit
 
 _LONGEST_SERIAL_VECTOR = 10_000  # OpenBLAS shares a longer dot product among its threads
+_MOST_SERIAL_HESSIAN_COST = 1e6  # with more, the matrices may be large enough for it to share too
 
 
 def fitting_context(rows: Rows) -> AbstractContextManager[None]:
     """No NumPy warnings, and BLAS at one thread unless holding it would cost more than the work."""
-    problem = unpenalised(rows, intercept=True)
-    may_start_threads = not Shape.of(problem).is_small or rows.n_rows > _LONGEST_SERIAL_VECTOR
+    is_small = not rows.is_sharded and rows.hessian_cost < _MOST_SERIAL_HESSIAN_COST
+    may_start_threads = not is_small or rows.n_rows > _LONGEST_SERIAL_VECTOR
     return engine_context((rows.n_columns + 1) * rows.family.n_classes, needs_scipy=may_start_threads)
 
 

@@ -1,6 +1,7 @@
 """Predictors that are already numbers: an array, a sparse matrix or a numeric table, read in place."""
 
 import contextlib
+import functools
 import math
 from typing import Any
 
@@ -36,7 +37,10 @@ class MatrixEncoder(Encoder):
         n_columns = _as_matrix(X).shape[1] if frame is None else frame.shape[1]
         check_size(n_columns)
         self.names = [f"x{j}" for j in range(n_columns)] if frame is None else column_names(frame)
-        self.terms = {name: Term([j], frozenset([name])) for j, name in enumerate(self.names)}
+
+    @functools.cached_property
+    def terms(self) -> dict[str, Term]:  # type: ignore[override]
+        return {name: Term([j], frozenset([name])) for j, name in enumerate(self.names)}
 
     def read(self, data: Any) -> tuple[Any, pd.Index]:
         frame = as_table(data)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.inputs import threads_for
 from fastlogit.data.vectors import readable
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.family import Family
@@ -212,7 +213,8 @@ def learn(
     n_jobs: int | None,
     group_keys: Keys | None = None,
 ) -> Training:
-    n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
+    inputs = read_inputs(encoder, data, given)
+    n_threads = threads_for(inputs.source, n_jobs)
     offered = inputs.usable()
     if "subset" in inputs.vectors and len(offered) and inputs.outside().all():
         raise ValueError("There are no rows to use: subset is False in every row.")

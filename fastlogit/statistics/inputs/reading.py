@@ -57,7 +57,9 @@ class Inputs(NamedTuple):
 
     def usable(self) -> np.ndarray:
         """Rows of no weight are left out too, so that a level found only in them is dropped."""
-        keep = ~(self.missing() | self.outside())
+        keep = ~self.missing()
+        if "subset" in self.vectors:
+            keep &= ~self.outside()
         for name in WEIGHTS:
             if (values := self.numbers(name, keep)) is None or (values > 0).all():
                 continue

@@ -105,6 +105,8 @@ def read_series(values: Any, name: str, in_code: bool = False) -> pd.Series:
 
 def as_series(values: Any, name: str) -> pd.Series:
     """Any vector, or a table or matrix of one column."""
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.isnative:  # the usual case
+        return pd.Series(values, copy=False)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
@@ -212,7 +214,7 @@ def missing_rows(columns: Iterable[pd.Series], n_rows: int) -> np.ndarray:
 
 
 def select(series: pd.Series, keep: np.ndarray) -> pd.Series:
-    return series if keep.all() else pd.Series(series.array[keep], copy=False)
+    return series if np.count_nonzero(keep) == len(keep) else pd.Series(series.array[keep], copy=False)
 
 
 def plain(series: pd.Series) -> pd.Series:
