@@ -104,7 +104,8 @@ class Additions:
         program.add(candidates.complete_task, size, own_figures, column, own_weights, *fitted, self.loop.rule, *outputs)
         results = self.loop.add_fits(program, tasks, _FLOAT, shared, rule)
         program.run(self.n_threads)
-        return self._added(figures, null, results)
+        with np.errstate(all="ignore"):  # what the loop gave up on may have overflowed
+            return self._added(figures, null, results)
 
     def _tasks(self, count: int) -> np.ndarray:
         tasks = batches.blank_tasks(count, len(self.y))

@@ -236,6 +236,7 @@ def test_candidates_in_any_storage(tmp_path):
     by_name = scan("y ~ .", pl.from_pandas(data[["y", "x"]].join(frame)), list(frame))
     close(by_name.iloc[:, :7], expected.iloc[:, :7], rtol=1e-12)
     assert by_name.index.tolist() == list(frame)
+    close(scan("y ~ x", data, gaps[:, :3] * 1e200)["p_value"], expected["p_value"][:3], rtol=1e-5)
     assert scan("y ~ x", data, gaps, n_jobs=1).equals(expected)
 
 
