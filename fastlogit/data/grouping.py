@@ -50,11 +50,6 @@ class Grouping(NamedTuple):
         pieces = [self.order[self.bounds[run[0]] : self.bounds[run[-1] + 1]] for run in runs]
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def totals(self, values: np.ndarray) -> np.ndarray:
-        """Each group's sum of a vector."""
-        groups = np.repeat(np.arange(len(self.bounds) - 1), self.sizes)
-        return np.bincount(groups, values[self.order], len(self.bounds) - 1)
-
 
 def encode_groups(groups: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each row's place among them."""

@@ -79,6 +79,7 @@ def orthogonalise(
     inverse: Pointer,
     slope: Pointer,
     curvature: Pointer,
+    mean_curvature: Pointer,
     own_weights: Pointer,
     column: Pointer,
     spare: Pointer,
@@ -88,8 +89,8 @@ def orthogonalise(
     """column -= X H^-1 X' W column, where W is the `curvature` of the fitted model, and H^-1 its `inverse` Hessian.
 
     That changes only the coefficients of X, whose `size` columns are at `addresses`. If so little is left that it may
-    be rounding error, the figure for the curvature is NaN. The mean curvature follows the last row's. `products` has
-    room for two vectors of `size`, and four values more.
+    be rounding error, the figure for the curvature is NaN. `products` has room for two vectors of `size`, and four
+    values more.
     """
     copy = n_rows, column, 1, common[newton.HAS_INTERCEPT], column, advance(figures, CENTRE), advance(figures, REACH)
     call_with(common[newton.COPY], copy)
@@ -110,8 +111,7 @@ def orthogonalise(
         spare[i] = curvature[i] * column[i]
     figures[SLOPE] = dot(slope, column, n_rows)
     figures[CURVATURE] = dot(spare, column, n_rows)
-    mean_curvature = curvature[n_rows]
-    is_left = figures[CURVATURE] * newton.MOST_INFLATION > mean_curvature * squares
+    is_left = figures[CURVATURE] * newton.MOST_INFLATION > mean_curvature[0] * squares
     if not (is_left and newton.is_usable(figures[CENTRE], figures[REACH])):
         figures[CURVATURE] = math.nan
 

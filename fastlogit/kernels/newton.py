@@ -25,8 +25,8 @@ from fastlogit.kernels.simd import LANES, store, zeros
 # `SHARED_HESSIAN` is that of the shared columns, at the start but with a last coefficient of zero.
 N_ROWS, X, ROW_STRIDE, COLUMN_BYTES, Y, WEIGHTS, OFFSET, START, IS_ORTHOGONAL, SHARED_HESSIAN, TASK_SIZE = range(11)
 # What all the problems of a call have in common: the addresses of stages and of a block of ones, and then the model.
-COPY, MULTIPLY, TERMS, INFORMATION, SPLIT, DERIVATIVES, INVERT, ITERATE, ONES = range(9)
-LINK, HAS_INTERCEPT, IS_EXACT, COMMON_SIZE = range(9, 13)
+COPY, MULTIPLY, TERMS, INFORMATION, SPLIT, DERIVATIVES, INVERT, EVALUATE, ITERATE, ONES = range(10)
+LINK, HAS_INTERCEPT, IS_EXACT, COMMON_SIZE = range(10, 14)
 # The stopping rule, as floats.
 TOL, LARGEST_MOVE, STALE_MOVE, MOST_STEPS, RULE_SIZE = range(5)
 # A result: these figures, then the parameters, then their standard errors. `N_STEPS` is 0 if the loop gave up.
@@ -37,11 +37,12 @@ ADDRESSES, CENTRES, REACHES, INDEX_ROWS = range(4)
 STEP_LIMIT = 20
 HISTORY_SIZE = 64  # whole cache lines, with each step's objective, decrement and passes
 BLOCK_ROWS = 256
-N_BLOCKS = 6
-N_VECTORS = 4
+N_BLOCKS = 6  # the predictor, the three terms, and two weighted columns
+N_VECTORS = 4  # the gradient, the same whitened, the step, and room for the loss
 N_MATRICES = 3  # the Hessian, the root of its inverse, and its factor
 MOST_INFLATION = 1e7  # of a variance, by the other columns. Beyond it rounding error shows in standard errors
 
+_LOG_TWO = math.log(2)
 _MOST_HALVINGS = 6
 _LEAST_SPREAD = 1e-6  # of a column, beside its centre. With less it may vary only by rounding
 _LEAST_CURVATURE = 1e-200
@@ -75,21 +76,25 @@ def _weights(task: Pointer, common: Pointer, start: int, like: Pointer) -> Point
     return pointer_at(task[WEIGHTS] + 8 * start if task[WEIGHTS] else common[ONES], like)
 
 
-@inline
-def _evaluate(
-    task: Pointer,
-    common: Pointer,
+@Stage
+def evaluate(
     size: int,
     stride: int,
+    task: Pointer,
+    common: Pointer,
     index: Pointer,
     theta: Pointer,
     n_known: int,
-    is_expected: bool,
+    is_expected: int,
+    value: Pointer,
     gradient: Pointer,
     hessian: Pointer,
     eta: Pointer,
-) -> float:
-    """One pass: return the loss, and set its gradient and the rows of its Hessian after the `n_known` first."""
+) -> None:
+    """One pass: set the loss's `value`, its gradient, and the rows of its Hessian after the `n_known` first.
+
+    If `is_expected`, that is the expected information. `eta` leads the blocks of work space.
+    """
     loss = advance(eta, BLOCK_ROWS + LANES)
     slope = advance(loss, BLOCK_ROWS + LANES)
     curvature = advance(slope, BLOCK_ROWS + LANES)
@@ -100,7 +105,7 @@ def _evaluate(
         gradient[j] = 0.0
     for j in range(n_known * stride, (size + 1) * stride):
         hessian[j] = 0.0
-    value = 0.0
+    value[0] = 0.0
     for start in range(0, task[N_ROWS], BLOCK_ROWS):
         n = min(BLOCK_ROWS, task[N_ROWS] - start)
         y = task[Y] + 8 * start
@@ -119,13 +124,12 @@ def _evaluate(
             call_with(common[TERMS], (n, eta, y, weights, loss, slope, curvature))
         if is_expected:
             call_with(common[INFORMATION], (n, common[LINK], eta, weights, curvature))
-        value += dot(loss, pointer_at(common[ONES], eta), n)
+        value[0] += dot(loss, pointer_at(common[ONES], eta), n)
         store(slope, n, zero)
         store(curvature, n, zero)
         n = (n + LANES - 1) // LANES * LANES
         arguments = n, start, index, size, n_known, slope, curvature, upper, lower, gradient, hessian, stride
         call_with(common[DERIVATIVES], arguments)
-    return value
 
 
 @Stage
@@ -136,7 +140,6 @@ def iterate(
     common: Pointer,
     rule: Pointer,
     ridge: Pointer,
-    least_objective: Pointer,
     index: Pointer,
     theta: Pointer,
     result: Pointer,
@@ -149,8 +152,11 @@ def iterate(
     factor = advance(root, (size + 1) * stride)
     whitened = advance(gradient, stride)
     step = advance(whitened, stride)
+    loss = advance(step, stride)
     blocks = advance(gradient, N_VECTORS * stride)
     reach = advance(index, REACHES * stride)
+    # One row on the wrong side would cost this much, so with less the classes may be separated.
+    least_objective = _LOG_TWO * (result[NON_EVENTS] + result[EVENTS]) / task[N_ROWS]
     wants_expected = common[INFORMATION] != 0
     n_steps = 0
     n_halvings = 0
@@ -166,8 +172,10 @@ def iterate(
                 n_known = size - 1
             elif not common[IS_EXACT] and 0.5 * decrement * decrement <= rule[TOL]:
                 n_known = size
-        is_expected = wants_expected and (is_done or n_steps == 0)
-        value = _evaluate(task, common, size, stride, index, theta, n_known, is_expected, gradient, hessian, blocks)
+        is_expected = 1 if wants_expected and (is_done or n_steps == 0) else 0
+        arguments = size, stride, task, common, index, theta, n_known, is_expected, loss, gradient, hessian, blocks
+        call_with(common[EVALUATE], arguments)
+        value = loss[0]
         result[N_PASSES] += 1
         for j in range(size):
             value += 0.5 * ridge[j] * theta[j] * theta[j]
@@ -182,7 +190,7 @@ def iterate(
                 step[j] *= 0.5
                 theta[j] -= step[j]
             continue
-        if not least_objective[0] < value < math.inf:
+        if not least_objective < value < math.inf:
             return
         if n_steps and not is_done:
             history[3 * n_steps - 3] = value
@@ -264,7 +272,6 @@ def fit(
     hessian = advance(index, INDEX_ROWS * stride)
     root = advance(hessian, (size + 1) * stride)
     gradient = advance(hessian, N_MATRICES * (size + 1) * stride)
-    least_objective = advance(gradient, (N_VECTORS - 1) * stride)
     totals = advance(result, NON_EVENTS)
     column = advance(gradient, N_VECTORS * stride + N_BLOCKS * (BLOCK_ROWS + LANES))
     theta = advance(result, FIGURES)
@@ -300,14 +307,13 @@ def fit(
             return
 
     # 2. Start from the given point, or else from the model that ignores X.
-    mean_offset = 0.0
+    total_offset = 0.0
     for start in range(0, n_rows, BLOCK_ROWS):
         count = min(BLOCK_ROWS, n_rows - start)
         weights = _weights(task, common, start, work)
         call_with(common[SPLIT], (count, task[Y] + 8 * start, weights, totals))
         if task[OFFSET]:
-            mean_offset += dot(pointer_at(task[OFFSET] + 8 * start, work), weights, count)
-    weight = totals[0] + totals[1]
+            total_offset += dot(pointer_at(task[OFFSET] + 8 * start, work), weights, count)
     if not (totals[0] > 0 and totals[1] > 0):
         return
     given = pointer_at(task[START], work)
@@ -316,14 +322,12 @@ def fit(
     if task[START]:
         theta[0] += dot(centre, theta, size)
     else:
-        theta[0] = _null_intercept(common[LINK], totals[0], totals[1]) - mean_offset / weight
+        theta[0] = _null_intercept(common[LINK], totals[0], totals[1]) - total_offset / (totals[0] + totals[1])
     for j in range(size):
         theta[j] = theta[j] if reach[j] else 0.0
 
-    # 3. Iterate. One row on the wrong side would cost this much, so with less the classes may be separated.
-    least_objective[0] = math.log(2) * weight / n_rows
-    arguments = size, stride, task, common, rule, ridge, least_objective, index, theta, result, work, hessian, gradient
-    call_with(common[ITERATE], arguments)
+    # 3. Iterate.
+    call_with(common[ITERATE], (size, stride, task, common, rule, ridge, index, theta, result, work, hessian, gradient))
 
     # 4. Go back to the raw columns. The root's first row goes to a spare one after its last.
     theta[0] -= dot(centre, theta, size)

@@ -48,6 +48,7 @@ class Additions:
         self.row_weights = ones if self.weights is None else self.weights
         self.frequencies = ones if frequencies is None else frequencies
         self.slope, self.curvature = _row_derivatives(rows, fit.theta)
+        self.mean_curvature = self.curvature.mean(keepdims=True)
         self.is_logit = rows.family.link == "logit"
 
         self.null_loop = small.Loop(rows.family, np.zeros(len(kept) + 1), fit_intercept, EXACT)
@@ -90,13 +91,14 @@ class Additions:
         start = program.scratch(0, extra=size + 1)
         rule = program.scratch(0, extra=newton.RULE_SIZE)
 
+        # Each thread takes a candidate through all of these stages, in its own scratch.
         source = by_row(values.T), values.strides[0] // values.itemsize, rows
         program.add(candidates.read, n_rows, *source, np.array([marker], np.float64), column)
         counts = self.row_weights, self.frequencies
         program.add(candidates.drop_missing, n_rows, column, *counts, own_weights, own_figures, by_row(null_tasks))
         null = self.null_loop.add_fits(program, null_tasks, _FLOAT, shared) if refits else None
         stages = self.loop.common(_FLOAT), small.stage_address(columns.accumulate, "iIFiFFF")
-        model = shared.column_index, self.inverse, self.slope, self.curvature
+        model = shared.column_index, self.inverse, self.slope, self.curvature, self.mean_curvature
         buffers = own_weights, column, spare, products
         program.add(candidates.orthogonalise, n_rows, size, *stages, *model, *buffers, own_figures)
         fitted = shared.results.values, None if null is None else by_row(null.values)
@@ -143,13 +145,12 @@ def separating_sign(x: np.ndarray, y: np.ndarray) -> int:
 
 
 def _row_derivatives(rows: MemoryRows, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's slope, and its expected curvature. The mean of those follows the last."""
+    """Each row's slope, and its expected curvature."""
     terms = rows.terms()
     assert isinstance(terms, BinomialTerms)
     slope = np.empty(rows.n_rows)
-    curvature = np.empty(rows.n_rows + 1)
+    curvature = np.empty(rows.n_rows)
     terms.program.add(vectors.to_float, terms.slope, by_row(slope))
     terms.program.add(vectors.to_float, terms.information(), by_row(curvature))
     rows.run(terms.program, theta)
-    curvature[-1] = curvature[:-1].mean()
     return slope, curvature

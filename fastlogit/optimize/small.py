@@ -65,7 +65,8 @@ def _common(link: str, has_intercept: bool, exact: bool, dtype: np.dtype) -> np.
     common[newton.SPLIT] = stage_address(vectors.split_weights, "FFF")
     common[newton.DERIVATIVES] = stage_address(panels.add_derivatives, "iIiiFFFFFFi")
     common[newton.INVERT] = stage_address(panels.invert_factor, "FiFF")
-    common[newton.ITERATE] = stage_address(newton.iterate, "iIIFFFFFFFFF")
+    common[newton.EVALUATE] = stage_address(newton.evaluate, "iIIFFiiFFFF")
+    common[newton.ITERATE] = stage_address(newton.iterate, "iIIFFFFFFFF")
     common[newton.ONES] = ONES.offset
     common[newton.LINK] = binomial.LINKS[link]
     common[newton.HAS_INTERCEPT] = has_intercept
@@ -195,7 +196,7 @@ class Loop:
         size = self.size
         task = [len(y), address(X), X.strides[0] // X.itemsize, X.strides[1], address(y)]
         task += [0 if vector is None else address(vector) for vector in (weights, offset, start)]
-        words = np.array([*task, 0, 0], np.int64)
+        words = np.array(task + [0] * (newton.TASK_SIZE - len(task)), np.int64)
         result = np.empty(newton.FIGURES + 2 * size)
         memory = aligned_empty(_work_size(size, len(y), size))
         inputs = address(words), address(self.common(X.dtype)), address(self.rule), address(self.ridge)

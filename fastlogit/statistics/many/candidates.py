@@ -65,7 +65,9 @@ class Candidates:
 def _as_names(given: Any) -> list[str]:
     if isinstance(given, str):
         return [given]
-    is_list = isinstance(given, list | tuple | pd.Index | pd.Series) or (isinstance(given, np.ndarray) and given.ndim == 1)
+    is_list = isinstance(given, list | tuple | pd.Index | pd.Series) or (
+        isinstance(given, np.ndarray) and given.ndim == 1
+    )
     return list(map(str, given)) if is_list and all(isinstance(name, str) for name in given) else []
 
 
