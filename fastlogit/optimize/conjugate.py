@@ -1,5 +1,6 @@
 """The Newton step by conjugate gradients, for when a curvature is too rough to give it."""
 
+import dataclasses
 import math
 
 import numpy as np
@@ -23,18 +24,20 @@ def true_step(curvature: Curvature, problem: Problem, point: Point) -> Step:
     residual = DEFAULT_TOL * math.sqrt(NO_CURVATURE * problem.magnitude(point))
     gradient = curvature.whiten(problem.penalty.violation(point.theta, point.gradient))
     accuracy = min(residual / (math.sqrt(gradient @ gradient) or 1.0), 0.01)
-    return conjugate_step(curvature, problem, point, accuracy)._replace(is_true=True)
+    step = conjugate_step(curvature, problem, point, accuracy)
+    # Where the ridge that `exact_product` adds has held the step back, the true one may be far longer.
+    is_held_back = NO_CURVATURE * (step.whitened @ step.whitened) > 0.01 * DEFAULT_TOL**2 * problem.magnitude(point)
+    return dataclasses.replace(step, is_true=True, is_solved=step.is_solved and not is_held_back)
 
 
-def conjugate_step(curvature: Curvature, problem: Problem, point: Point, accuracy: float) -> Step:
-    """Solve with `problem`'s Hessian at this very point, until the residual has shrunk by `accuracy`."""
-    product = curvature.exact_product(problem, point)
+def conjugate_step(
+    curvature: Curvature, problem: Problem, point: Point, accuracy: float, product: Product | None = None
+) -> Step:
+    """Solve until the residual has shrunk by `accuracy`; by default, with `problem`'s Hessian at this very point."""
+    product = product or curvature.exact_product(problem, point)
     if not problem.penalty.smooth:
         return _step_in_orthant(curvature, product, point, accuracy)
-    gradient = curvature.whitened_gradient(point)
-    whitened, is_solved = solve(product, -gradient, accuracy)
-    step = Step.newton(curvature.unwhiten(whitened), whitened, abs(float(whitened @ gradient)))
-    return step._replace(is_solved=is_solved)
+    return Step.newton(curvature, point, *solve(product, -curvature.whitened_gradient(point), accuracy))
 
 
 def solve(product: Product, target: np.ndarray, accuracy: float) -> tuple[np.ndarray, bool]:
@@ -58,7 +61,7 @@ def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accur
     target = problem.with_least_l1(target)
     gain = max(-0.5 * float((gradient + residual) @ whitened), 0.0)
     squared_norm = max(float((residual - gradient) @ whitened), gain)
-    return Step(target - point.theta, whitened, squared_norm, gain, target, is_solved=is_solved)
+    return Step(curvature, point, whitened, squared_norm, gain, target, is_solved=is_solved)
 
 
 def _minimize_in_box(

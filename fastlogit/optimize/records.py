@@ -112,6 +112,7 @@ class History:
         self.started = time.perf_counter()
         self.passes_before = self.n_passes  # a path's fits share one count
         self.records: list[Iteration] = []
+        self.is_stopped = False  # by the callback
 
     @property
     def n_passes(self) -> float:
@@ -126,8 +127,8 @@ class History:
             if self.callback is not None:
                 self.callback(self.records[-1])
         except StopIteration:
-            return False
-        return True
+            self.is_stopped = True
+        return not self.is_stopped
 
 
 class Progress(NamedTuple):
@@ -138,6 +139,7 @@ class Progress(NamedTuple):
     radius: float = math.inf  # of the trust region, in whitened variables
     n_iterations: int = 0
     n_passes: float = 0.0
+    passes_in_step: float = 0.0  # the last one
     n_setbacks: int = 0  # steps that made no progress because of rounding
     n_drifts: int = 0  # steps that failed the stopping rule only by moving a row too far
     at_rounding: bool = False  # a step's gain is now mostly rounding error
@@ -156,8 +158,9 @@ class Progress(NamedTuple):
             decrement=decrement,
             rate=rate,
             radius=radius,
-            n_iterations=self.n_iterations + 1,
+            n_iterations=len(history.records),
             n_passes=n_passes,
+            passes_in_step=n_passes - self.n_passes,
             n_setbacks=self.n_setbacks + (self.at_rounding and rate > 0.9),
             at_rounding=decrement < rounding_level,
             distance=self.distance + self.decrement,

@@ -25,7 +25,7 @@ class ScaledCurvature(Curvature):
     centre: np.ndarray  # shape (columns, 1 or k)
 
     def whiten(self, gradient: np.ndarray) -> np.ndarray:
-        return self._whiten_scaled(self.problem.centred(gradient, self.centre, self.stretch))
+        return self._whiten_scaled(self.problem.centred(self.problem.project(gradient), self.centre, self.stretch))
 
     def unwhiten(self, whitened: np.ndarray) -> np.ndarray:
         step = self._unwhiten_scaled(whitened) * self.stretch
@@ -125,4 +125,4 @@ class ProximalCurvature(ScaledCurvature):
         gain = -(gradient @ whitened + 0.5 * squared_norm + penalty.absolute_change(point.theta, target))
         # Along an aliased direction a step can lower the penalty and have no curvature to show for it.
         squared_norm = max(squared_norm, gain - NO_CURVATURE * point.value)
-        return Step(target - point.theta, whitened, squared_norm, max(gain, 0.0), target)
+        return Step(self, point, whitened, squared_norm, max(gain, 0.0), target)
