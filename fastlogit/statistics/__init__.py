@@ -5,6 +5,7 @@ row_variances  the uncertainty of each row's predictors, which inference and Fir
 fitting        the exact optimum, with aliasing, separation and Firth's penalty
 inference      covariances, intervals, tests, predictions, effects and influence
 reports        the summary, the evaluation and the diagnosis
+many           `regress_by` and `scan`, which build on `regress`
 """
 
 try:
