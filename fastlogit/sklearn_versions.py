@@ -5,7 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-import sklearn.linear_model
 from sklearn import metrics
 
 _BRIER_TAKES_LABELS = "labels" in inspect.signature(metrics.brier_score_loss).parameters
@@ -13,7 +12,9 @@ _BRIER_TAKES_LABELS = "labels" in inspect.signature(metrics.brier_score_loss).pa
 
 def penalty_parameters(C: float, l1_ratio: float) -> dict[str, Any]:
     """How the installed `LogisticRegression` takes this penalty."""
-    parameters = inspect.signature(sklearn.linear_model.LogisticRegression).parameters
+    from sklearn.linear_model import LogisticRegression  # slow to load, and the scores do not need it
+
+    parameters = inspect.signature(LogisticRegression).parameters
     if "alpha" in parameters:  # from 1.10
         return {"alpha": 1 / C, "l1_ratio": l1_ratio}
     if parameters["penalty"].default == "deprecated":  # from 1.8

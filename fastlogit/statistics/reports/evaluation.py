@@ -137,6 +137,8 @@ def _joined(first: tuple[list[Predicted], int], second: tuple[list[Predicted], i
 def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float, alpha: float) -> Evaluation:
     from sklearn import metrics  # slow to load, and nothing else here needs it
 
+    from fastlogit.sklearn_versions import brier_score_loss
+
     z = critical_value(alpha)
     n_classes = fit.family.n_classes
     if not 0 <= threshold <= 1:
@@ -169,7 +171,7 @@ def evaluate(fit: Fit, data: Any, vectors: Mapping[str, Any], threshold: float, 
         specificity=float(np.mean([_specificity(counts, label) for label in scored])),
         auc=auc,
         auc_interval=area_interval(auc, error, z),
-        brier=float(metrics.brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
+        brier=float(brier_score_loss(y, probabilities, sample_weight=weights, labels=labels)),
         log_loss=float(metrics.log_loss(y, probabilities, sample_weight=weights, labels=labels)),
         calibration_slope=float(slope),
         calibration_intercept=float(intercept),
