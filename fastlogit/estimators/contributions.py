@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from fastlogit.data.design import Design
-from fastlogit.data.matrices import as_matrix
+from fastlogit.data.row_copies import copy_rows
 from fastlogit.solving.columns import MAX_RESULT_VALUES
 
 _VALUES_AT_ONCE = 2**20
@@ -42,7 +42,7 @@ def find_contributions(model: Any, design: Design, n_threads: int) -> np.ndarray
     step = max(1, _VALUES_AT_ONCE // found.shape[1])
     for first in range(0, design.n_rows, step):
         rows = np.arange(first, min(first + step, design.n_rows))
-        parts = as_matrix(design.take(rows, n_threads)) @ spread
+        parts = copy_rows(design, rows, n_threads) @ spread
         found[first : first + step] = (parts.toarray() if scipy.sparse.issparse(parts) else parts) - at_means
     return found.reshape(design.n_rows, *contributions_shape(model))
 

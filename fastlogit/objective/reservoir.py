@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from fastlogit.data.matrices import as_matrix
+from fastlogit.data.row_copies import copy_rows
 from fastlogit.data.sampling import Drawn, draw
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.memory_rows import MemoryRows
@@ -58,7 +58,7 @@ class Reservoir(NamedTuple):
         if n_partitions is not None:
             share = min(max(size // n_partitions, _LEAST_SENT), shard.n_rows // _ROWS_FOR_EACH_SENT + 1)
         rows, new_y, new_weights = _draw(y, weights, share, 2 * seed)
-        X = as_matrix(design.take(rows, shard.n_threads))
+        X = copy_rows(design, rows, shard.n_threads)
         piece = Piece(layout, X, new_y, new_weights, None if offset is None else offset[rows])
         return cls((piece,), size)
 

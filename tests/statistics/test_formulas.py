@@ -161,6 +161,8 @@ ROW_BY_ROW = {
 @pytest.mark.filterwarnings("ignore::fastlogit.SeparationWarning")
 @pytest.mark.parametrize("terms", ROW_BY_ROW)
 def test_terms_are_evaluated_before_rows_are_left_out(terms):
+    if ".str[0].str" in terms:
+        pytest.importorskip("pandas", "3.0", "Older releases lose the type of text that is all missing in a batch.")
     data = with_gaps()
     columns = ROW_BY_ROW[terms](data)
     for held in data, pl.from_pandas(data), in_batches(data):

@@ -70,7 +70,8 @@ def test_evaluate_with_weights_and_ties(family, response):
     close(found.confusion_matrix, metrics.confusion_matrix(y, guess, **weighted))
     close(found.precision, metrics.precision_score(y, guess, average=average, zero_division=np.nan, **weighted))
     close(found.auc, metrics.roc_auc_score(y, chances, multi_class="ovr", **weighted))
-    close(found.brier, metrics.brier_score_loss(y, chances, **weighted))
+    errors = (chances - y) ** 2 if family == "binomial" else ((chances - np.eye(3)[y]) ** 2).sum(axis=1)
+    close(found.brier, np.average(errors, weights=data["income"]))
     close(found.log_loss, metrics.log_loss(y, chances, **weighted))
 
 

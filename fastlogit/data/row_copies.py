@@ -1,4 +1,4 @@
-"""A design's values as a NumPy or SciPy matrix."""
+"""Some rows of a design, copied to a NumPy or SciPy matrix."""
 
 from typing import Any
 
@@ -11,9 +11,9 @@ from fastlogit.data.part import Part
 from fastlogit.data.sparse import Codes, Csr
 
 
-def as_matrix(design: Design) -> Any:
-    """Its dense parts must be ones that `take` has made."""
-    blocks = list(map(_values, design.parts)) or [np.empty((design.n_rows, 0))]
+def copy_rows(design: Design, rows: np.ndarray, n_threads: int) -> Any:
+    """An array, or CSR if any part is sparse."""
+    blocks = list(map(_values, design.take(rows, n_threads).parts)) or [np.empty((len(rows), 0))]
     if any(map(scipy.sparse.issparse, blocks)):
         blocks = [scipy.sparse.csr_array(block, dtype=np.float64) for block in blocks]
         matrix = scipy.sparse.hstack(blocks, format="csr")
@@ -23,6 +23,7 @@ def as_matrix(design: Design) -> Any:
 
 
 def _values(part: Part) -> Any:
+    """The values of a part that `take` has just made."""
     if isinstance(part, RowMajor):
         return part.values
     if isinstance(part, ColumnMajor):
