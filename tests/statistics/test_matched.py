@@ -190,6 +190,7 @@ def test_the_summary_counts_the_sets_with_no_contrast():
 @pytest.mark.parametrize(
     "formula, options, message",
     [
+        ("y ~ x + strata(set)", {}, "pass matched="),
         ("y ~ 1", {}, "no terms"),
         ("I(y / 2) ~ x", {}, "whole events"),
         ("y ~ x", {"link": "probit"}, "only under the logit link"),

@@ -207,6 +207,7 @@ def test_outside_a_survey_a_subset_is_just_those_rows(tmp_path):
         ({"cluster": ["site", np.ones(400)]}, "at least 2 clusters"),
         ({"strata": "g", "cluster": ["site", "h"]}, "primary sampling units"),
         ({"strata": "g", "cov_type": "HC1"}, "design fixes its errors"),
+        ({"strata": ["g", "h"]}, "takes one column"),
         ({"strata": "x"}, "and 395 more each have only one row"),
     ],
 )

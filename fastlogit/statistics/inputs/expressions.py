@@ -21,6 +21,8 @@ POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(a
 
 _FROM_R = {
     "offset": "An offset is not a term here: pass offset= a column's name or an array.",
+    "strata": "Matched sets are not a term here: pass matched= a column's name.",
+    "cluster": "Clusters are not a term here: pass cluster= a column's name.",
     "factor": "For a factor, write C(x).",
     "ordered": "For a factor, write C(x).",
     "relevel": "To choose a reference level, write C(x, contr.treatment('level')).",

@@ -62,6 +62,9 @@ def check_options(family: str, link: str, cov_type: Any, firth: bool, given: Map
     make_family(family, link, 2)  # it refuses unknown names
     if cov_type is not None and cov_type not in _COV_TYPES:
         raise ValueError(f"cov_type must be None, 'nonrobust', 'HC0', 'HC1' or 'HC3'; got {cov_type!r}.")
+    for name in "matched", "strata":
+        if _is_several_columns(given.get(name)) and len(given[name]) > 1:
+            raise ValueError(f"{name} takes one column. Combine several first, as in data.groupby([...]).ngroup().")
     chosen = _chosen(given)
     chosen |= {f"family={family!r}", f"link={link!r}", f"cov_type={cov_type!r}", f"firth={firth}"}
     for first, others, reason in _REFUSED:
@@ -106,11 +109,11 @@ def _n_columns(values: Any) -> int:
     return shape[1] if len(shape) == 2 else 1
 
 
-def _is_several_columns(cluster: Any) -> bool:
-    """Labels of clusters repeat, so a short list of different strings must name columns."""
-    if isinstance(cluster, list | tuple) and 0 < len(cluster) <= _MOST_WAYS:
-        names = [each for each in cluster if isinstance(each, str)]
-        return len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in cluster)
+def _is_several_columns(given: Any) -> bool:
+    """Labels of groups repeat, so a short list of different strings must name columns."""
+    if isinstance(given, list | tuple) and 0 < len(given) <= _MOST_WAYS:
+        names = [each for each in given if isinstance(each, str)]
+        return len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in given)
     return False
 
 
