@@ -33,6 +33,8 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Mapping[str
         advice = " Put an awkward name in backticks, as in C(`class`)." if isinstance(error, SyntaxError) else ""
         if "as.factor(" in formula:
             advice = " For a factor, write C(x)."
+        if "Operator `|`" in str(error):
+            advice = " There are no random effects. For fixed ones, write 'response ~ terms | factors'."
         raise ValueError(f"Cannot read the formula {formula!r}: {with_names(str(error))}.{advice}") from None
 
 
@@ -74,7 +76,7 @@ class _Parser:
     def _malformed(self) -> ValueError:
         return ValueError(
             "The formula must look like 'response ~ terms' or, with absorbed fixed effects, 'response ~ terms | "
-            f"factors'; got {self.formula!r}. There are no random effects."
+            f"factors'; got {self.formula!r}."
         )
 
     def _absorbed(self, tree: Any) -> list[list[Expression]]:
