@@ -33,14 +33,16 @@ def draw(
 ) -> None:
     """Keep each row's likeliest class, and draw the others by their probabilities, with systematic sampling.
 
-    `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, and the damping.
-    A kept class's share is its probability over its chance, times the root of the weight. `mass` sums the probability
-    of all but the likeliest classes.
+    `settings` holds the draws for each unit of weighted probability, the inverse of the mean weight, the damping, and
+    the place in the random numbers. A kept class's share is its probability over its chance, times the root of the
+    weight. `mass` sums the probability of all but the likeliest classes.
     """
     for i in range(n):
-        row, kept, kept_shares = advance(mean, i * k_stride), advance(classes, i * width), advance(shares, i * width)
+        row = advance(mean, i * k_stride)
+        kept, kept_shares = advance(classes, i * width), advance(shares, i * width)
         weight = weights[i] * settings[1]
-        likeliest, label = row[best[i]], int(y[i])
+        likeliest = row[best[i]]
+        label = int(y[i])
         own = row[label]
         added = 0.0 if label == best[i] else settings[2] * (likeliest - own)
         row[label] += added
@@ -52,7 +54,7 @@ def draw(
         row[best[i]] = 0.0
         count = 1
         # In fixed point, so that each class waits only for an integer addition.
-        position = int((1 + uniform(start + i)) * _ONE)
+        position = int((1 + uniform(int(settings[3]) + start + i)) * _ONE)
         for c in range(k_stride):
             kept[count] = c
             position += int(row[c] * rate * _ONE) if row[c] * rate < 1 else _ONE
@@ -62,6 +64,18 @@ def draw(
         row[best[i]] = likeliest
         row[label] = own
         counts[i] = count if count > 1 else 0  # one class alone has no curvature
+
+
+@Stage
+def curvatures(n: int, width: int, counts: Pointer, shares: Pointer, importance: Pointer, out: Pointer) -> None:
+    """Each kept class's element of its row's diagonal, times the row's importance; and zero in the spare places."""
+    for i in range(n):
+        q, result = advance(shares, i * width), advance(out, i * width)
+        whole = 0.0
+        for a in range(counts[i]):
+            whole += q[a]
+        for a in range(width):
+            result[a] = q[a] * (whole - q[a]) * importance[i] if a < counts[i] else 0.0
 
 
 @inline
@@ -106,7 +120,8 @@ def product(
     """
     zero = zeros(tile, 1)
     for i in range(n):
-        x, kept, q = advance(tile, i * tile_stride), advance(classes, i * width), advance(shares, i * width)
+        x = advance(tile, i * tile_stride)
+        kept, q = advance(classes, i * width), advance(shares, i * width)
         whole = average = 0.0
         for a in range(counts[i]):
             slopes[a] = 0.0 if direction is None else _dot(x, advance(direction, kept[a] * size), size)
@@ -115,7 +130,8 @@ def product(
         for a in range(counts[i]):
             slopes[a] = q[a] * (whole - q[a] if direction is None else whole * slopes[a] - average)
         for a in range(counts[i]):
-            out, slope = advance(sums, kept[a] * size), slopes[a]
+            out = advance(sums, kept[a] * size)
+            slope = slopes[a]
             for j in range(0, size, length(zero)):
                 add_to(out, j, load(zero, x, j, None) * slope)
 
