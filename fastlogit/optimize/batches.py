@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.data.dense import take_rows
+from fastlogit.data.dense import dense_part
+from fastlogit.data.design import Design
 from fastlogit.data.grouping import Grouping
 from fastlogit.data.matrix import as_matrix, as_readable
 from fastlogit.kernels import newton
@@ -19,7 +20,7 @@ _MOST_FITS = 4096
 # Here the loop has every thread busy, and may start near the optimum, so it pays for larger problems than alone.
 _MOST_STEP_COST = 8 * MOST_STEP_COST
 _MOST_SHARED_COLUMNS = 64
-_MOST_SHARED_VALUES = 2**26
+MOST_SHARED_VALUES = 2**26
 
 
 class Batch(NamedTuple):
@@ -27,10 +28,10 @@ class Batch(NamedTuple):
     results: Results
 
 
-def can_share(n_rows: int, size: int) -> bool:
+def can_share(n_rows: int, loop: Loop) -> bool:
     """Whether the loop should take many problems that have the same X."""
-    is_narrow = size <= _MOST_SHARED_COLUMNS and n_rows * size <= _MOST_SHARED_VALUES
-    return is_narrow or bool(step_cost(n_rows, size) <= _MOST_STEP_COST)
+    is_narrow = loop.size <= _MOST_SHARED_COLUMNS and n_rows * loop.size <= MOST_SHARED_VALUES
+    return is_narrow or step_cost(n_rows, loop.size, loop.family) <= _MOST_STEP_COST
 
 
 def spans(n_fits: int, n_rows: int, n_threads: int) -> Iterator[slice]:
@@ -42,11 +43,12 @@ def spans(n_fits: int, n_rows: int, n_threads: int) -> Iterator[slice]:
 def fit_groups(
     loop: Loop, rows: MemoryRows, grouping: Grouping, start: np.ndarray | None = None, chosen: np.ndarray | None = None
 ) -> Iterator[Batch]:
-    """Each of the `chosen` groups that is small and has rows, on the design's first columns."""
+    """Each of the `chosen` groups that is small and has rows. Columns after the model's are ignored."""
     sizes = grouping.sizes
-    is_small = (sizes > 0) & (step_cost(sizes, loop.size) <= _MOST_STEP_COST)
+    is_small = (sizes > 0) & (step_cost(sizes, loop.size, loop.family) <= _MOST_STEP_COST)
     numbers = np.flatnonzero(is_small if chosen is None else is_small & chosen)
-    values = np.cumsum((sizes[numbers] + 2) * (loop.size + 2))
+    # However large the groups, a batch has two for each thread.
+    values = np.cumsum(np.minimum((sizes[numbers] + 2) * (loop.size + 2), _BATCH_VALUES // 2))
     cuts = np.flatnonzero(np.diff(values // (_BATCH_VALUES * rows.n_threads))) + 1
     for some in np.split(numbers, cuts) if len(numbers) else []:
         yield Batch(some, _fit_some_groups(loop, rows, grouping.rows_of_each(some), sizes[some], start))
@@ -56,37 +58,36 @@ def _fit_some_groups(
     loop: Loop, rows: MemoryRows, order: np.ndarray, sizes: np.ndarray, start: np.ndarray | None
 ) -> Results:
     n_threads = rows.n_threads
-    X = as_readable(as_matrix(rows.design.take(order, n_threads), n_threads))
+    X = _taken(rows.design, order, n_threads)
     firsts = np.cumsum(sizes) - sizes
-    tasks = _tasks(len(sizes), sizes, X)
+    tasks = blank_tasks(len(sizes), sizes)
+    tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
+    tasks[:, newton.COLUMN_BYTES] = X.strides[1]
     tasks[:, newton.X] = address(X) + firsts * X.strides[0]
     tasks[:, newton.START] = 0 if start is None else address(start)
     vectors = {
-        field: take_rows(vector[:, None], order, n_threads).astype(np.float64, copy=False)
+        field: _taken(Design([dense_part(vector[:, None])], len(vector)), order, n_threads).astype(float, copy=False)
         for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET), rows.response[:3])
         if vector is not None
     }
     for field, vector in vectors.items():
         tasks[:, field] = address(vector) + 8 * firsts
-    return loop.fit_each(tasks, X, None, n_threads)
+    return loop.fit_each(tasks, X.dtype, None, n_threads)
+
+
+def _taken(design: Design, rows: np.ndarray, n_threads: int) -> np.ndarray:
+    return as_readable(as_matrix(design.take(rows, n_threads), n_threads))
 
 
 def fit_sharing(
-    loop: Loop,
-    shared: Workspace,
-    n_fits: int,
-    vectors: tuple[np.ndarray | None, ...],
-    n_threads: int,
-    added: np.ndarray | None = None,
+    loop: Loop, shared: Workspace, n_fits: int, vectors: tuple[np.ndarray | None, ...], n_threads: int
 ) -> Results:
-    """Fits on the `shared` columns, each with its own one of the `added` columns, if there are any.
+    """Fits on the `shared` columns.
 
     `vectors` are y, the weights, the offset and the start. Each is common to the fits, or has a column for each.
     """
     assert vectors[0] is not None
-    X = np.empty((1, 1)) if added is None else as_readable(added)
-    tasks = _tasks(n_fits, len(vectors[0]), X)
-    tasks[:, newton.X] = address(X) + np.arange(n_fits) * X.strides[1]
+    tasks = blank_tasks(n_fits, len(vectors[0]))
     by_fit = {
         field: np.ascontiguousarray(vector.T, np.float64)
         for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET, newton.START), vectors)
@@ -94,12 +95,10 @@ def fit_sharing(
     }
     for field, vector in by_fit.items():
         tasks[:, field] = address(vector) + np.arange(n_fits) * (8 * vector.shape[1] if vector.ndim == 2 else 0)
-    return loop.fit_each(tasks, X, shared, n_threads)
+    return loop.fit_each(tasks, np.dtype(float), shared, n_threads)
 
 
-def _tasks(count: int, n_rows: int | np.ndarray, X: np.ndarray) -> np.ndarray:
+def blank_tasks(count: int, n_rows: int | np.ndarray) -> np.ndarray:
     tasks = np.zeros((count, newton.TASK_SIZE), np.int64)
     tasks[:, newton.N_ROWS] = n_rows
-    tasks[:, newton.ROW_STRIDE] = X.strides[0] // X.itemsize
-    tasks[:, newton.COLUMN_BYTES] = X.strides[1]
     return tasks

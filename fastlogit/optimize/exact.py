@@ -21,7 +21,7 @@ _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several pas
 ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _MOST_PUSHES = 6
-_EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
+EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
 
 
 class ExactFit(NamedTuple):
@@ -86,44 +86,46 @@ def design_information(problem: Problem, basis: Basis) -> Information:
 
 def _by_compiled_loop(problem: Problem) -> ExactFit | None:
     """None unless the problem is small and easy. Its information is the expected one, which is the logit's Hessian."""
-    found = small.attempt(problem, _EXACT)
+    found = small.attempt(problem, EXACT)
     if found is None or not found.results.is_done:
         return None
-    theta = np.zeros(problem.size)
     own = slice(0 if problem.fit_intercept else 1, None)  # the loop keeps a first place for the intercept
-    if not found.reach[own].all():  # a constant column, which is aliased
+    free = problem.free
+    if np.count_nonzero(found.reach) < len(free):  # a constant column, which is aliased
         return None
-    theta[problem.free] = found.results.theta[own]
+    theta = np.zeros(problem.size)
+    theta[free] = found.results.theta[own]
     information = _information_from(found, problem, own)
-    loss = float(found.results.objective)
-    return ExactFit(theta, loss, information, problem.free, True, information.lost, information.flat)
+    return ExactFit(theta, float(found.results.objective), information, free, True, information.lost, information.flat)
 
 
 def _information_from(found: small.Workspace, problem: Problem, own: slice) -> Information:
+    """The loop's matrices, in the problem's order."""
     size = problem.size
     free = problem.free
-    centre, reach = np.zeros((2, size))
+    centre = np.zeros(size)
     centre[free] = found.centre[own]
-    reach[free] = found.reach[own]
     matrix = np.zeros((size, size))
     matrix[free[:, None], free] = found.hessian[own, own]
     roots = found.root[:, own]
-    root = np.zeros((size, len(free)))
-    root[free] = roots[:-1][own]
-    if not problem.rows.is_dense.all():  # a basis cannot centre sparse columns, so they are put back
+    centred_root = np.zeros((size, len(free)))
+    centred_root[free] = roots[:-1][own]
+    root = centred_root.copy()
+    if problem.fit_intercept:
+        root[-1] = roots[-1]
+    if np.count_nonzero(problem.rows.is_dense) < size - 1:  # a basis cannot centre sparse columns, so they are put back
         shift = np.append(centre[:-1] * ~problem.rows.is_dense, 0)
         centre -= shift
         matrix += np.outer(shift, matrix[-1])
         matrix += np.outer(matrix[:, -1], shift)
-        root[-1] -= shift @ root
-    reach[-1] = 0
-    scale = np.ldexp(1.0, -np.frexp(reach)[1])
-    scaled_root = root / scale[:, None]
-    root[-1] = roots[-1] * problem.fit_intercept
+        centred_root[-1] -= shift @ centred_root
+    scale = np.ones(size)
+    scale[free] = np.ldexp(1.0, -np.frexp(found.reach[own])[1])
+    scale[-1] = 1
     matrix *= scale
     matrix *= scale[:, None]
     basis = Basis(centre[:-1], scale[:-1])
-    return Information(basis, matrix, scaled_root, root, np.empty((size, 0)), free[:0], free)
+    return Information(basis, matrix, centred_root / scale[:, None], root, np.empty((size, 0)), free[:0], free)
 
 
 def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
@@ -141,7 +143,7 @@ def _approach(problem: Problem) -> tuple[np.ndarray, Basis]:
 
 def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
     """Newton's method with the information at every step."""
-    plan = make_plan(Shape.of(problem), _EXACT)
+    plan = make_plan(Shape.of(problem), EXACT)
     problem.rows.expect_hessians(basis)
     point = problem.evaluate(theta)
     curvature = InformationCurvature(problem, point, Information.at(problem, theta, basis))

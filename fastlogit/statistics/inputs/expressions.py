@@ -1,6 +1,7 @@
 """One factor of a formula: a column's name, or Python code with the names that it uses."""
 
 import ast
+import copy
 import functools
 import importlib
 from collections.abc import Collection, Mapping
@@ -21,6 +22,8 @@ POWER_ADVICE = "A power is written with '**', not '^', and inside I(), as in I(a
 
 _FROM_R = {
     "offset": "An offset is not a term here: pass offset= a column's name or an array.",
+    "strata": "Matched sets are not a term here: pass matched= a column's name.",
+    "cluster": "Clusters are not a term here: pass cluster= a column's name.",
     "factor": "For a factor, write C(x).",
     "ordered": "For a factor, write C(x).",
     "relevel": "To choose a reference level, write C(x, contr.treatment('level')).",
@@ -51,6 +54,7 @@ class Expression:
         self.is_code = code is not None
         self.is_variable = code is None  # whether its values are a column's own
         self.is_gap_aware = False  # whether it may have a value where a variable has none, or the reverse
+        self.may_have_one_level = False  # as in one of many fits, where it then has no contrast
         self.variables = [] if self.is_code else [name]
         self.state: dict[str, Any] = {}
         self.transforms: Mapping[str, Any] = {}  # to use in place of the usual functions
@@ -61,6 +65,13 @@ class Expression:
         self._lookups: set[str] = set()  # the names of tables that are read by key, and not by row
         if code is not None:
             self._inspect(_parsed(code), columns, scope or {})
+
+    def unlearnt(self) -> "Expression":
+        """A copy for one of many fits, which learns afresh."""
+        fresh = copy.copy(self)
+        fresh.state = {}
+        fresh.may_have_one_level = True
+        return fresh
 
     @property
     def in_code(self) -> list[str]:

@@ -38,6 +38,12 @@ class FormulaEncoder(Encoder):
     def row_wise(self) -> bool:
         return all(factor.row_wise for factor in self.factors.values())
 
+    def unlearnt(self, added: Sequence[str] = ()) -> "FormulaEncoder":
+        """A copy that learns afresh, with these columns as its last terms."""
+        fresh = {name: each.unlearnt() for name, each in self.expressions.items()}
+        terms = [[fresh[name] for name in term] for term in self._terms] + [[Expression(name)] for name in added]
+        return FormulaEncoder(terms, self.intercept, has_groups=self._spans_constant and not self.intercept)
+
     def read(self, data: Any) -> tuple[Table, pd.Index]:
         in_code = {name for each in self.expressions.values() for name in each.in_code}
         table = read_table(data, self.variables, in_code)
@@ -153,7 +159,7 @@ class FormulaEncoder(Encoder):
         rows = {short: pd.Categorical([0, 1]) if name in labelled else [0.0, 1.0] for short, name in real.items()}
         terms = ["1"] * self._spans_constant + [":".join(alias[name] for name in term) for term in self._terms]
         with parser_lock():
-            matrix = formulaic.Formula(terms).get_model_matrix(pd.DataFrame(rows), output="numpy")
+            matrix = formulaic.Formula(terms, _ordering="none").get_model_matrix(pd.DataFrame(rows), output="numpy")
         return [
             [[(real[each.factor.expr], each.reduced) for each in product.factors] for product in term.scoped_terms]
             for term in matrix.model_spec.structure[self._spans_constant :]
