@@ -21,6 +21,7 @@ _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several pas
 ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _MOST_PUSHES = 6
+_LEAST_CHI_SQUARED = 0.01
 EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
 
 
@@ -52,15 +53,12 @@ def minimize_exactly(problem: Problem, follows_separation: bool = True) -> Exact
     if not len(fit.information.lost):
         return fit
     design = design_information(problem, fit.information.basis)  # only this can tell aliasing from separation
-    if len(aliased := design.lost):
-        # The same predictions, without those columns.
-        theta = fit.theta - design.flat @ (fit.theta[aliased] / design.flat[aliased].diagonal())
-        theta[aliased] = 0
-        problem = problem.holding(aliased)
-        fit = _polish(problem, theta, fit.information.basis)
+    problem, fit = _without_lost(problem, fit, design)
+    if len(fit.information.lost) and _is_only_blurred(problem, fit, design):
+        problem, fit = _without_lost(problem, fit, fit.information)
     if follows_separation and len(fit.information.lost):
-        fit = _at_limit(problem, fit, design)
-    return fit._replace(aliased=aliased, blind=design.flat)
+        return _at_limit(problem, fit, design)._replace(aliased=fit.aliased, blind=fit.blind)
+    return fit
 
 
 def descend(problem: Problem, theta: np.ndarray, information: Information, tol: float) -> tuple[Point, bool]:
@@ -153,6 +151,26 @@ def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
     theta, loss, _ = state.result
     converged = state.status is Status.CONVERGED
     return ExactFit(theta, loss, information, problem.free, converged, np.empty(0, int), np.empty((problem.size, 0)))
+
+
+def _without_lost(problem: Problem, fit: ExactFit, information: Information) -> tuple[Problem, ExactFit]:
+    """Fit again from the same predictions, with the parameters that `information` has lost taken as aliased."""
+    lost, flat = information.lost, information.flat
+    if not len(lost):
+        return problem, fit
+    theta = fit.theta - flat @ (fit.theta[lost] / flat[lost].diagonal())
+    theta[lost] = 0
+    problem = problem.holding(lost)
+    refit = _polish(problem, theta, fit.information.basis)
+    return problem, refit._replace(aliased=np.append(fit.aliased, lost), blind=np.hstack([fit.blind, flat]))
+
+
+def _is_only_blurred(problem: Problem, fit: ExactFit, design: Information) -> bool:
+    """Whether the lost part of theta is measurably not zero. Under separation its standard error would dwarf it."""
+    information = fit.information
+    direction = separation.limit(problem, fit.theta, information.flat, design).direction
+    scaled = problem.family.to_basis(information.basis, direction[:, None])
+    return (scaled.T @ information.matrix @ scaled).item() > _LEAST_CHI_SQUARED * problem.mean_weight
 
 
 def _at_limit(problem: Problem, fit: ExactFit, design: Information) -> ExactFit:

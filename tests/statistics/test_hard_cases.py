@@ -200,3 +200,15 @@ def test_the_score_test_of_proportional_odds_is_pearsons_in_a_table():
 def test_habits_from_other_packages_get_advice(births, call, advice):
     with pytest.raises(ValueError, match=advice):
         call(births)
+
+
+def test_columns_that_rounding_blurs_together_are_not_called_separated(monkeypatch):
+    """Only one row, which the fit predicts perfectly, tells the two apart at the precision that is left."""
+    monkeypatch.setattr("fastlogit.optimize.small.MOST_STEP_COST", 0)
+    rng = np.random.default_rng(0)
+    start = 1.7e9 + rng.integers(100_000, size=60)
+    delay = np.append(rng.standard_normal(59), 3000)
+    y = 1 * (rng.logistic(size=60) < delay)
+    result = regress("y ~ start + end", {"y": y, "start": start, "end": start + delay})
+    assert result.separated == []
+    assert result.aliased == ["end"]
