@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.data.chains import direct_solver
-from fastlogit.data.dense import RowMajor, take_rows
+from fastlogit.data.dense import RowMajor, take_rows, tile_stride
 from fastlogit.data.design import Design
 from fastlogit.data.part import Part
 from fastlogit.data.runs import Runs
@@ -40,7 +40,7 @@ class Dummies(NamedTuple):
         """Each level's sum of a vector."""
         runs = self.runs
         totals = np.empty(self.n_levels)
-        program = runs.program(2.0 * runs.n_factors)
+        program = runs.program(0.7 * runs.n_factors)
         of_others = program.sums(self.n_others)
         program.add(stages.level_totals, *runs.block(), runs.n_groups, by_row(values), totals, of_others)
         program.run(self.n_threads)
@@ -84,7 +84,7 @@ class WeightedDummies:
         runs, n_others, n_threads = self.dummies.runs, self.dummies.n_others, self.dummies.n_threads
         if not n_others:
             return np.empty(0)
-        program = runs.program(3.0 * runs.n_factors)
+        program = runs.program(1.3 * runs.n_factors)
         out = program.sums(n_others)
         inputs = runs.n_groups, by_row(self.weights), self._group_inverses
         program.add(stages.explained_weights, *runs.block(), *inputs, program.scratch(0, extra=n_others), out)
@@ -140,6 +140,7 @@ class WeightedDummies:
         direction[:] = 0
         sweep = self._sweep(direction)
         previous = np.ones(len(enough))
+        is_damped = self._ridge.any()
         solver = None
         for n_sweeps in range(_MOST_SWEEPS):
             if n_sweeps == _PATIENCE and (solver := self._direct_solver()):
@@ -151,7 +152,9 @@ class WeightedDummies:
                 return n_sweeps
             direction *= np.divide(error, previous, out=np.zeros_like(error), where=is_active)
             direction += preconditioned
-            product = self._ridge * direction - sweep()[0]
+            product = np.negative(sweep()[0])
+            if is_damped:
+                product += self._ridge * direction
             curvature = np.einsum("ij,ij->j", direction, product)
             is_active &= curvature > 0
             enough = np.where(is_active, enough, np.inf)
@@ -182,7 +185,7 @@ class WeightedDummies:
             X, p = by_row(columns.X), columns.X.shape[1]
             units[0, :p] = columns.scale
             units[1, p] = 1
-        program = runs.program(5.0 * runs.n_factors * width / LANES)
+        program = runs.program(1.5 * runs.n_factors * width / LANES)
         totals, squares = program.sums(others.size * needs_totals), program.sums(width)
         weights = runs.n_groups, by_row(self.weights), self._group_inverses
         values = X, p, None if slope is None else by_row(slope), units
@@ -216,15 +219,14 @@ class Residuals(RowMajor):
         self.effects = effects
         self.row_cost += codes.shape[1] * columns.width / LANES
 
+    def pack(self, program: Program, centre: Slot, scale: Slot, factor: Slot, tile: Slot, stride: int) -> None:
+        units = np.zeros(self.columns.width)
+        units[: self.n_columns] = 1 / self.columns.scale
+        rows = by_row(self.codes), self.codes.shape[1], by_row(self.values), self.n_columns
+        program.add(stages.residuals, *rows, self.effects, len(units), units, centre, scale, factor, tile, stride)
+
     def _block(self, program: Program) -> tuple[Slot, int, int]:
-        width = self.columns.width
-        if self not in program.shared:
-            program.shared[self] = program.scratch(width)
-            units = np.zeros(width)
-            units[: self.n_columns] = 1 / self.columns.scale
-            rows = by_row(self.codes), self.codes.shape[1], by_row(self.values), self.n_columns
-            program.add(stages.residuals, *rows, self.effects, width, units, program.shared[self])
-        return program.shared[self], width, self.n_columns
+        return self._plain_tile(program), tile_stride(self.n_columns), self.n_columns
 
     def _bytes_to_next_block(self, program: Program) -> int:
         return 0

@@ -63,15 +63,17 @@ def is_well_linked(codes: Codes, first: int, second: int, outcomes: Bits, n_leve
     """
     reach = np.zeros(n_levels, np.uint8)  # bit 1: it can be reached. Bit 2: it can reach
     reach[codes[second, 0]] = _BOTH
+    n_linked = 1
     for _ in range(_MOST_SWEEPS):
         for row in range(len(outcomes)):
-            forward = outcomes[row]
-            backward = forward // NON_EVENT + (forward & EVENT) * NON_EVENT
             one = reach[codes[first, row]]
             other = reach[codes[second, row]]
             if one != other:
-                reach[codes[second, row]] = other | (one & forward)
-                reach[codes[first, row]] = one | (other & backward)
-        if np.count_nonzero(reach == _BOTH) == n_in_pair:
-            return True
+                forward = outcomes[row]
+                backward = forward // NON_EVENT + (forward & EVENT) * NON_EVENT
+                reach[codes[second, row]] = new_other = other | (one & forward)
+                reach[codes[first, row]] = new_one = one | (other & backward)
+                n_linked += int(one != new_one == _BOTH) + int(other != new_other == _BOTH)
+                if n_linked == n_in_pair:
+                    return True
     return False

@@ -186,14 +186,18 @@ def _sweep(
 
 @Stage
 def residuals(
-    n: int, codes: Pointer, m: int, X: Pointer, p: int, effects: Pointer, width: int, units: Pointer, out: Pointer
-) -> None:
-    """X, less `units` times the effects of each row's levels. Here a block may hold any rows."""
-    zero = zeros(out, 1)
+    n: int, codes: Pointer, m: int, X: Pointer, p: int, effects: Pointer, width: int, units: Pointer, centre: Pointer,
+    scale: Pointer, factor: Pointer, tile: Pointer, stride: int,
+) -> None:  # fmt: skip
+    """As `row_major.pack`, for X less `units` times the effects of each row's levels. A block may hold any rows."""
+    zero = zeros(tile, 1)
     for j in range(0, p, LANES):
         unit = load(zero, units, j, None)
+        own_centre = load(zero, centre, j, p - j)
+        own_scale = load(zero, scale, j, p - j)
         for i in range(n):
-            fitted = _sum_of_effects(zero, advance(codes, i * m), m, advance(effects, j), width)
             prefetch(advance(X, (i + _ROWS_AHEAD) * p + j), 0, 1)
             prefetch(advance(codes, i * m), _AHEAD, 1)
-            store(out, i * width + j, load(zero, X, i * p + j, p - j) - fitted * unit)
+            fitted = _sum_of_effects(zero, advance(codes, i * m), m, advance(effects, j), width)
+            left = load(zero, X, i * p + j, p - j) - fitted * unit
+            store(tile, i * stride + j, (left - own_centre) * own_scale * factor[i])

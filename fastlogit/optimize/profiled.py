@@ -27,6 +27,7 @@ _LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its s
 _NO_CURVATURE_LEFT = 1e-18  # in all the rows together, which are then completely separated
 _MOST_DOUBLINGS = 20
 _SLIGHT_CHANGE = 1e-7  # of a row's predictor. The effects' response is then linear, to rounding error
+_NO_CHANGE = 1e-11
 _MOST_ITERATIONS = 200
 _APPROACH_ITERATIONS = 30  # more are a sign of separation, which the exact search follows better
 
@@ -72,7 +73,7 @@ class ProfiledRows(MemoryRows):
         """The whole problem's parameters, with the best effects for these coefficients."""
         p, panel = self.n_columns, self.panel
         coef = theta[:p]
-        if self._current is not None and np.array_equal(self._current[:p], coef):
+        if self._current is not None and np.abs((coef - self._current[:p]) / panel.columns.scale).sum() <= _NO_CHANGE:
             return self._current
         # To first order, the effects make up for the part of X times the change that they can explain.
         change = (coef - self._best.theta[:p]) / panel.columns.scale

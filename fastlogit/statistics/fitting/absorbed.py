@@ -35,6 +35,8 @@ class AbsorbedLikelihood(Likelihood):
         self._sizes = [groups.sizes[number] for number in self._by_size]
         self._sorted = rows = sort_rows(shard, in_one_series(groups.codes[self._by_size], self._sizes))
         y = shard.response.y[rows.order]
+        if training.model.outcome.classes:  # each pass then reads less
+            y = y.astype(np.uint8)
         response = Response.unchecked(
             shard.family, y, rows.take(self._weights()), rows.take(self._offset), shard.n_threads
         )

@@ -62,7 +62,7 @@ class Fit:
         if effects is not None:
             assert isinstance(training, Training)
             training = training.with_effects(effects)
-        rows_loss = None if training.groups is None else training.rows.evaluate(found.theta)[0]
+        rows_loss = training.rows.evaluate(found.theta)[0] if training.model.design == "matched" else None
         return cls(training, found, errors, totals, firth, weight_scale, rows_loss)
 
     @property

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.vectors import recode
 from fastlogit.exceptions import warn
 from fastlogit.statistics.inputs.groups import Levels, find_levels
 from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
@@ -39,7 +40,7 @@ class FixedEffects(NamedTuple):
         """The sum of each row's effects. A code of -1 gives NaN."""
         total = np.zeros(codes.shape[1])
         for values, own in zip(self.values, codes):
-            total += np.append(values, np.nan).take(own)
+            total += recode(own, -1, np.append(np.nan, values), 1)
         return total
 
     def of_rows(self, inputs: Inputs, warns: bool = False) -> np.ndarray:

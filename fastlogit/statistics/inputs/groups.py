@@ -10,7 +10,7 @@ from fastlogit.data.levels import check_spellings
 from fastlogit.kernels.levels import drop_constant_levels
 from fastlogit.objective.links import outcome_bits
 from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
-from fastlogit.statistics.inputs.tables import factorize, is_declared
+from fastlogit.statistics.inputs.tables import factorize, is_declared, without_gaps
 
 # For each factor, under its name: the keys in `Inputs.vectors` whose combinations are its levels.
 Keys = Mapping[str, Sequence[str]]
@@ -81,10 +81,8 @@ def learn_groups(keys: Keys, inputs: Inputs, kept: np.ndarray, y: np.ndarray) ->
     codes = codes.compress(remains, axis=1)
     factors = []
     for (name, own_keys), found, own_codes in zip(keys.items(), labels, codes):
-        is_used = np.zeros(len(found), bool)
-        is_used[own_codes] = True
-        own_codes[:] = (np.cumsum(is_used, dtype=np.int32) - 1)[own_codes]
-        factors.append(Levels(name, own_keys, found[is_used], found[~is_used]))
+        own_codes[:], used = without_gaps(own_codes, 0, len(found) - 1, np.int32)
+        factors.append(Levels(name, own_keys, found[used], found.delete(used)))
     return Groups(factors, codes, len(y) - codes.shape[1]), remains
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastlogit.statistics.inputs.groups import combine, find_levels
 from fastlogit.statistics.inputs.reading import Inputs, cluster_keys
-from fastlogit.statistics.inputs.tables import factorize, missing_rows
+from fastlogit.statistics.inputs.tables import factorize, missing_rows, without_gaps
 
 _MOST_NAMED = 5
 
@@ -65,4 +65,4 @@ def _copies(inputs: Inputs, drawn: np.ndarray) -> np.ndarray | None:
 
 
 def _renumbered(codes: np.ndarray) -> np.ndarray:
-    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+    return without_gaps(codes, 0, int(codes.max()), np.int64)[0]

@@ -15,10 +15,12 @@ from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded, encode
 from fastlogit.data.frames import Column, Kind, as_column, as_frame, read_columns
 from fastlogit.data.levels import is_blank
+from fastlogit.data.vectors import find_codes, readable, recode
 
 # Text is held as a categorical, which is faster. This name on its categories records that nobody declared it one.
 _TEXT = "undeclared text"
 _FEW_ROWS = 16  # as in a request for a prediction. Making so few a categorical would cost more than it saves
+_FEW_TO_HASH = 20_000
 
 _NOT_LABELS = datetime.date, datetime.time, datetime.timedelta, list, dict, set, np.ndarray
 _OBJECT_TYPES = {
@@ -234,8 +236,23 @@ def is_numeric(series: pd.Series) -> bool:
 
 
 def factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray | pd.Index]:
-    """Each row's code, and the distinct values in order of appearance. For an array, pandas makes no index."""
+    """Each row's code, and the distinct values, in no set order. For an array, pandas makes no index."""
+    if is_numeric(series) and series.dtype.kind == "i" and len(series) > _FEW_TO_HASH:
+        values = readable(series.to_numpy())
+        lowest, highest = int(values.min()), int(values.max())
+        if highest - lowest < len(values) // 2:  # as most identifiers do
+            return without_gaps(values, lowest, highest, np.int64)
     return pd.factorize(series.to_numpy() if is_numeric(series) else series)
+
+
+def without_gaps(
+    values: np.ndarray, lowest: int, highest: int, dtype: type[np.signedinteger]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes from 0 for whole numbers within these bounds, and the numbers that occur, in rising order."""
+    present, _ = find_codes(values, lowest, highest, 1)
+    table = np.zeros(highest - lowest + 1, dtype)
+    table[present] = np.arange(len(present))
+    return recode(values, lowest, table, 1), (present + lowest).astype(values.dtype)
 
 
 def find_labels(series: pd.Series, n_threads: int) -> Coded:
