@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from fastlogit.estimators.loading import load
     from fastlogit.estimators.logistic import LogisticRegression
     from fastlogit.statistics.anova import anova
+    from fastlogit.statistics.many.by_group import regress_by
+    from fastlogit.statistics.many.scanning import scan
     from fastlogit.statistics.regress import regress
     from fastlogit.statistics.table import table
 
@@ -38,6 +40,8 @@ __all__ = [
     "load",
     "path",
     "regress",
+    "regress_by",
+    "scan",
     "solve",
     "solve_many",
     "special",
@@ -51,6 +55,8 @@ _LAZY = {
     "anova": "statistics.anova",
     "load": "estimators.loading",
     "regress": "statistics.regress",
+    "regress_by": "statistics.many.by_group",
+    "scan": "statistics.many.scanning",
     "table": "statistics.table",
 }
 

@@ -1,6 +1,7 @@
 """One factor of a formula: a column's name, or Python code with the names that it uses."""
 
 import ast
+import copy
 import functools
 import importlib
 from collections.abc import Collection, Mapping
@@ -53,6 +54,7 @@ class Expression:
         self.is_code = code is not None
         self.is_variable = code is None  # whether its values are a column's own
         self.is_gap_aware = False  # whether it may have a value where a variable has none, or the reverse
+        self.may_have_one_level = False  # as in one of many fits, where it then has no contrast
         self.variables = [] if self.is_code else [name]
         self.state: dict[str, Any] = {}
         self.transforms: Mapping[str, Any] = {}  # to use in place of the usual functions
@@ -63,6 +65,13 @@ class Expression:
         self._lookups: set[str] = set()  # the names of tables that are read by key, and not by row
         if code is not None:
             self._inspect(_parsed(code), columns, scope or {})
+
+    def unlearnt(self) -> "Expression":
+        """A copy for one of many fits, which learns afresh."""
+        fresh = copy.copy(self)
+        fresh.state = {}
+        fresh.may_have_one_level = True
+        return fresh
 
     @property
     def in_code(self) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from fastlogit.data.inputs import threads_for
 from fastlogit.data.vectors import readable
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.family import Family
@@ -83,9 +84,9 @@ class Model:
     def _encode(self, inputs: Inputs) -> Encoded:
         return self.encoder.encode(inputs.source, self.having_effects(inputs, inputs.usable()), self.n_threads)
 
-    def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False) -> Shard:
-        """`learnt` says that the model was learnt from just these rows."""
-        n_threads = self.n_threads
+    def shard(self, inputs: Inputs, encoded: Encoded | None = None, learnt: bool = False, n_threads: int = 0) -> Shard:
+        """`learnt` says that the model was learnt from just these rows. Pass `n_threads` if it is known."""
+        n_threads = n_threads or self.n_threads
         encoded = encoded or self._encode(inputs)
         check_rows_left(kept := encoded.kept)
         trials, frequencies, _ = each = [inputs.numbers(name, kept) for name in WEIGHTS]
@@ -212,9 +213,10 @@ def learn(
     n_jobs: int | None,
     group_keys: Keys | None = None,
 ) -> Training:
-    n_threads, inputs = count_threads(n_jobs), read_inputs(encoder, data, given)
+    inputs = read_inputs(encoder, data, given)
+    n_threads = threads_for(inputs.source, n_jobs)
     offered = inputs.usable()
-    if len(offered) and inputs.outside().all():
+    if "subset" in inputs.vectors and len(offered) and inputs.outside().all():
         raise ValueError("There are no rows to use: subset is False in every row.")
     with naming_lost_rows(lambda: count_missing(encoder, inputs, given)):
         encoded = encoder.learn(inputs.source, offered, n_threads)
@@ -229,6 +231,6 @@ def learn(
                 offered = kept.copy()
                 offered[kept] = remains
                 encoded = encoder.encode(inputs.source, offered, n_threads, training=True)
-        shard = model.shard(inputs, encoded, learnt=True)
+        shard = model.shard(inputs, encoded, learnt=True, n_threads=n_threads)
         check_classes(model.family, shard.weights.class_totals, encoder.intercept or family == "ordinal")
     return Training(model, inputs, offered, shard, groups)
