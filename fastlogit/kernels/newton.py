@@ -335,7 +335,8 @@ def fit(
     for k in range(size):
         product = root[k]
         for j in range(1, k + 1):
-            product -= centre[j] * root[j * stride + k]
+            if reach[j]:  # a constant column is held at zero, and its variance of 1 is only a stand-in
+                product -= centre[j] * root[j * stride + k]
         raw[k] = product
     for j in range(size):
         row = advance(root, j * stride) if j else raw

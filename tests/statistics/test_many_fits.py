@@ -339,3 +339,22 @@ def test_candidates_are_never_copied_whole(store, capsys):
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call(people())
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_a_column_that_is_constant_in_a_group_adds_nothing_to_the_errors(link, only_the_loop):
+    data = people().assign(dose=lambda data: np.where(data["h"] == "yes", 8.0, 1.0))
+    found = regress_by("y ~ dose + x", data, by="h", link=link)
+    for label, rows in data.groupby("h"):
+        close(found.loc[label, "se"].drop("dose"), glm("y ~ x", rows, link).bse, 1e-6)
+
+
+def test_a_scan_says_what_is_wrong_with_its_request():
+    data = people()
+    with pytest.raises(ValueError, match="a row for each of the data's 400"):
+        scan("y ~ x", data, data[["z"]][5:])
+    with pytest.raises(ValueError, match="Use test='lr'"):
+        scan("y ~ x", data, ["z"], test="score", matched="site")
+    with pytest.warns(ConvergenceWarning, match="'far': It has an infinite value") as caught:
+        scan("y ~ x", data.assign(far=np.inf), ["z", "far"])
+    assert len(caught) == 1

@@ -76,7 +76,8 @@ def _read(given: Any, data: nw.DataFrame | pd.DataFrame) -> Any:
     if isinstance(given, pd.Series):
         given = given.to_frame()
     if (table := as_table(given)) is not None:
-        if isinstance(table, pd.DataFrame) and isinstance(data, pd.DataFrame) and is_reordered(table.index, data.index):
+        have_labels = isinstance(table, pd.DataFrame) and isinstance(data, pd.DataFrame)
+        if have_labels and len(table) == len(data) and is_reordered(table.index, data.index):
             raise ValueError("candidates has the data's index in another order. Reindex it, or pass it as an array.")
         return table
     if len(getattr(given, "shape", ())) != 2:
@@ -100,7 +101,9 @@ def _check_numeric(table: nw.DataFrame | pd.DataFrame) -> None:
         others = [(name, dtype) for name, dtype in table.schema.items() if not _holds_numbers(dtype)]
     if others:
         name, dtype = others[0]
-        raise ValueError(f"Each candidate must hold numbers, but {name!r} has type {dtype}.")
+        raise ValueError(
+            f"Each candidate must hold numbers, but {name!r} has type {dtype}. Code it as 0 and 1, or as a dose."
+        )
 
 
 def _holds_numbers(dtype: Any) -> bool:

@@ -86,8 +86,8 @@ def scan(
     base = recipe.fit_whole()
     if test != "wald":
         base.require_likelihood(f"test={test!r}", "test='wald'")
-    if test == "score":
-        base.require(Need.SEPARATE_ROWS, "test='score'")
+    if test == "score" and not base.offers(Need.SEPARATE_ROWS):
+        raise ValueError("test='score' is not available with absorbed effects or matched sets. Use test='lr'.")
 
     figures = Figures(offered.count, 1, alpha)
     with Tally(offered.count, verbose, lambda number: f"candidate {offered.index.tolist()[number]!r}") as tally:
@@ -165,6 +165,8 @@ class _Scan:
         """`score` is the statistic, if the loop found it."""
         shard = self.base.shard
         x = column[shard.encoded.kept]
+        if np.isinf(x).any():
+            raise ValueError("It has an infinite value. Make that NaN to leave its row out.")
         is_present = ~np.isnan(x)
         y = shard.response.y[is_present]
         frequencies = shard.details.frequencies
