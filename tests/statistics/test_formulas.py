@@ -359,3 +359,20 @@ def test_a_spline_is_extended_with_a_warning():
     close(extended.predict(new, "linear"), result.params.iloc[0] + curve(new["x"]))
     with pytest.raises(ValueError, match="beyond"):
         regress("y ~ bs(x, df=5, extrapolation='raise')", data).predict(new)
+
+
+@pytest.mark.parametrize(
+    "terms, message",
+    [
+        ("x + (1 | g)", "random effects.*matched="),
+        ("x + (x || g)", "random effects"),
+        ("x + * g", "Operator"),
+        ("x + (g", "matching"),
+        ("rcs(x, 4)", r"ns\(x"),
+    ],
+)
+def test_an_unreadable_formula_gets_one_plain_line(terms, message):
+    with pytest.raises(ValueError, match=message) as caught:
+        regress(f"y ~ {terms}", people())
+    assert str(caught.value).isascii()
+    assert str(caught.value).isprintable()

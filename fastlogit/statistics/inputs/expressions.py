@@ -26,6 +26,7 @@ _FROM_R = {
     "cluster": "Clusters are not a term here: pass cluster= a column's name.",
     "factor": "For a factor, write C(x).",
     "ordered": "For a factor, write C(x).",
+    "rcs": "For a restricted cubic spline with k knots, write ns(x, k - 1), and give knots= to place them.",
     "relevel": "To choose a reference level, write C(x, contr.treatment('level')).",
 }
 _UNKNOWN_NAME = "A column's name goes in backticks if it has dots or spaces."

@@ -33,9 +33,11 @@ def parse(formula: str, columns: list[str], spare: list[str], scope: Mapping[str
         advice = " Put an awkward name in backticks, as in C(`class`)." if isinstance(error, SyntaxError) else ""
         if "as.factor(" in formula:
             advice = " For a factor, write C(x)."
-        if "Operator `|`" in str(error):
-            advice = " There are no random effects. For fixed ones, write 'response ~ terms | factors'."
-        raise ValueError(f"Cannot read the formula {formula!r}: {with_names(str(error))}.{advice}") from None
+        reason = with_names(str(error)).partition("\n\n")[0].rstrip(".")  # the rest is the formula again, in colour
+        if "Operator `|`" in reason:
+            reason = "random effects, as in (1 | g), are not supported"
+            advice = " Absorb fixed ones, as in 'y ~ x | g'; or pass matched='g', or cluster='g' for the errors alone."
+        raise ValueError(f"Cannot read the formula {formula!r}: {reason}.{advice}") from None
 
 
 class _Parser:
