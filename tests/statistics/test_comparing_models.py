@@ -142,3 +142,9 @@ def test_a_natural_spline_in_batches_needs_its_knots():
 def test_a_spline_that_cannot_be_made(term, message):
     with pytest.raises(ValueError, match=message):
         regress(f"y ~ {term}", people())
+
+
+def test_an_interaction_is_named_in_either_order():
+    result = regress("y ~ g * h + x * z", people())
+    assert result.wald_test("h:g") == result.wald_test("g:h")
+    close(result.contrast("z:x")["estimate"], result.params["x:z"])

@@ -15,6 +15,8 @@ from fastlogit.parser_lock import parser_lock
 from fastlogit.statistics.inference.fit import Fit
 from fastlogit.statistics.inputs.variables import columns_by_variable
 
+_MOST_REORDERED = 4  # factors of an interaction that may be named in any order
+
 
 class _Written(NamedTuple):
     """One constraint in some text. It has a row for each coefficient that its names stand for."""
@@ -112,7 +114,8 @@ def _from_numbers(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray]:
 def _places_by_name(fit: Fit) -> dict[str, np.ndarray]:
     """A multinomial term has a place for each class, and `term@class` has just one.
 
-    A formula's term stands for all its coefficients. So does the variable in `C(race)` or `ns(age, 4)`.
+    A formula's term stands for all its coefficients. So does the variable in `C(race)` or `ns(age, 4)`, and `b:a`
+    is `a:b`.
     """
     known = dict(zip(fit.names, fit.places_by_class.T)) | dict(zip(fit.threshold_names, fit.threshold_places[:, None]))
     if fit.family.k > 1:
@@ -120,6 +123,9 @@ def _places_by_name(fit: Fit) -> dict[str, np.ndarray]:
         known |= {f"{name}@{label}": place for (label, name), place in zip(pairs, fit.places[:, None])}
     encoder = fit.model.encoder
     whole = columns_by_variable(encoder) | {name: term.columns for name, term in encoder.terms.items()}
+    for term in encoder.terms.values():
+        if 1 < len(term.factors) <= _MOST_REORDERED:
+            whole = dict.fromkeys(map(":".join, itertools.permutations(term.factors)), term.columns) | whole
     return {name: fit.column_places[columns].ravel() for name, columns in whole.items() if name not in known} | known
 
 
