@@ -76,8 +76,9 @@ def _read(given: Any, data: nw.DataFrame | pd.DataFrame) -> Any:
     if isinstance(given, pd.Series):
         given = given.to_frame()
     if (table := as_table(given)) is not None:
-        have_labels = isinstance(table, pd.DataFrame) and isinstance(data, pd.DataFrame)
-        if have_labels and len(table) == len(data) and is_reordered(table.index, data.index):
+        if len(table) != len(data):  # its shape is the fault to name
+            return table
+        if isinstance(table, pd.DataFrame) and isinstance(data, pd.DataFrame) and is_reordered(table.index, data.index):
             raise ValueError("candidates has the data's index in another order. Reindex it, or pass it as an array.")
         return table
     if len(getattr(given, "shape", ())) != 2:
