@@ -38,7 +38,9 @@ class ClassSample(NamedTuple):
 class ClassPairs:
     """It adds a stage to the program of `terms`, and describes the point at which that last ran."""
 
-    def __init__(self, design: Design, terms: MultinomialTerms, mean_weight: float, n_threads: int) -> None:
+    def __init__(
+        self, design: Design, terms: MultinomialTerms, importance: np.ndarray, mean_weight: float, n_threads: int
+    ) -> None:
         self.design = design
         self.k = terms.family.k
         self.mean_weight = mean_weight
@@ -50,7 +52,7 @@ class ClassPairs:
         self._shares = np.zeros((design.n_rows, self._width), np.float32)
         self._n_draws = min(_DRAWS_PER_PARAMETER * self.k * design.n_columns, _MOST_DRAWS_PER_ROW * design.n_rows)
         self._settings = np.array([self._n_draws / design.n_rows / 4, 1 / mean_weight, _MOST_DAMPING, 0])
-        self._importance = _importance(design, self.size, n_threads)
+        self._importance = importance
         self._evaluation = terms.program
         self._mass = terms.program.sums()
         inputs = terms.mean, terms.others, terms.best, terms.block.y, terms.block.weights
@@ -135,7 +137,7 @@ class ClassPairs:
         return self.design.take(rows, 1).in_basis(basis, np.float32)
 
 
-def _importance(design: Design, size: int, n_threads: int) -> np.ndarray:
+def row_importance(design: Design, n_threads: int) -> np.ndarray:
     """How much more often than its probabilities suggest each row must be drawn.
 
     A row's curvature grows with its squared length, so an outlier can hold most of it with next to no probability.
@@ -153,6 +155,7 @@ def _importance(design: Design, size: int, n_threads: int) -> np.ndarray:
     program = Program(design.n_rows, design.row_cost, 16)
     tile, stride = design.tile(program, Basis(middle, scale), ONES, np.float32)
     ordinary = np.array([_ORDINARY_LENGTH * (1.0 + np.count_nonzero(scale))])
+    size = padded(design.n_columns + 1, 2 * LANES)
     program.add(pairs.importance, tile, stride, size, ordinary, by_row(importance))
     program.run(n_threads)
     return np.nan_to_num(importance, nan=1.0)  # the first evaluation will name a column with NaN

@@ -13,7 +13,7 @@ from fastlogit.data.sampling import draw
 from fastlogit.data.vectors import read
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import ONES, Program, Slot, by_row
-from fastlogit.objective.class_pairs import ClassPairs
+from fastlogit.objective.class_pairs import ClassPairs, row_importance
 from fastlogit.objective.family import Block, Family, Terms
 from fastlogit.objective.multinomial import MultinomialTerms
 from fastlogit.objective.predictor import Predictor
@@ -192,12 +192,16 @@ class MemoryRows(Rows):
         linear, squares = moments()
         return Diagonal(program[total].copy(), linear, squares, program[intercepts].copy())
 
+    @functools.cached_property
+    def importance(self) -> np.ndarray:
+        return row_importance(self.design, self.n_threads)
+
     def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
         if self._class_pairs is None:
             terms = self._evaluation[0]
             assert isinstance(terms, MultinomialTerms)
             mean_weight = self.weights.class_totals.sum() / self.n_rows
-            self._class_pairs = ClassPairs(self.design, terms, mean_weight, self.n_threads)
+            self._class_pairs = ClassPairs(self.design, terms, self.importance, mean_weight, self.n_threads)
             self._evaluated_at = None
         if theta is not None:
             self._evaluate_unless_at(theta)

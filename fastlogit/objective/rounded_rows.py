@@ -48,4 +48,6 @@ def in_single_precision(rows: Rows) -> MemoryRows | None:
         if isinstance(part, DensePart)
     ]
     view = Design(parts, design.n_rows, design.order, design.name_of)
-    return MemoryRows(view, rows.family, rows.response, rows.n_threads, rows.meter)
+    single = MemoryRows(view, rows.family, rows.response, rows.n_threads, rows.meter)
+    single.importance = rows.importance
+    return single

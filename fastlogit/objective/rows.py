@@ -89,6 +89,11 @@ class Rows(ABC):
     @abstractmethod
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves: ...
 
+    @functools.cached_property
+    def importance(self) -> np.ndarray:
+        """How far each row's squared length is beyond the ordinary, or 1. Only for dense rows in memory."""
+        raise NotImplementedError
+
     def class_pairs(self, theta: np.ndarray | None) -> ClassPairs:
         """A stand-in for the Hessian at `theta`. Only for a multinomial model on dense rows in memory.
 

@@ -76,7 +76,9 @@ def _minimize_in_box(
     x, direction, free, leaving = np.zeros((4, len(gradient)))
     previous = np.inf
     enough = None
-    for _ in range(MOST_PRODUCTS):
+    for _ in range(
+        10 * MOST_PRODUCTS
+    ):  # walls restart it, and under a weak penalty the free columns are nearly aliased
         inside, at_walls = parameters.split_gradient(x, gradient, low, high, free, leaving)
         if enough is None:
             enough = accuracy**2 * (inside + at_walls)

@@ -41,6 +41,7 @@ class Costs:
     rows_for_a_variance: int = 40
     class_pairs: float = 6e6  # their programs, and the work in Python of the steps that use them
     eigenvectors_per_cube: float = 0.12
+    most_importance: float = 1e4  # a longer row is a wall, which stops one Newton step after another
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
     least_leverage: float = 1e-3  # of a row that thinning keeps
@@ -125,6 +126,7 @@ class Shape(NamedTuple):
     is_smooth: bool = True
     has_l1: bool = False
     in_memory: bool = True
+    has_outliers: bool = False  # known only where a curvature by class is in question
     hessian_is_free: bool = False  # beside the cost of reading the rows
 
     @classmethod
@@ -169,7 +171,7 @@ class Shape(NamedTuple):
         if not self.in_memory:
             return False
         if kind is Kind.THINNED:
-            return not self.is_smooth and self.is_binomial and self.n_dense < self.entries_per_row
+            return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row
         if kind is Kind.BORDERED:
             return self.is_smooth and self.n_predictors == 1 and self.n_dense < min(self.n_columns, COSTS.border_width)
         memory = max(COSTS.least_memory, 4 * self.n_rows * self.n_columns)
@@ -233,23 +235,21 @@ class Plan(NamedTuple):
 
     def is_running_late(self, progress: Progress) -> bool:
         """Whether cheap steps are using up the iterations, so that each must now be a true Newton step."""
-        patience = min(self.settings.max_iter / 2, COSTS.patience)
+        patience = min(self.settings.max_iter / 2, COSTS.patience / (3 if self.shape.has_outliers else 1))
         return not self.settings.rough and progress.n_iterations >= patience and self._is_slow(progress)
 
     def method(self, kind: Kind, progress: Progress) -> Method:
         # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
         suits_scipy = self.shape.is_smooth and not progress.at_rounding
         solver = self.settings.solver
+        if progress.is_late and self.shape.is_smooth and self.renews is None:
+            return Method.NEWTON_CG  # a trust region shrinks at each wall that an outlier makes, and is slow to grow
         if kind.is_matrix:
-            if progress.is_late and self.shape.is_smooth and self.renews is None:
-                return Method.NEWTON_CG
             if not suits_scipy or (solver == "auto" and self.renews is not None):
                 return Method.LINE_SEARCH
             # L-BFGS rescales the model at every step. That helps far from the optimum, and unsettles it nearby.
             prefers_lbfgs = self.settings.rough
         elif suits_scipy:
-            if progress.is_late:
-                return Method.TRUST_REGION
             prefers_lbfgs = not kind.is_by_class  # their products cost a small part of a pass
         else:
             # Proximal gradient steps cost one pass each. Once the zeros have settled, conjugate gradients are faster.
@@ -288,6 +288,8 @@ class Plan(NamedTuple):
             return Kind.THINNED
         # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
         for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED, Kind.EIGENBASIS:
+            if better.is_by_class and self.shape.has_outliers and not progress.is_late:
+                continue  # its products must be exact ones
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
@@ -375,7 +377,9 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
         return plan._replace(curvature=matrix)
     # Where neither is clearly cheap, the diagonal begins, and `renewal` buys one once it has cost as much.
     is_brief = settings.rough and shape.pass_cost < COSTS.long_pass / 2  # as on a sample
-    if plan.passes_for(Kind.EIGENBASIS) < 2 * COSTS.passes_without_matrix < passes and not is_brief:
+    if plan.passes_for(Kind.EIGENBASIS) < 2 * COSTS.passes_without_matrix < passes and not (
+        is_brief or shape.has_outliers
+    ):
         start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
     # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.

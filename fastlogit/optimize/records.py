@@ -10,6 +10,8 @@ import numpy as np
 
 from fastlogit.objective.rows import Rows
 
+_PASSES_PER_ITERATION = 2000
+
 
 class Status(enum.Enum):
     """Why a fit ended.
@@ -117,6 +119,10 @@ class History:
     @property
     def n_passes(self) -> float:
         return self.rows.meter.rows_read / self.rows.n_rows
+
+    def is_spent(self, max_iter: int) -> bool:
+        """An iteration can take thousands of products, so `max_iter` bounds their number too."""
+        return len(self.records) >= max_iter or self.n_passes - self.passes_before > _PASSES_PER_ITERATION * max_iter
 
     def record(self, objective: float, decrement: float, n_passes: float | None = None) -> bool:
         """Return False if the callback asks to stop. `n_passes` is for a step that is not the last one taken."""

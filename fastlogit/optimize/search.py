@@ -177,7 +177,7 @@ class Search:
     def _interruption(self) -> Status | None:
         if self.history.is_stopped:
             return Status.STOPPED
-        return Status.ITERATION_LIMIT if len(self.history.records) >= self.settings.max_iter else None
+        return Status.ITERATION_LIMIT if self.history.is_spent(self.settings.max_iter) else None
 
     def _decrement(self, point: Point, step: Step) -> tuple[float, float]:
         """Relative to the objective, as `tol` is; and the level below which rounding blurs a step's gain."""

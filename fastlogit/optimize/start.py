@@ -36,6 +36,9 @@ class Beginning(NamedTuple):
 def search(problem: Problem, settings: Settings, history: History, start: np.ndarray | Beginning | None) -> State:
     """Plan a search, begin it, and run it."""
     plan = make_plan(Shape.of(problem), settings)
+    may_go_by_class = not plan.curvature.is_matrix and plan.shape.suits(Kind.EIGENBASIS)
+    if may_go_by_class and problem.rows.importance.max() > COSTS.most_importance:
+        plan = make_plan(plan.shape._replace(has_outliers=True), settings)
     start = _from_cheaper_problem(problem, plan, history, start)
     rows = start.sample if isinstance(start, Beginning) else None
     if rows is None and plan.sample_size:

@@ -25,6 +25,7 @@ LARGEST_EXACT_MOVE = 3e-7  # Newton squares it, so the step after that would be 
 STALE_MOVE = 0.5  # after which a matrix is out of date: a row's curvature changes by at most exp(move)
 FAST_RATE = 0.5
 _MOST_SETBACKS = 3
+_WIDEST_GAP = 1e7  # in allowed gaps
 
 
 class Trust(enum.Enum):
@@ -78,7 +79,9 @@ def verdict(progress: Progress, settings: Settings, evidence: Evidence | None, h
         if has_best_curvature or _further_steps_may_settle_it(progress, evidence):
             return Verdict.GO_ON
         return Verdict.FORM_AGAIN if evidence.trust is Trust.OUTDATED else Verdict.BETTER_CURVATURE
-    if evidence.move > LARGEST_MOVE:
+    # A step that moves an outlier far may never help. Once that has been tried, a closed gap is proof enough.
+    is_proven = evidence.gap <= 1 and progress.n_drifts >= _MOST_SETBACKS
+    if evidence.move > LARGEST_MOVE and not is_proven:
         return Verdict.ROW_DRIFTS if progress.decrement <= DEFAULT_TOL else Verdict.GO_ON
     # Each step that rounding spoils allows a last step that is ten times as long.
     if settings.exact and evidence.move > LARGEST_EXACT_MOVE * 10.0**progress.n_setbacks:
@@ -95,5 +98,5 @@ def _further_steps_may_settle_it(progress: Progress, evidence: Evidence) -> bool
     is_fast = progress.rate <= FAST_RATE
     if evidence.trust is Trust.SAMPLED:
         return is_fast or progress.rate == math.inf  # no step has been tried yet
-    # Closing a duality gap takes about as many passes as confirming the step would.
-    return evidence.trust is Trust.NONE and evidence.gap < math.inf and (is_fast or not progress.n_setbacks)
+    # Unless it is very wide, closing a duality gap takes no more passes than confirming the step would.
+    return evidence.trust is Trust.NONE and evidence.gap < _WIDEST_GAP and (is_fast or not progress.n_setbacks)

@@ -17,7 +17,7 @@ _NEARLY_IN_DENSE = 0.75
 _NEARLY_IN_SPARSE = 0.6
 # A common sparse column's gradient can still change by this much, times the root of its curvature, after a rough fit.
 _LEEWAY = 0.45
-_INNER_ITERATIONS = 200  # a set that needs more is taken up again in the next iteration
+_INNER_ITERATIONS = 100  # a set that needs more is taken up again in the next iteration
 _ROUGH_TOL = 5e-2
 
 
@@ -27,7 +27,7 @@ def minimize_by_working_sets(
     """Each working set is one iteration. A set that leaves out columns that want to enter is solved only roughly."""
     kept = np.zeros(problem.rows.n_columns, bool)
     leeway = np.zeros(problem.size)
-    while len(history.records) < settings.max_iter:
+    while not history.is_spent(settings.max_iter):
         wanted, is_complete = _choose(problem, point, leeway)
         is_complete |= len(history.records) >= COSTS.slow
         chosen = wanted | kept

@@ -50,7 +50,7 @@ def test_a_curvature_takes_no_more_memory_than_x_or_the_floor():
 
 @pytest.mark.parametrize("kind", [Kind.BORDERED, Kind.THINNED, Kind.EIGENBASIS, Kind.PER_CLASS])
 def test_rows_out_of_memory_have_only_the_diagonal_and_matrices(kind):
-    shapes = dense(10**5, 300, 30), sparse(10**5, 10**4, 9), sparse(10**5, 10**4, 9, is_smooth=False)
+    shapes = dense(10**5, 300, 30), sparse(10**5, 10**4, 9), sparse(10**5, 10**4, 9, is_smooth=False, has_l1=True)
     assert any(shape.cost(kind) < math.inf for shape in shapes)
     assert all(shape._replace(in_memory=False).cost(kind) == math.inf for shape in shapes)
 

@@ -104,6 +104,13 @@ def test_many_classes_on_hard_columns(change, l2, without_matrix):
     assert_same_optimum(without_matrix, X, X, y, {"l2": l2})
 
 
+@pytest.mark.parametrize("place, value", [(np.s_[3], 1e5), (np.s_[:5], -999), (np.s_[3, 5], 999_999)])
+def test_many_classes_with_fill_values(place, value, without_matrix):
+    X, y = support.clusters(k=12)
+    X[place] = value
+    assert_same_optimum(without_matrix, X, X, y, {"l2": 1.0})
+
+
 @pytest.mark.parametrize("store", [np.asfortranarray, lambda X: pd.DataFrame(X).astype({2: np.float32, 5: np.int16})])
 def test_many_classes_in_other_storage(store, without_matrix):
     X, y = support.clusters()

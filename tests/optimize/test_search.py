@@ -55,6 +55,13 @@ def test_a_search_can_be_cut_short(settings, status):
     assert len(search.history.records) == 2
 
 
+def test_max_iter_also_bounds_the_passes():
+    search, point, curvature = begin(Kind.DIAGONAL, Settings(max_iter=3))
+    search.problem.rows.meter.rows_read += 10_000 * len(Y)
+    assert search.run(point, curvature).status is Status.ITERATION_LIMIT
+    assert not search.history.records
+
+
 @pytest.mark.parametrize("length", [1.0, 30.0, 1e8])
 def test_the_line_search_shortens_a_step_until_it_helps(length):
     search, point, curvature = begin(Kind.MATRIX, Settings())
