@@ -7,12 +7,13 @@ import numpy as np
 import sklearn.linear_model
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
 from fastlogit.estimators.parameters import effective_C, effective_l1_ratio
+from fastlogit.exceptions import warn
 from fastlogit.sklearn_versions import penalty_parameters
 
 
@@ -28,6 +29,11 @@ def core_attributes(model: Any) -> dict[str, Any]:
 
 
 def to_sklearn(model: Any) -> Any:
+    if getattr(model, "_has_offset", False):
+        warn(
+            "The model was fitted with an offset, which scikit-learn cannot take. Add it to the exported model's "
+            "decision_function, or use to_onnx()."
+        )
     if hasattr(model, "C_"):
         C, l1_ratio = model.C_, model.l1_ratio_
     else:
@@ -68,23 +74,26 @@ def _encoder(
         columns += range(len(gaps.fill), len(gaps.fill) + len(gaps.flagged))
     for position, numbers in schema.level_numbers.items():
         levels = [level for level in numbers if level is not None]
-        is_text = not levels or any(isinstance(level, str) for level in levels)
-        if not is_text:
-            levels.sort()  # OneHotEncoder insists on it
         columns += [schema.spans[position].start + numbers[level] for level in levels]
-        if None in numbers:  # OneHotEncoder tells None from NaN
-            spellings = [None, np.nan] if is_text else [np.nan]
-            levels += spellings
-            columns += [schema.spans[position].start + numbers[None]] * len(spellings)
+        if None in numbers:
+            levels.append(np.nan)
+            columns.append(schema.spans[position].start + numbers[None])
         unknown = "ignore" if position in open_columns else "error"
         steps.append((f"column{position}", OneHotEncoder(categories=[levels], handle_unknown=unknown), [position]))
         example[position] = levels[0]
-        if None in numbers and not is_text:
-            example[position] = np.nan  # or else the levels would be cast to integers
     if fitted is None:
         return ColumnTransformer(steps).fit(np.array([example])), columns
     try:
         import pandas as pd
     except ImportError:
         raise ImportError("to_sklearn needs pandas for a model with factors or gaps: pip install pandas") from None
+    # scikit-learn knows a gap only as NaN. It would take None or pandas' NA for a value, or for a new level.
+    gaps_as_nan = [
+        FunctionTransformer(pd.DataFrame, feature_names_out="one-to-one", kw_args={"dtype": object}),
+        FunctionTransformer(pd.DataFrame.to_numpy, feature_names_out="one-to-one", kw_args={"na_value": np.nan}),
+    ]
+    steps = [
+        (name, step if step == "passthrough" else make_pipeline(*gaps_as_nan, step), positions)
+        for name, step, positions in steps
+    ]
     return ColumnTransformer(steps).fit(pd.DataFrame([example], columns=schema.names)), columns

@@ -6,6 +6,7 @@ runtime must report, with the name of the node.
 
 import itertools
 import numbers
+import re
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,13 @@ from fastlogit.data.schema import Schema
 from fastlogit.estimators.export import core_attributes
 from fastlogit.version import __version__
 
-_OPSETS = {"": 17, "ai.onnx.ml": 4}
+_OPSETS = {"": 20, "ai.onnx.ml": 4}
 _IR_VERSION = 9
 # ONNX text cannot be null. The last three are what onnxruntime makes of None, NaN and pandas' NA.
 _MISSING_TEXT = ("", "None", "nan", "<NA>")
 _LARGEST_EXACT_INTEGER = 2**53  # in a float64
+_SPACE = r"[\s\v\x1c-\x1f\x85\pZ]"  # what `str.strip` removes, in the syntax of RE2
+_LONGEST_PATTERN = 50_000  # characters. RE2 refuses a pattern that needs over 8 MB
 
 
 class _Graph:
@@ -150,8 +153,19 @@ def _factor_term(graph: _Graph, schema: Schema, position: int, coef: np.ndarray,
     )
     if keys.dtype == np.float64:
         codes = graph.node("Where", graph.node("IsNaN", levels), graph.constant(np.int64(missing)), codes)
+    text = [level for level in schema.level_numbers[position] if isinstance(level, str)]
+    if allow_unseen and text:
+        is_new = graph.node("Equal", codes, graph.constant(np.int64(unseen)))
+        is_misspelt = graph.node("And", is_new, graph.node("RegexFullMatch", levels, pattern=_with_any_spaces(text)))
+        codes = graph.node("Where", is_misspelt, graph.constant(np.int64(len(table))), codes)
     codes = graph.node("Squeeze", codes, graph.constant(np.array([1], np.int64)))
     return graph.node("Gather", graph.constant(table), codes, name=f"Column {name!r} needs a level that the fit saw")
+
+
+def _with_any_spaces(levels: list[str]) -> str:
+    """A pattern for these levels with any spaces around them. If they are too many, for any text with such spaces."""
+    choices = "|".join(re.escape(level.strip()) for level in levels)
+    return f"{_SPACE}*(?:{choices}){_SPACE}*" if len(choices) <= _LONGEST_PATTERN else f"(?s){_SPACE}.*|.*{_SPACE}"
 
 
 def _refuse_nonfinite(graph: _Graph, eta: str) -> str:
