@@ -3,6 +3,7 @@
 import collections
 import decimal
 import json
+import pickle
 
 import numpy as np
 import onnx
@@ -119,7 +120,7 @@ def test_records_need_names_and_gaps_need_the_option():
         LogisticRegression().fit(X, Y).predict({"x0": 1, "x1": 2, "x2": 3})
     with pytest.raises(ValueError, match=r"NaN.*'income'"):
         LogisticRegression().fit(FRAME.fillna({"income": 0}), Y).predict(RECORD | {"income": None})
-    with pytest.raises(TypeError, match="Make them a table"):
+    with pytest.raises(TypeError, match="Make it a table"):
         LogisticRegression().fit(as_json(FRAME), Y)
 
 
@@ -224,3 +225,52 @@ def test_onnx_refuses_what_the_model_refuses(change, message):
 def test_scikit_learn_fills_the_same_gaps(model, data):
     fitted = clone(model).fit(data, model.predict(FRAME))
     np.testing.assert_allclose(fitted.to_sklearn().predict_proba(data), fitted.predict_proba(data), atol=1e-12)
+
+
+GAP_SPELLINGS = {
+    "nullable": lambda frame: frame.convert_dtypes(),
+    "arrow-backed": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "None": lambda frame: frame.astype(object).where(frame.notna(), None),
+    "NA": lambda frame: frame.astype(object).where(frame.notna(), pd.NA),
+    "polars": lambda frame: pl.from_pandas(frame.astype({"grade": int})),
+}
+
+
+@pytest.mark.parametrize("spell", GAP_SPELLINGS.values(), ids=GAP_SPELLINGS)
+def test_the_scikit_learn_export_knows_every_spelling_of_a_gap(model, spell):
+    exported = pickle.loads(pickle.dumps(model.to_sklearn()))
+    np.testing.assert_allclose(exported.predict_proba(spell(FRAME)), model.predict_proba(FRAME), atol=1e-12)
+    assert "column0__plan_free" in exported[:-1].get_feature_names_out()
+    assert b"fastlogit" not in pickle.dumps(exported)
+
+
+@pytest.mark.parametrize(
+    ("request_body", "advice"), [(FRAME.iloc[0], "to_dict"), (json.dumps(RECORD).encode(), "json.loads")]
+)
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_what_is_nearly_a_record_gets_advice(model, request_body, advice):
+    with pytest.raises((TypeError, ValueError), match=advice):
+        model.predict_proba(request_body)
+
+
+def test_an_offset_is_not_a_name(model):
+    with pytest.raises(ValueError, match="not its name"):
+        model.predict_proba(FRAME, offset="age")
+
+
+@pytest.mark.parametrize("n_others", [0, 5000, 12_000])
+def test_onnx_refuses_a_known_level_with_other_spaces(n_others):
+    levels = ["a b", " padded", "(x|✓\\", *(f"é{number:05}" for number in range(n_others))]
+    fitted = LogisticRegression().fit(pd.DataFrame({"plan": levels * 2}), np.arange(2 * len(levels)) % 2)
+    session = onnxruntime.InferenceSession(fitted.to_onnx().SerializeToString())
+    for level in *levels[:3], "new":
+        found = session.run(None, {"plan": np.array([[level]], object)})[1]
+        np.testing.assert_allclose(found, fitted.predict_proba({"plan": level}))
+    for level in "a b ", "\ta b", "padded ", "(x|✓\\\N{NO-BREAK SPACE}":
+        with pytest.raises(Exception, match="needs a level that the fit saw"):
+            session.run(None, {"plan": np.array([[level]], object)})
+
+
+def test_the_scikit_learn_export_says_that_it_lacks_the_offset():
+    with pytest.warns(UserWarning, match="offset"):
+        LogisticRegression().fit(X, Y, offset=X[:, 0]).to_sklearn()

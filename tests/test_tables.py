@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from sklearn.model_selection import GroupKFold
 
 import fastlogit
 from fastlogit import LogisticRegression
@@ -205,3 +206,37 @@ def test_a_missing_value_at_prediction_is_not_taken_for_a_label():
         model.predict(frame[:1].assign(b=pd.NA))
     with pytest.raises(TypeError, match="X is a path"):
         model.fit("rows.parquet", "y")
+
+
+WIDE_INTEGERS = [getattr(pl, name) for name in ("Int128", "UInt128") if hasattr(pl, name)]
+USES_OF_INTEGERS = {
+    "labels": lambda table: LogisticRegression().fit(table[["x"]], table["y"]).score(table[["x"]], table["y"]),
+    "weights": lambda table: LogisticRegression().fit(table[["x"]], y, table["count"], offset=table["count"]).coef_,
+    "folds": lambda table: (
+        fastlogit.LogisticRegressionCV(Cs=2, cv=GroupKFold(2)).fit(table[["x"]], table["y"], groups=table["id"]).scores_
+    ),
+    "solve": lambda table: fastlogit.solve(table[["x"]], table["y"]).coef,
+    "groups": lambda table: fastlogit.solve_many(table[["x"]], table["y"], groups=table["count"]).coef,
+    "responses": lambda table: fastlogit.solve_many(table[["x"]], table[["y"]]).coef,
+    "batches": lambda table: fastlogit.solve(fastlogit.Batches(lambda: [(table[["x"]], table["y"])])).coef,
+    "formula": lambda table: fastlogit.regress("y ~ x + C(count) + gaps", table, cluster="id").bse,
+    "candidates": lambda table: fastlogit.scan("y ~ x", table, ["count", "gaps"])["estimate"],
+}
+
+
+@pytest.mark.parametrize("kind", WIDE_INTEGERS, ids=str)
+@pytest.mark.parametrize("use", USES_OF_INTEGERS.values(), ids=USES_OF_INTEGERS)
+def test_128_bit_integers_work_as_any_others(use, kind):
+    rows = np.arange(len(y))
+    gaps = [None if row % 11 == 0 else row % 5 for row in rows.tolist()]
+    table = pl.DataFrame({"y": y, "x": rows % 7, "count": 1 + rows % 3, "gaps": gaps, "id": rows // 4}).cast(pl.Int64)
+    np.testing.assert_allclose(use(table.cast(kind)), use(table), rtol=1e-9)
+
+
+@pytest.mark.parametrize("kind", WIDE_INTEGERS, ids=str)
+def test_identifiers_beyond_64_bits_are_never_rounded_together(kind):
+    identifiers = pl.Series([2**100 + row % 3 for row in range(len(y))], dtype=kind)
+    table = pl.DataFrame({"y": y, "x": np.arange(len(y)) % 7, "id": identifiers})
+    assert fastlogit.solve_many(table[["x"]], y, groups=identifiers).groups.tolist() == identifiers[:3].to_list()
+    with pytest.raises(ValueError, match="Cast it to text"):
+        fastlogit.regress("y ~ x", table, cluster="id")

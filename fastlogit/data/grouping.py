@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit.data.labels import encode_labels
+from fastlogit.data.vectors import as_array
 from fastlogit.kernels import sorting
 from fastlogit.kernels.program import Program, by_row
 
@@ -60,7 +61,7 @@ def encode_groups(groups: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         if column is not None and column.is_factor:
             with contextlib.suppress(ValueError):  # its message is about y, so let the slower way find the fault
                 return encode_labels(column, n_threads)
-    labels = np.asarray(groups)
+    labels = as_array(groups)
     if labels.ndim != 1 or not len(labels):
         raise ValueError(f"groups must hold one label for each row; got shape {labels.shape}.")
     if labels.dtype.kind in "biuSU" and not np.ma.is_masked(groups):

@@ -38,7 +38,7 @@ def as_design(
         )
     is_sparse = scipy.sparse.issparse(X)
     if not is_sparse and isinstance(X[0] if isinstance(X, list) and X else X, dict):
-        raise TypeError("X holds records, which only a fitted estimator takes. Make them a table first.")
+        raise TypeError("X is a dict or holds records. Make it a table first, as with pandas.DataFrame(X).")
     if not is_sparse and not isinstance(X, np.ndarray | list | tuple):
         from fastlogit.data.frames import as_frame  # loads narwhals
         from fastlogit.data.table import table_design
@@ -46,7 +46,10 @@ def as_design(
         if (frame := as_frame(X)) is not None:
             return table_design(frame, n_threads, fitted, open_columns)
     if fitted is not None and fitted.levels:
-        raise ValueError("The model was fitted on a table with categorical columns, so X must be such a table.")
+        raise ValueError(
+            f"The model was fitted on a table with categorical columns, so X must be such a table, not a "
+            f"{type(X).__name__}. An estimator also takes a row as a dict, such as `row.to_dict()`, or a list of them."
+        )
     matrix = X if is_sparse else as_numbers(X, "X")
     if matrix.ndim != 2:
         raise ValueError(

@@ -38,7 +38,7 @@ class Entries(NamedTuple):
 
 def as_records(X: Any) -> Sequence[Any] | None:
     """None unless X is a record or a list of them."""
-    if isinstance(X, str) and X.lstrip().startswith(("{", "[")):
+    if isinstance(X, str | bytes) and X.lstrip()[:1] in ("{", "[", b"{", b"["):
         raise TypeError("X is text. If it is JSON, pass json.loads(X).")
     if isinstance(X, list | tuple):
         if not X:

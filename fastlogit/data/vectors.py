@@ -1,6 +1,7 @@
 """Inputs with one value a row: the response, weights and offsets."""
 
 import math
+import sys
 from collections.abc import Sized
 from typing import Any, NamedTuple
 
@@ -23,11 +24,26 @@ class Summary(NamedTuple):
     finite: bool
 
 
+def as_array(values: Any) -> np.ndarray:
+    """`np.asarray`, also for Polars' 128-bit integers. Those that exceed 64 bits stay exact, as Python's own."""
+    pl = sys.modules.get("polars")
+    if pl is None or not isinstance(values, pl.Series | pl.DataFrame):
+        return np.asarray(values)
+    is_series = isinstance(values, pl.Series)
+    kinds = [values.dtype] if is_series else values.dtypes
+    if not any(type(kind).__name__ in ("Int128", "UInt128") for kind in kinds):  # older Polars lacks the second
+        return np.asarray(values)
+    array = np.array(values.to_list() if is_series else values.rows(), object)
+    return array.astype(np.int64) if all(type(item) is int and abs(item) < 2**63 for item in array.flat) else array
+
+
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """An array of real numbers, copied only if it does not hold them already."""
+    if isinstance(values, str):
+        raise ValueError(f"{name} must hold numbers; got {values!r:.40}. Pass a column's values, not its name.")
     if type(values) is not np.ndarray and np.ma.is_masked(values):
         raise ValueError(f"Input {name} contains NaN or masked values. Drop or fill them first.")
-    array = np.asarray(values)
+    array = as_array(values)
     if array.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if array.dtype.kind in "mM":

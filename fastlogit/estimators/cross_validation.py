@@ -13,7 +13,7 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.metadata_routing import UNUSED, MetadataRouter, MethodMapping, process_routing
 
 from fastlogit.data.sources.detect import is_large
-from fastlogit.data.vectors import as_numbers
+from fastlogit.data.vectors import as_array, as_numbers
 from fastlogit.estimators import folds, scorers
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.estimators.logistic import LogisticRegression
@@ -198,6 +198,7 @@ class LogisticRegressionCV(LogisticModel):
         Cs, alphas = self._read_strengths()
         l1_ratios = self._read_l1_ratios()
         training = self._read_training(X, y, sample_weight, offset)
+        groups = None if groups is None else as_array(groups)
         split_params, score_params = self._route("fit", params, sample_weight=training.sample_weight, groups=groups)
         settings = Settings(engine_solver(self.solver), self.tol, self.max_iter)
         with single_threaded_blas():

@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastlogit.data.design import Design
 from fastlogit.data.frames import as_column
 from fastlogit.data.labels import check_text_classes, encode_labels, missing_label_error
-from fastlogit.data.vectors import check_length, recode
+from fastlogit.data.vectors import as_array, as_numbers, check_length, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
 from fastlogit.objective.response import Response, make_family, read_offset
@@ -45,7 +45,7 @@ def read_labels(y: Any, n_rows: int, n_threads: int) -> tuple[np.ndarray, np.nda
 
 
 def _label_array(y: Any) -> np.ndarray:
-    labels = np.asarray(y)
+    labels = as_array(y)
     if labels.ndim == 2 and labels.shape[1] == 1:
         warn(
             "A column-vector y was passed when a 1d array was expected. Use y.ravel() to pass shape (n_samples,).",
@@ -84,7 +84,7 @@ def weighted_response(
 
 def read_any_offset(offset: Any, family: Family, n_rows: int, n_threads: int) -> np.ndarray | None:
     """A single number serves every row, and every class."""
-    if offset is not None and family.k > 1 and np.ndim(offset) == 0:
+    if offset is not None and family.k > 1 and as_numbers(offset, "offset").ndim == 0:
         offset = np.full((n_rows, family.k), offset)
     return read_offset(offset, family, n_rows, n_threads)
 

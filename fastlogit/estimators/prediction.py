@@ -11,7 +11,7 @@ import numpy as np
 from fastlogit.data.design import Design
 from fastlogit.data.sources.detect import is_large
 from fastlogit.data.sources.source import Batch, Source, count_rows
-from fastlogit.data.vectors import as_vector
+from fastlogit.data.vectors import as_array, as_vector
 from fastlogit.estimators.contributions import contributions_shape, find_contributions, training_means
 from fastlogit.estimators.inputs import read_labels
 from fastlogit.estimators.new_rows import read_new_rows
@@ -89,11 +89,11 @@ def _frozen(model: Any, source: Source) -> Any:
 
 def accuracy(predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
     """scikit-learn's `accuracy_score`, whose checks of the labels take far longer than a prediction."""
-    labels = np.asarray(y)
+    labels = as_array(y)
     if labels.shape == (len(predicted), 1):
-        labels = labels[:, 0]
+        y = labels = labels[:, 0]
     if labels.dtype.kind not in "biu" or labels.shape != predicted.shape:  # these may be missing, or no labels at all
-        classes, codes = read_labels(labels if np.ndim(y) == 2 else y, len(predicted), 1)
+        classes, codes = read_labels(y, len(predicted), 1)
         labels = classes[codes.astype(np.intp, copy=False)]
     if isinstance(labels[0], str) != isinstance(predicted[0], str):
         raise ValueError(

@@ -10,7 +10,7 @@ import scipy.sparse
 from sklearn import config_context, metrics
 
 from fastlogit.data.frames import as_frame, take_rows
-from fastlogit.data.vectors import as_vector
+from fastlogit.data.vectors import as_array, as_vector
 from fastlogit.estimators.base import LogisticModel
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.predictor import Prediction
@@ -99,7 +99,7 @@ def by_scorer(
 def _take(values: Any, rows: np.ndarray) -> Any:
     if as_frame(values) is not None:
         return take_rows(values, rows)
-    return (values.tocsr() if scipy.sparse.issparse(values) else np.asarray(values))[rows]
+    return (values.tocsr() if scipy.sparse.issparse(values) else as_array(values))[rows]
 
 
 def _is_right(prediction: Prediction, codes: np.ndarray) -> np.ndarray:

@@ -5,7 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastlogit.data.vectors import FEW_ROWS, as_numbers, as_vector, check_length, describe, describe_finite, read
+from fastlogit.data.vectors import (
+    FEW_ROWS,
+    as_array,
+    as_numbers,
+    as_vector,
+    check_length,
+    describe,
+    describe_finite,
+    read,
+)
 from fastlogit.kernels import vectors
 from fastlogit.kernels.program import ONES, Program, by_row
 from fastlogit.objective.binomial import LINKS, Binomial
@@ -71,7 +80,7 @@ def make_family(name: str, link: str, n_classes: int) -> Family:
 
 def read_y(y: Any, family: str, n_rows: int, n_threads: int) -> tuple[np.ndarray, int]:
     """The response, and the number of classes that it implies."""
-    if y is None or np.ndim(y) == 0:
+    if y is None or as_array(y).ndim == 0:
         raise ValueError(f"y must hold one value for each row; got {y!r}.")
     values = as_vector(y, "y", n_rows)
     summary = describe_finite(values, "y", n_threads)

@@ -11,7 +11,7 @@ from fastlogit.data.inputs import as_design
 from fastlogit.data.matrix import as_matrix, as_readable
 from fastlogit.data.schema import Schema
 from fastlogit.data.sources.detect import is_large
-from fastlogit.data.vectors import as_numbers, check_length, readable
+from fastlogit.data.vectors import as_array, as_numbers, check_length, readable
 from fastlogit.kernels.threads import count_threads
 from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
@@ -285,7 +285,7 @@ def _columns(values: np.ndarray | None, fits: int | slice) -> np.ndarray | None:
 
 
 def _read_outcomes(y: Any, family: str, n_rows: int, n_threads: int) -> tuple[np.ndarray, int]:
-    if np.ndim(y) != 2:
+    if as_array(y).ndim != 2:
         return read_y(y, family, n_rows, n_threads)
     values = as_numbers(y, "y")
     found = _check_columns(values, "y", n_rows, lambda some: read_y(some, family, len(some), n_threads)[1])
@@ -293,7 +293,7 @@ def _read_outcomes(y: Any, family: str, n_rows: int, n_threads: int) -> tuple[np
 
 
 def _read_weights(weights: Any, n_rows: int, n_threads: int) -> np.ndarray | None:
-    if np.ndim(weights) != 2:
+    if as_array(weights).ndim != 2:
         return read_weights(weights, "weights", n_rows, n_threads)
     values = as_numbers(weights, "weights")
     _check_columns(values, "weights", n_rows, lambda some: read_weights(some, "weights", len(some), n_threads) is None)

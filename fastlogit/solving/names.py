@@ -40,6 +40,9 @@ def bounds_by_position(bounds: Any, schema: Schema | None) -> tuple[Any, Any] | 
         pairs = [(name, _pair(pair, f"bounds[{name!r}]")) for name, pair in bounds.items()]
         lower = _spread([(name, pair[0]) for name, pair in pairs], "bounds", schema, -np.inf)
         upper = _spread([(name, pair[1]) for name, pair in pairs], "bounds", schema, np.inf)
+        for name, (low, high) in pairs:
+            if low is not None and high is not None and float(low) > float(high):
+                raise ValueError(f"bounds[{name!r}] is ({low}, {high}), but the lower bound must come first.")
         return lower, upper
     lower, upper = _pair(bounds, "bounds")
     return by_position(lower, "bounds", schema, -np.inf), by_position(upper, "bounds", schema, np.inf)
@@ -74,6 +77,8 @@ def _spread(named: list[tuple[Any, Any]], option: str, schema: Schema | None, de
             spread[spans[name].start : spans[name].stop] = float(value)
         except (TypeError, ValueError):
             raise ValueError(f"{option} needs a number for {name!r}; got {value!r}.") from None
+        if option != "bounds" and not 0 <= float(value) < np.inf:
+            raise ValueError(f"{option} must be finite and not negative; got {value!r} for {name!r}.")
     return spread
 
 
@@ -84,6 +89,7 @@ def _spans_by_name(schema: Schema, wanted: set[Any], option: str) -> dict[Any, r
         spans = {name: range(place, place + 1) for place, name in enumerate(schema.design_names())} | spans
     if unknown := sorted(wanted - spans.keys(), key=str):
         known = [str(name) for name in schema.names]
-        hint = difflib.get_close_matches(str(unknown[0]), known) or known[:20]
-        raise ValueError(f"{option} has the name {unknown[0]!r}, which is no column or level of X. X has {hint}.")
+        close = difflib.get_close_matches(str(unknown[0]), known)
+        hint = f"The closest are {close}" if close else f"Its columns start with {known[:20]}"
+        raise ValueError(f"{option} has the name {unknown[0]!r}, which is no column or level of X. {hint}.")
     return spans

@@ -10,7 +10,7 @@ import scipy.sparse
 
 from fastlogit.data.dense import is_plain
 from fastlogit.data.sparse import sparse_part
-from fastlogit.data.vectors import readable
+from fastlogit.data.vectors import as_array, readable
 from fastlogit.kernels import hashing
 from fastlogit.kernels.program import Program, by_row
 
@@ -90,7 +90,7 @@ def _column_block(column: Any, n_threads: int) -> np.ndarray:
     if isinstance(column, np.ndarray):
         return _as_block(column)
     if not column.is_factor:
-        return _as_block(column.series.to_numpy())
+        return _as_block(as_array(column.series.to_native()))
     coded = encode(column, n_threads)
     return coded.renumbered(list(map(_checksum, coded.values)), np.float64, n_threads)[:, None]
 

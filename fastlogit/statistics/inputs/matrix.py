@@ -27,7 +27,10 @@ def is_plainly_numeric(frame: nw.DataFrame | pd.DataFrame) -> bool:
         return all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in frame.dtypes)
     if frame.implementation.is_pyarrow() and pandas_categoricals(frame.to_native().schema).intersection(frame.columns):
         return False
-    return all(series.dtype.is_numeric() and not series.null_count() for series in frame.iter_columns())
+    return all(
+        series.dtype.is_numeric() and series.dtype not in (nw.Int128, nw.UInt128) and not series.null_count()
+        for series in frame.iter_columns()
+    )
 
 
 class MatrixEncoder(Encoder):

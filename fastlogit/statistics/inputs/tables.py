@@ -15,7 +15,7 @@ from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded, encode
 from fastlogit.data.frames import Column, Kind, as_column, as_frame, read_columns
 from fastlogit.data.levels import is_blank
-from fastlogit.data.vectors import find_codes, readable, recode
+from fastlogit.data.vectors import as_array, find_codes, readable, recode
 
 # Text is held as a categorical, which is faster. This name on its categories records that nobody declared it one.
 _TEXT = "undeclared text"
@@ -188,6 +188,8 @@ def _blank_as_missing(series: pd.Series, name: str) -> pd.Series:
 
 
 def _from_narwhals(series: nw.Series) -> pd.Series:
+    if series.dtype in (nw.Int128, nw.UInt128):
+        return pd.Series(as_array(series.to_native()), copy=False)
     if series.null_count() and series.dtype.is_integer():  # stays whole, so that its levels keep their names
         return pd.Series(pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), series.is_null().to_numpy()))
     if series.dtype.is_nested():
@@ -224,7 +226,13 @@ def plain(series: pd.Series) -> pd.Series:
     dtype = series.dtype
     if dtype == np.dtype(object):
         kind = _OBJECT_TYPES.get(pd.api.types.infer_dtype(series)) if len(series) else np.float64
-        return series if kind is None else series.astype(kind)
+        try:
+            return series if kind is None else series.astype(kind)
+        except OverflowError:
+            raise ValueError(
+                f"A column holds {max(series, key=abs)}, which is too large for a 64-bit integer. Cast it to text if "
+                "it is a label, or to floats if it is an amount."
+            ) from None
     if isinstance(dtype, np.dtype | pd.CategoricalDtype):
         return series
     if pd.api.types.is_numeric_dtype(dtype) or pd.api.types.is_bool_dtype(dtype):
