@@ -176,10 +176,18 @@ def limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Informa
     "Likelihood inference in exponential families and directions of recession", 2009). Lengths and angles are those of
     the directions' effects on the rows, which `design` measures, so the columns' units do not matter.
     """
-    both = problem.family.to_basis(design.basis, np.column_stack([flat, theta]))
-    whitened = design.scaled_root.T @ (design.matrix @ both)
-    axes = np.linalg.qr(whitened[:, :-1])[0]
+    axes = whitened_axes(problem, flat, design)
+    along = _whitened(problem, theta[:, None], design)[:, 0] @ axes
     flat = design.root @ axes
     is_infinite = np.linalg.norm(flat, axis=1) > math.sqrt(NO_CURVATURE) * np.linalg.norm(design.root, axis=1)
-    direction = np.where(is_infinite, flat @ (whitened[:, -1] @ axes), 0.0)
+    direction = np.where(is_infinite, flat @ along, 0.0)
     return Separation(np.where(direction < 0, -1, 1) * is_infinite, direction)
+
+
+def whitened_axes(problem: Problem, directions: np.ndarray, design: Information) -> np.ndarray:
+    """Orthonormal columns, which `design.root` turns into raw directions with the same span as the given ones."""
+    return np.linalg.qr(_whitened(problem, directions, design))[0]
+
+
+def _whitened(problem: Problem, directions: np.ndarray, design: Information) -> np.ndarray:
+    return design.scaled_root.T @ (design.matrix @ problem.family.to_basis(design.basis, directions))

@@ -152,3 +152,21 @@ def test_multinomial_firth_minimises_the_penalised_loss():
         return -logs[np.arange(60), data["grade"]].sum() - np.linalg.slogdet(information)[1] / 2
 
     close(np.ravel(result.params.T), scipy.optimize.minimize(loss, np.zeros(6)).x, 1e-4, 1e-4)
+
+
+@pytest.mark.parametrize("seed, n, n_levels, link", [(2, 500, 150, "probit"), (3, 900, 100, "cloglog")])
+def test_signs_among_hundreds_of_separated_dummies(seed, n, n_levels, link):
+    """In the first, the flat part of theta harms some rows. In the second, rounding stops the search early."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"a": rng.integers(0, 200, n), "b": rng.integers(0, n_levels, n)})
+    data["x"] = rng.normal(size=n) * rng.lognormal(size=n)
+    data["y"] = 1 * (2 * data["x"] + 2 * rng.normal(size=200)[data["a"]] + rng.logistic(size=n) > 0)
+    with pytest.warns(SeparationWarning):
+        estimates = regress("y ~ x + C(a) + C(b)", data, link=link).params.dropna()
+    X = formulaic.model_matrix("x + C(a) + C(b)", data)[estimates.index].to_numpy()
+    A = gains(X[:, 1:], data["y"].to_numpy(), "binomial")
+    separated, infinite = separation_by_linear_program(A)
+    assert np.isinf(estimates[infinite]).all()
+    # Some direction with these signs helps every separated row, and harms no other.
+    bounds = [{1: (1e-3, None), -1: (None, -1e-3), 0: (0, 0)}[sign] for sign in np.sign(estimates) * infinite]
+    assert scipy.optimize.linprog(np.zeros(A.shape[1]), -A, -1.0 * separated, bounds=bounds).success
