@@ -206,7 +206,7 @@ def test_new_rows():
         ("y ~ np.log(age)", {}, "age"),
         ("y ~ x +", {}, "Cannot read"),
         ("x + z", {}, "response ~ terms"),
-        ("y ~ x + (1 | g)", {}, "response ~ terms"),
+        ("y ~ x + (1 | g)", {}, "random effects"),
         ("y + count ~ x", {}, "trials"),
         ("y ~ np.log(count - 1)", {}, r"infinity.*np.log\(count - 1\)"),
         ("y ~ day", {}, "'day' has type"),
