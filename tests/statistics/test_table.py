@@ -127,3 +127,9 @@ def test_the_documented_exports_keep_labels_as_text(tmp_path, monkeypatch):
     with zipfile.ZipFile("table.xlsx") as book:
         assert not re.search("<f[ >]|<hyperlink", book.read("xl/worksheets/sheet1.xml").decode())
         assert all(text in book.read("xl/sharedStrings.xml").decode() for text in ("=1+1", "{=A1}", "=SUM(1)"))
+
+
+def test_a_gap_in_the_outcome_does_not_change_its_label():
+    data = people()
+    data["y"] = data["y"].mask(data.index == 3)
+    assert "Events (y = 1)" in table(regress("y ~ g", data)).columns

@@ -88,7 +88,9 @@ def learn_outcome(name: str, y: pd.Series, family: str, reference: Any, grouped:
             "Declare one, as in pd.Categorical(values, categories=['low', 'middle', 'high'], ordered=True)."
         )
     if in_unit and not in_unit.has_fractions:
-        classes = np.array(sorted({in_unit.lowest, in_unit.highest}), y.dtype).tolist()
+        # A gap turns a pandas column of 0 and 1 into floats, which should not show as "y = 1.0" in a table.
+        kind = int if y.dtype.kind == "f" else y.dtype
+        classes = np.array(sorted({in_unit.lowest, in_unit.highest}), kind).tolist()
     else:
         classes = find_labels(y, n_threads).levels_present(name)
         if not is_declared(y):
