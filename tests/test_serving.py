@@ -274,3 +274,20 @@ def test_onnx_refuses_a_known_level_with_other_spaces(n_others):
 def test_the_scikit_learn_export_says_that_it_lacks_the_offset():
     with pytest.warns(UserWarning, match="offset"):
         LogisticRegression().fit(X, Y, offset=X[:, 0]).to_sklearn()
+
+
+def test_the_scikit_learn_export_of_an_array_model_takes_none_for_a_gap():
+    fitted = LogisticRegression(missing="indicator").fit(FRAME[["income", "age"]].to_numpy(), Y)
+    np.testing.assert_allclose(fitted.to_sklearn().predict_proba([[None, 30]]), fitted.predict_proba([[np.nan, 30]]))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_nested_values_in_a_factor_are_refused_by_name(model, convert):
+    with pytest.raises(ValueError, match="Column 'plan' holds values such as"):
+        model.predict_proba(convert(FRAME.astype({"grade": int}).assign(plan=[["free"]] * N)))
+
+
+@pytest.mark.parametrize("convert", [pl.from_pandas, pa.table])
+def test_a_renamed_column_is_refused_by_name(model, convert):
+    with pytest.raises(ValueError, match="'years', where the fit had 'age'"):
+        model.predict_proba(convert(FRAME.astype({"grade": int}).rename(columns={"age": "years"})))

@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow tables. Numeric columns are read in place, and the others become codes."""
 
+import contextlib
 import itertools
 from collections import defaultdict
 from collections.abc import Collection
@@ -53,7 +54,7 @@ def table_design(
             else:
                 numeric[position] = _numeric_pieces(column)
             continue
-        codes = encode(column, n_threads)
+        codes = _as_codes(column, n_threads)
         if fitted is not None and not was_factor:
             if codes.values != [None]:
                 raise labels_for_numbers_error(column.name, [value for value in codes.values if value is not None])
@@ -72,6 +73,14 @@ def table_design(
     order = np.concatenate([np.arange(span.start, span.stop) for span in [range(0), *spans]])
     in_order = np.array_equal(order, np.arange(len(order)))
     return Design(parts, len(frame), None if in_order else order, schema.name_of), schema
+
+
+def _as_codes(column: Column, n_threads: int) -> Coded:
+    """At prediction, a column that was a factor in the fit may come with any type."""
+    if not column.series.dtype.is_nested():
+        with contextlib.suppress(TypeError):  # objects that cannot be hashed, such as lists
+            return encode(column, n_threads)
+    raise mixed_types_error(column.series.to_list(), column.name)
 
 
 def single_array(frame: nw.DataFrame) -> np.ndarray | None:

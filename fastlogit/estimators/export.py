@@ -9,6 +9,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.utils import check_array
 
 from fastlogit.data.gaps import Gaps
 from fastlogit.data.schema import Schema
@@ -81,19 +82,33 @@ def _encoder(
         unknown = "ignore" if position in open_columns else "error"
         steps.append((f"column{position}", OneHotEncoder(categories=[levels], handle_unknown=unknown), [position]))
         example[position] = levels[0]
+    steps = [
+        (name, step if step == "passthrough" else make_pipeline(*_gaps_as_nan(fitted is not None), step), positions)
+        for name, step, positions in steps
+    ]
     if fitted is None:
         return ColumnTransformer(steps).fit(np.array([example])), columns
+    encoder = ColumnTransformer(steps).fit(_pandas().DataFrame([example], columns=schema.names))
+    for step in encoder.named_transformers_.values():
+        if isinstance(step, Pipeline):  # scikit-learn 1.6 makes up names for the frame in between, then insists on them
+            vars(step[-2]).pop("feature_names_in_", None)
+    return encoder, columns
+
+
+def _gaps_as_nan(is_table: bool) -> list[Any]:
+    """scikit-learn knows a gap only as NaN. It would take None or pandas' NA for a value, or for a new level."""
+    calls: list[tuple[Any, dict[str, Any]]]
+    if is_table:
+        frame = _pandas().DataFrame
+        calls = [(np.asarray, {"dtype": object}), (frame, {"dtype": object}), (frame.to_numpy, {"na_value": np.nan})]
+    else:
+        calls = [(check_array, {"accept_sparse": True, "dtype": np.float64, "ensure_all_finite": "allow-nan"})]
+    return [FunctionTransformer(call, kw_args=options, feature_names_out="one-to-one") for call, options in calls]
+
+
+def _pandas() -> Any:
     try:
         import pandas as pd
     except ImportError:
         raise ImportError("to_sklearn needs pandas for a model with factors or gaps: pip install pandas") from None
-    # scikit-learn knows a gap only as NaN. It would take None or pandas' NA for a value, or for a new level.
-    gaps_as_nan = [
-        FunctionTransformer(pd.DataFrame, feature_names_out="one-to-one", kw_args={"dtype": object}),
-        FunctionTransformer(pd.DataFrame.to_numpy, feature_names_out="one-to-one", kw_args={"na_value": np.nan}),
-    ]
-    steps = [
-        (name, step if step == "passthrough" else make_pipeline(*gaps_as_nan, step), positions)
-        for name, step, positions in steps
-    ]
-    return ColumnTransformer(steps).fit(pd.DataFrame([example], columns=schema.names)), columns
+    return pd

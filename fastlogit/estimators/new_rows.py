@@ -1,5 +1,6 @@
 """Read the rows to predict, and check them against the fit."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import scipy.sparse
 from sklearn.utils.validation import validate_data
 
 from fastlogit.data.design import Design
-from fastlogit.data.frames import standard_table
+from fastlogit.data.frames import as_frame, standard_table
 from fastlogit.data.inputs import as_design, threads_for
 from fastlogit.data.records import Entries, as_records, encode_rows, has_columns, record_rows, table_rows
 from fastlogit.estimators.inputs import check_not_empty
@@ -40,7 +41,7 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
     n_threads = 1 if has_few_rows else threads_for(X, model.n_jobs)
     has_no_names = isinstance(X, np.ndarray | list) or scipy.sparse.issparse(X)
     if not is_checked and (hasattr(model, "feature_names_in_") or not has_no_names):
-        validate_data(model, standard_table(X), reset=False, skip_check_array=True, ensure_2d=False)
+        _check_names(model, standard_table(X))
     design, found = as_design(X, n_threads, schema, model._columns_open_to_new_levels(), may_repeat=gaps is None)
     if schema is None and found is not None and found.levels:
         raise ValueError(
@@ -52,6 +53,20 @@ def read_new_rows(model: Any, X: Any, coef: np.ndarray) -> tuple[Design | Entrie
         _check_width(model, design.n_columns, len(gaps.fill))
     check_not_empty(design, design.n_columns)
     return design if gaps is None else gaps.applied_to(design, n_threads), n_threads
+
+
+def _check_names(model: Any, X: Any) -> None:
+    """Older scikit-learn cannot see the names of every table, and would let other columns through."""
+    frame = as_frame(X) if hasattr(model, "feature_names_in_") else None
+    if frame is None or frame.implementation.is_pandas():
+        validate_data(model, X, reset=False, skip_check_array=True, ensure_2d=False)
+        return
+    for place, (found, expected) in enumerate(itertools.zip_longest(frame.columns, model.feature_names_in_)):
+        if found != expected:
+            raise ValueError(
+                "The feature names should match those that were passed during fit, in the same order. "
+                f"Column {place} is {'absent' if found is None else repr(found)}, where the fit had {expected!r}."
+            )
 
 
 def _suits_reading_by_value(model: Any, coef: np.ndarray, n_rows: int, n_columns: int) -> bool:
