@@ -1,6 +1,7 @@
 """The compiled loop for small problems, and `solve_many`."""
 
 import _thread
+import signal
 import threading
 import tracemalloc
 
@@ -187,7 +188,9 @@ def test_memory_does_not_grow_with_the_fits():
     assert peak(1600) < 1.1 * peak(400)
 
 
-def test_progress_and_ctrl_c(capsys):
+def test_progress_and_ctrl_c(capsys, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts by ignoring it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     X, y, _ = oracle.draw(20_000, 10)
     solve_many(X, y, np.arange(20_000) % 7, verbose=1)
     assert "7/7" in capsys.readouterr().err

@@ -19,9 +19,10 @@ _FEW_VALUES = 4096
 
 def threads_for(X: Any, n_jobs: int | None) -> int:
     """Finding the allowed threads takes a tenth of a small fit, which would use only one."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    is_small = n_jobs is None and len(shape) == 2 and shape[0] * shape[1] <= _FEW_VALUES
-    return 1 if is_small else count_threads(n_jobs)
+    match getattr(X, "shape", None):  # a lazy collection's may be lazy too
+        case (int(n_rows), int(n_columns)) if n_jobs is None and n_rows * n_columns <= _FEW_VALUES:
+            return 1
+    return count_threads(n_jobs)
 
 
 def as_design(
