@@ -254,7 +254,8 @@ class Plan(NamedTuple):
         else:
             # Proximal gradient steps cost one pass each. Once the zeros have settled, conjugate gradients are faster.
             is_early = progress.decrement > COSTS.near and not progress.is_late and not self.shape.is_smooth
-            is_cheap = is_early and kind is Kind.DIAGONAL and self._diagonal_suffices(progress)
+            is_fast = progress.rate < COSTS.slowest_rate or progress.rate == math.inf
+            is_cheap = is_early and is_fast and kind is Kind.DIAGONAL and self._diagonal_suffices(progress)
             return Method.LINE_SEARCH if is_cheap else Method.NEWTON_CG
         return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and prefers_lbfgs) else Method.TRUST_REGION
 
@@ -341,8 +342,7 @@ class Plan(NamedTuple):
 
     def _diagonal_suffices(self, progress: Progress) -> bool:
         """Under L1 or bounds. A decrement above 1 promises a gain that no objective has to give."""
-        is_fast = progress.rate < COSTS.slowest_rate or progress.rate == math.inf
-        return is_fast and progress.decrement < 1 and progress.passes_in_step < COSTS.slow
+        return max(progress.first_decrement, progress.decrement) < 1 and progress.passes_in_step < COSTS.slow
 
     def _steps_left(self, progress: Progress, rate: float) -> float:
         """Until the decrement reaches the tolerance, if each step multiplies it by `rate`."""
@@ -368,7 +368,8 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
         return plan._replace(curvature=Kind.MATRIX, renews=True)
     if sample_size:
         matrix = Kind.SAMPLE_MATRIX
-        passes = plan.passes_for(matrix) / 2  # it brings a start too
+        # It brings a start too. Dense columns are correlated, and with one predictor only a matrix helps with that.
+        passes = plan.passes_for(matrix) / (4 if _is_plain(shape) else 2)
     else:
         # Without a sample to start from, the point travels far, and the matrix must be formed more than once.
         matrix = Kind.MATRIX

@@ -29,6 +29,7 @@ class Beginning(NamedTuple):
     sample: Rows | None = None
     hint: Curvature | None = None  # one that knows the columns' centres
     curvature: Curvature | None = None  # one that is ready for use
+    kind: Kind | None = None  # or else a kind to form in place of the diagonal
     secants: Secants | None = None
     rate: float = math.inf  # of the last step that it gave
 
@@ -54,9 +55,10 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
         start = Beginning(first_point(problem, start), rows)
     rows = start.sample or rows
     sample = None if rows is None else problem.on(rows)
-    curvature = start.curvature or form(
-        _first_kind(plan, problem, sample), plan, problem, start.point, start.hint, sample
-    )
+    kind = _first_kind(plan, problem, sample)
+    if kind is Kind.DIAGONAL and start.kind is not None and plan.shape.suits(start.kind):
+        kind = start.kind
+    curvature = start.curvature or form(kind, plan, problem, start.point, start.hint, sample)
     return Search(problem, plan, history, sample).run(start.point, curvature, start.secants, start.rate)
 
 
@@ -165,7 +167,11 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
     if state.status is not Status.CONVERGED or not state.curvature.is_blind_to(rounding):
         return Beginning(point, hint=state.curvature)
     return Beginning(
-        point, None, state.curvature, state.curvature.reused_for(problem), state.secants, state.progress.rate
+        point,
+        hint=state.curvature,
+        curvature=state.curvature.reused_for(problem),
+        secants=state.secants,
+        rate=state.progress.rate,
     )
 
 

@@ -8,15 +8,15 @@ import math
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.plan import COSTS, Kind
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.start import Beginning, search
 
 # A column may enter if its gradient is this close to its penalty. Rare sparse ones jump further, and cost less.
 _NEARLY_IN_DENSE = 0.75
-_NEARLY_IN_SPARSE = 0.6
+_NEARLY_IN_SPARSE = 0.5
 # A common sparse column's gradient can still change by this much, times the root of its curvature, after a rough fit.
-_LEEWAY = 0.45
+_LEEWAY = 0.6
 _INNER_ITERATIONS = 100  # a set that needs more is taken up again in the next iteration
 _ROUGH_TOL = 5e-2
 
@@ -27,6 +27,7 @@ def minimize_by_working_sets(
     """Each working set is one iteration. A set that leaves out columns that want to enter is solved only roughly."""
     kept = np.zeros(problem.rows.n_columns, bool)
     leeway = np.zeros(problem.size)
+    kind = None  # once one set has needed more than the diagonal, so will the next
     while not history.is_spent(settings.max_iter):
         wanted, is_complete = _choose(problem, point, leeway)
         is_complete |= len(history.records) >= COSTS.slow
@@ -40,7 +41,8 @@ def minimize_by_working_sets(
         inner_history = History(inner.rows)
         inside = problem.parameters_of(chosen)
         start = Point(point.theta[inside], point.value, point.gradient[inside])
-        state = search(inner, inner_settings, inner_history, Beginning(start))
+        state = search(inner, inner_settings, inner_history, Beginning(start, kind=kind))
+        kind = Kind.THINNED if state.curvature.kind is Kind.THINNED else None
         theta = np.zeros(problem.size)
         theta[inside] = state.result.theta
         if not is_complete:

@@ -25,6 +25,7 @@ def sparse(n, p, entries, k=1, **options):
         (dense(100, 4), Start.NULL_MODEL, Kind.MATRIX),
         (dense(2_000_000, 50), Start.SAMPLE, Kind.SAMPLE_MATRIX),
         (dense(100_000, 768), Start.ROUNDED_COPY, Kind.SAMPLE_MATRIX),
+        (dense(65_000, 1500), Start.ROUNDED_COPY, Kind.SAMPLE_MATRIX),
         (dense(100, 20_000), Start.ROW_SPACE, Kind.DIAGONAL),
         (dense(60_000, 384, 45), Start.SINGLE_PRECISION, Kind.EIGENBASIS),
         (sparse(100_000, 400_000, 15), Start.DUAL_ASCENT, Kind.DIAGONAL),
@@ -64,10 +65,11 @@ def test_a_named_solver_drives_a_smooth_fit(kind, solver, method):
 def test_l1_leaves_the_diagonal_when_its_steps_are_slow():
     plan = make_plan(sparse(10**5, 10**4, 9, is_smooth=False, has_l1=True), Settings())
     assert uses_working_sets(plan.shape)
-    quick = Progress(decrement=0.1, rate=0.4)
+    quick = Progress(decrement=0.1, first_decrement=0.5, rate=0.4)
     assert plan.method(Kind.DIAGONAL, quick) is Method.LINE_SEARCH
     assert plan.renewal(Kind.DIAGONAL, quick, is_damped=False) is None
-    assert plan.renewal(Kind.DIAGONAL, quick._replace(rate=0.9), is_damped=False) is Kind.THINNED
+    assert plan.method(Kind.DIAGONAL, quick._replace(rate=0.9)) is Method.NEWTON_CG
+    assert plan.renewal(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.THINNED
 
 
 def test_a_sample_that_gives_slow_steps_is_replaced_by_all_the_rows():

@@ -19,7 +19,7 @@ def form(
     point: Point,
     previous: Curvature | None,
     sample: Problem | None = None,
-    decrement: float = 1.0,
+    decrement: float = 0.0,
 ) -> Curvature:
     """`previous` lends what it found out about the columns: their centres, and the precision that they need.
 
