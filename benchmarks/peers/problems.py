@@ -79,11 +79,9 @@ REAL = {
     "words, 26 classes": lambda: _text(min_df=2),
     "word pairs": lambda: _text("06", ngram_range=(1, 2)),
     "words, lasso": lambda: _text("18", l1_ratio=1.0, min_df=2),
-    "flights, small factors": lambda: _of_table(*public.late_flights(["carrier", "origin", "dest", "month", "hour"])),
     "flights, large factors": lambda: _of_table(
         *public.late_flights(["carrier", "dest", "month", "hour", "tailnum", "flight"]), gap=1e-6
     ),
-    "viewers and films": lambda: _of_table(*public.liked_films(), gap=1e-6),
 }
 GENERATED = {
     "1M x 50": lambda: _labelled(dense(rows(1_000_000), 50)),

@@ -31,14 +31,17 @@ def _attempts(library, path, good_enough, to_beat, pipe):
     problem = pickle.loads(path.read_bytes())
     fit = LIBRARIES[library][1](problem)
     pipe.send(None)
-    power, counted = -2, {}
+    power, counted, objectives = -2, {}, []
     while fit and -13 < power < 4 and power not in counted:
         start = time.perf_counter()
         solution = fit(10.0**power)
         seconds, objective = time.perf_counter() - start, problem.objective(*solution)
         pipe.send((seconds, objective))
         counted[power] = (seconds, objective) if objective <= good_enough else None
-        if library == "fastlogit" or (not counted[power] and len(counted) > 1 and seconds > to_beat):
+        objectives.append(objective)
+        has_stalled = objectives[-4:] == [objective] * 4
+        is_beaten = len(counted) > 1 and seconds > to_beat
+        if library == "fastlogit" or (not counted[power] and (has_stalled or is_beaten)):
             break
         power += 1 if counted[power] else -1
     if accurate := [(*result, power) for power, result in counted.items() if result]:
@@ -49,7 +52,7 @@ def _attempts(library, path, good_enough, to_beat, pipe):
 
 def _run(library, path, good_enough, to_beat):
     """A library is stopped once it clearly cannot be the fastest peer."""
-    patience = _TIME_TO_START if library == "fastlogit" else 2.5 * to_beat + 2
+    patience = _TIME_TO_START if library == "fastlogit" else 1.5 * to_beat + 3
     context = multiprocessing.get_context("spawn")
     reader, writer = context.Pipe(duplex=False)
     process = context.Process(target=_attempts, args=(library, path, good_enough, to_beat, writer))

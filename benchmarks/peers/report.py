@@ -5,8 +5,6 @@ import platform
 import re
 from pathlib import Path
 
-from .problems import REAL
-
 _BEGIN, _END = "<!-- peers: begin -->", "<!-- peers: end -->"
 
 
@@ -29,11 +27,10 @@ def _lines(results):
 
 
 def table(results, versions):
-    lines = ["| problem | data | fastlogit | fastest peer | its time | speed-up |", "|---|---|--:|---|--:|--:|"]
+    lines = ["| problem | fastlogit | fastest peer | its time | speed-up |", "| --- | --: | --- | --: | --: |"]
     for problem, ours, peer, theirs in _lines(results):
         verdict = f"{theirs / ours:.1f}x" if theirs >= ours else f"**{theirs / ours:.2f}x: the peer wins**"
-        data = "public" if problem in REAL else "generated"
-        lines.append(f"| {problem} | {data} | {_duration(ours)} | {peer} | {_duration(theirs)} | {verdict} |")
+        lines.append(f"| {problem} | {_duration(ours)} | {peer} | {_duration(theirs)} | {verdict} |")
     listed = ", ".join(f"{name} {version}" for name, version in versions.items())
     return "\n".join([*lines, "", f"Measured on {_hardware()}, with Python {platform.python_version()}, {listed}."])
 
@@ -47,13 +44,13 @@ def write_table(page, text):
 def write_chart(path, results):
     from matplotlib.figure import Figure
 
-    lines = sorted(_lines(results), key=lambda line: (line[0] in REAL, line[3] / line[1]))
+    lines = sorted(_lines(results), key=lambda line: line[3] / line[1])
     ratios = [theirs / ours for _, ours, _, theirs in lines]
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(lines)), layout="constrained")
     axes = figure.subplots()
-    colours = ["#2a6f97" if line[0] in REAL else "#a9bcc9" for line in lines]
-    bars = axes.barh([line[0] for line in lines], ratios, color=colours)
-    axes.legend([bars[-1], bars[0]], ["public data", "generated data"], loc="lower right", frameon=False)
+    bars = axes.barh(
+        [line[0] for line in lines], ratios, color=["#2a6f97" if ratio >= 1 else "#c1502e" for ratio in ratios]
+    )
     axes.bar_label(bars, [f"{ratio:.1f}x {line[2]}" for ratio, line in zip(ratios, lines)], padding=6, fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=(0, 1.5 * max(ratios)), xlabel=f"speed-up over the fastest peer at equal accuracy, on {_hardware()}")
