@@ -73,7 +73,7 @@ class Design:
 
     @property
     def result_type(self) -> type[np.floating]:
-        """float32 if every column is, as in scikit-learn. Arithmetic is float64 either way."""
+        """float32 if every column is, as in scikit-learn."""
         return np.float32 if all(part.single_precision for part in self.parts) else np.float64
 
     def pass_cost(self, k: int) -> float:
