@@ -1,13 +1,15 @@
-"""Stochastic dual coordinate ascent on compressed rows, in single precision. `objective/dual_ascent.py` derives it.
+"""Stochastic dual coordinate ascent on compressed rows. `objective/dual_ascent.py` derives it.
 
 The stages take the rows in `order`, and change the coefficients after each, so one thread must run them. `settings`
-holds the inverse of the ridge, and the square of the intercept's column. `sums` gets the rows' residuals, squared and
-times their stiffness, and a lower bound on their loss.
+holds the inverse of the ridge, and the square of the intercept's column. A visit leaves two `findings` for its row:
+the residual, squared and times the stiffness, and a lower bound on the loss.
 """
+
+import math
 
 import numpy as np
 
-from fastlogit.kernels.compiler import Places, Pointer, Routine, Stage, inline
+from fastlogit.kernels.compiler import Matrix, Places, Pointer, Routine, Stage, Values, inline
 from fastlogit.kernels.elementary import exp_nonpositive, sigmoid_pair
 from fastlogit.kernels.pointers import CACHE_LINE, advance, prefetch
 from fastlogit.kernels.simd import add_to, length, load, maximum, store, total, zeros
@@ -16,14 +18,41 @@ BATCH = 4
 AHEAD = 24  # rows. `order` must be readable this far past its end
 _RELAXATION = 0.6  # of a row's stiffness. Steps are over-relaxed, which is stable while this is above a half
 _WIDEST_ODDS = 30.0  # in logarithms, for or against a row's own class
+_MEMORY = 0.8  # a row's residual is small just after a visit, so its priority fades only by this factor a sweep
+_EVEN_SHARE = 0.4  # of the visits
 
 
 @Routine
-def stride_through(permutation: Places, stride: int, order: Places) -> None:
-    """Another random order, far faster than a shuffle. `stride` shares no factor with the number of rows."""
+def prioritize(findings: Matrix, priorities: Values, phase: float, visits: Places) -> tuple[float, float]:
+    """Share out the next sweep's `visits` by systematic sampling. Return the totals of the two findings."""
+    n = len(priorities)
+    residual = loss = all_priority = 0.0
+    for i in range(n):
+        residual += findings[i, 0]
+        loss += findings[i, 1]
+    for i in range(n):
+        priorities[i] = max(math.sqrt(findings[i, 0] / (residual + 1e-300)), _MEMORY * priorities[i])
+        all_priority += priorities[i]
+    if not all_priority > 0:
+        return residual, loss
+    # Each row marks where its visits begin, and the running maximum fills them in. Neither loop has a branch.
+    for i in range(n):
+        visits[i] = 0
+    for i in range(n):
+        visits[min(int(phase), n - 1)] = i
+        phase += _EVEN_SHARE + priorities[i] * ((1 - _EVEN_SHARE) * n / all_priority)
+    row = 0
+    for i in range(n):
+        visits[i] = row = max(row, visits[i])
+    return residual, loss
+
+
+@Routine
+def shuffle(visits: Places, permutation: Places, stride: int, order: Places) -> None:
+    """Striding through one permutation is far faster than drawing another. `stride` is coprime to its length."""
     place = 0
     for i in range(len(order)):
-        order[i] = permutation[place]
+        order[i] = visits[permutation[place]]
         place += stride - len(permutation) * (place + stride >= len(permutation))
 
 
@@ -55,14 +84,15 @@ def binomial_ascent(
     duals: Pointer,
     coef: Pointer,
     intercept: Pointer,
-    sums: Pointer,
+    findings: Pointer,
+    batch_size: int,
     spare: Pointer,
 ) -> None:
     """A few rows are read before any is written, so that the CPU can overlap them. `spare` holds two values each."""
     etas, norms = spare, advance(spare, BATCH)
-    for first in range(0, n, BATCH):
+    for first in range(0, n, batch_size):
         batch = advance(order, first)
-        count = min(BATCH, n - first)
+        count = min(batch_size, n - first)
         for i in range(count):
             _fetch_rows(advance(batch, i), starts, indices, values, y, duals, 1)
             eta = 1.0 * intercept[0]
@@ -81,8 +111,8 @@ def binomial_ascent(
             change = (p - q) / (1 + 0.5 * stiffness * (p * (1 - p) + steepest * (1 - steepest)))
             duals[row] += change
             etas[i] = change * weight * settings[0]
-            sums[0] += weight * stiffness * (p - q) ** 2
-            sums[1] += weight * abs(p - y[row])
+            findings[2 * row] = weight * stiffness * (p - q) ** 2
+            findings[2 * row + 1] = weight * abs(p - y[row])
         for i in range(count):
             change = etas[i]
             for e in range(starts[batch[i]], starts[batch[i] + 1]):
@@ -103,7 +133,7 @@ def multinomial_ascent(
     duals: Pointer,
     coef: Pointer,
     intercept: Pointer,
-    sums: Pointer,
+    findings: Pointer,
     k: int,
     k_stride: int,
     spare: Pointer,
@@ -127,7 +157,7 @@ def multinomial_ascent(
         for c in range(0, k_stride, lanes):
             eta = load(zero, intercept, c, None)
             for e in range(starts[row], starts[row + 1]):
-                eta += load(zero, coef, int(indices[e]) * k_stride + c, None) * np.float32(values[e])
+                eta += load(zero, coef, int(indices[e]) * k_stride + c, None) * (1.0 * values[e])
             store(odds, c, eta)
         top = odds[label] + _WIDEST_ODDS
         for c in range(k_stride):
@@ -135,14 +165,14 @@ def multinomial_ascent(
         all_odds = zero
         for c in range(0, k_stride, lanes):
             all_odds += load(zero, odds, c, None)
-        share = np.float32(1 / total(all_odds))
-        stiffness = np.float32(norm * weight * settings[0] * _RELAXATION)
+        share = 1 / total(all_odds)
+        stiffness = norm * weight * settings[0] * _RELAXATION
         # The Newton step for the row's duals, whose curvature is diagonal but for the rule that they sum to 1.
         changes = reaches = squares = zero
         for c in range(0, k_stride, lanes):
             p, q = load(zero, odds, c, None) * share, load(zero, own, c, None)
-            curvature = (p + maximum(p, q)) * np.float32(0.5)
-            damping = (zero + np.float32(1)) / (curvature * stiffness + np.float32(1))
+            curvature = (p + maximum(p, q)) * 0.5
+            damping = (zero + 1.0) / (curvature * stiffness + 1.0)
             store(change, c, (p - q) * damping)
             store(reach, c, curvature * damping)
             changes += (p - q) * damping
@@ -152,9 +182,9 @@ def multinomial_ascent(
         for c in range(0, k_stride, lanes):
             step = load(zero, change, c, None) - load(zero, reach, c, None) * excess
             add_to(own, c, step)
-            step = step * np.float32(-weight * settings[0])
+            step = step * (-weight * settings[0])
             for e in range(starts[row], starts[row + 1]):
-                add_to(coef, int(indices[e]) * k_stride + c, step * np.float32(values[e]))
-            add_to(intercept, c, step * np.float32(settings[1]))
-        sums[0] += weight * stiffness * total(squares)
-        sums[1] += weight * (1 - odds[label] * share)
+                add_to(coef, int(indices[e]) * k_stride + c, step * (1.0 * values[e]))
+            add_to(intercept, c, step * settings[1])
+        findings[2 * row] = weight * stiffness * total(squares)
+        findings[2 * row + 1] = weight * (1 - odds[label] * share)

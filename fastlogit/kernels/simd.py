@@ -80,14 +80,15 @@ def _vector_pointer(builder: Any, pointer: Any, index: Any, element: Any, length
 
 
 def _define_arithmetic(operators: list[Any], instruction: str) -> None:
-    """Define `vector op vector` and `vector op scalar`."""
+    """Define `vector op vector` and `vector op scalar`. A scalar is rounded to the vector's precision."""
 
     def typer(left: Any, right: Any) -> Any:
-        return left if isinstance(left, VectorType) and right in (left, left.dtype) else None
+        return left if isinstance(left, VectorType) and (right == left or isinstance(right, types.Float)) else None
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         left, right = args
         if not isinstance(right.type, ir.VectorType):
+            right = context.cast(builder, right, signature.args[1], signature.args[0].dtype)
             right = _splat(builder, right, left.type.count)
         return getattr(builder, instruction)(left, right, flags=["contract"])
 

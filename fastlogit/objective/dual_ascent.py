@@ -4,31 +4,39 @@ At the optimum the coefficients are -X' w (q - y) / l2, where q holds the rows' 
 true for a guess at q. It takes one row at a time, and moves its q toward the model's own probability p by the Newton
 step (p - q) / (1 + stiffness * curvature), where the stiffness is w |x|^2 / l2. The number of sweeps follows the
 stiffness, and not the Hessian's condition number (Shalev-Shwartz and Zhang, "Stochastic dual coordinate ascent methods
-for regularized loss minimization", 2013). So it suits text, whose rows have unit length and whose columns are too many
-to whiten.
+for regularized loss minimization", 2013). So it suits text, whose columns are too many to whiten.
+
+The slow rows are few: long ones, and near copies with different labels. So most visits go to rows in proportion to
+their last residuals (Csiba, Qu and Richtarik, "Stochastic dual coordinate ascent with adaptive probabilities", 2015).
 
 The intercept has no penalty. It is given a ridge about its last value, which moves after each sweep.
 """
 
+import collections
 import math
 
 import numpy as np
 
 from fastlogit.data.sparse import Csr
 from fastlogit.kernels import dual
-from fastlogit.kernels.program import Program, by_row, single_zeros
-from fastlogit.kernels.simd import LANES, padded
+from fastlogit.kernels.program import Program, aligned_empty, by_row, whole
+from fastlogit.kernels.simd import REGISTER_BYTES, padded
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Problem
 
-_INTERCEPT_SHARE = 0.02  # of a row's squared length
-_MOST_SWEEPS = 60
-_SLOWEST_RATE = 0.9
+# The intercept's column adds this share to a row's stiffness, and this much more. Its ridge is then slight.
+_INTERCEPT_SHARE = 0.005
+_INTERCEPT_STIFFNESS = 0.2
+_MILD_STIFFNESS = 100  # more would magnify the rounding of single precision, and the clashes within a batch
+_MOST_STIFFNESS = 1e7
+_PLAIN_SWEEPS = 16  # before any momentum
+_SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
+_PATIENCE = 100  # sweeps in which the residual must halve
 _FINEST_TOL = 1e-5  # in single precision
 
 
-def dual_ascent(problem: Problem, tol: float, most_stiffness: float) -> np.ndarray | None:
-    """A point near the optimum. None unless X is compressed rows under one ridge, with a modest mean stiffness."""
+def dual_ascent(problem: Problem, tol: float) -> np.ndarray | None:
+    """A point near the optimum. None unless X is compressed rows under one ridge that is not vanishingly weak."""
     rows = problem.rows
     ridge = problem.penalty.l2[: problem.n_coef]
     is_logit = problem.family.link == "logit" and not problem.family.has_thresholds
@@ -40,50 +48,130 @@ def dual_ascent(problem: Problem, tol: float, most_stiffness: float) -> np.ndarr
         return None
     some = part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
     squared_length = float(some @ some) / max(len(some), 1) * part.entries_per_row
-    if not 0 < squared_length * problem.mean_weight <= most_stiffness * ridge[0]:
+    stiffness = squared_length * problem.mean_weight / ridge[0]
+    if not 0 < stiffness <= _MOST_STIFFNESS:
         return None
-    settings = np.array([1 / ridge[0], _INTERCEPT_SHARE * squared_length * problem.fit_intercept])
-    return _ascend(problem, rows, part, settings, max(tol, _FINEST_TOL))
+    ascent = _Ascent(problem, rows, part, stiffness)
+    _converge(ascent, max(tol, _FINEST_TOL))
+    return ascent.theta
 
 
-def _ascend(problem: Problem, rows: MemoryRows, part: Csr, settings: np.ndarray, tol: float) -> np.ndarray:
-    k = problem.family.k
-    k_stride = 1 if k == 1 else padded(k, 2 * LANES)
-    y, weights, _, _ = rows.response
-    coef = single_zeros(rows.n_columns, k_stride)
-    duals = single_zeros(rows.n_rows, k_stride)
-    if k > 1:
-        duals[np.arange(rows.n_rows), y.astype(np.intp)] = 1  # they hold q itself, where binomial ones hold q - y
-    intercept: np.ndarray = np.zeros(k_stride, np.float32 if k > 1 else np.float64)
-    intercept[:k] = problem.null_theta()[problem.n_coef :]
-    anchor = intercept.copy()
-    order = np.empty(rows.n_rows + dual.AHEAD, np.int64)
-    program = Program(rows.n_rows, rows.pass_cost / rows.n_rows)
-    sums = program.sums(2)
-    compressed_rows = part.starts, part.indices, part.values
-    arguments = by_row(order), *compressed_rows, y, weights, settings, duals, coef, intercept, sums
-    if k == 1:
-        program.add(dual.binomial_ascent, *arguments, program.scratch(0, extra=2 * dual.BATCH))
-    else:
-        spare = program.scratch(0, np.float32, extra=3 * k_stride)
-        program.add(dual.multinomial_ascent, *arguments, k, k_stride, spare)
+class _Ascent:
+    """The rows' duals, and the coefficients that follow from them. Binomial duals hold q - y, and others q itself."""
 
-    random = np.random.default_rng(0)
-    permutation = random.permutation(rows.n_rows)
-    residuals = [math.inf] * 3
-    for _ in range(_MOST_SWEEPS):
-        dual.stride_through(permutation, _coprime_to(rows.n_rows, random), order)
+    def __init__(self, problem: Problem, rows: MemoryRows, part: Csr, stiffness: float) -> None:
+        self.rows = rows
+        self.part = part
+        self.k = k = problem.family.k
+        self.is_mild = stiffness <= _MILD_STIFFNESS
+        dtype = np.float32 if self.is_mild else np.float64
+        k_stride = 1 if k == 1 else padded(k, REGISTER_BYTES // np.dtype(dtype).itemsize)
+        y, weights, _, _ = rows.response
+        self.coef = _aligned_zeros(rows.n_columns, k_stride, dtype)
+        self.duals = _aligned_zeros(rows.n_rows, k_stride, dtype)
+        if k > 1:
+            self.duals[np.arange(rows.n_rows), y.astype(np.intp)] = 1
+        self.intercept = np.zeros(k_stride, dtype if k > 1 else np.float64)
+        self.intercept[:k] = problem.null_theta()[problem.n_coef :]
+        self.anchor = self.intercept.copy()
+        self.ridge = problem.penalty.l2[0]
+        intercept_stiffness = problem.fit_intercept * (_INTERCEPT_SHARE * stiffness + _INTERCEPT_STIFFNESS)
+        self.intercept_square = intercept_stiffness * self.ridge / problem.mean_weight
+        self.order = np.empty(rows.n_rows + dual.AHEAD, np.int64)
+        self.findings = np.empty((rows.n_rows, 2))
+
+        self._sweep = Program(rows.n_rows, rows.pass_cost / rows.n_rows)
+        settings = np.array([1 / self.ridge, self.intercept_square])
+        inputs = by_row(self.order), part.starts, part.indices, part.values, y, weights, settings
+        state = self.duals, self.coef, self.intercept, self.findings
+        if k == 1:
+            spare = self._sweep.scratch(0, extra=2 * dual.BATCH)
+            self._sweep.add(dual.binomial_ascent, *inputs, *state, dual.BATCH if self.is_mild else 1, spare)
+        else:
+            spare = self._sweep.scratch(0, dtype, extra=3 * k_stride)
+            self._sweep.add(dual.multinomial_ascent, *inputs, *state, k, k_stride, spare)
+
+    @property
+    def theta(self) -> np.ndarray:
+        theta = np.empty((self.rows.n_columns + 1, self.k))
+        theta[:-1] = self.coef[:, : self.k]
+        theta[-1] = self.intercept[: self.k]
+        return theta.ravel()
+
+    def sweep(self) -> None:
+        """Visit the rows in `order`."""
+        shift = self.intercept - self.anchor  # moving the centre of its ridge moves the intercept as far
+        self.anchor += shift
+        self.intercept += shift
+        self._sweep.run(1)
+        self.rows.meter.rows_read += self.rows.n_rows
+
+    def push(self, chosen: np.ndarray, change: np.ndarray) -> np.ndarray:
+        """Add to these rows' duals as much of `change` as takes no q halfway to 0 or 1. Return what was added."""
+        y, weights, _, _ = self.rows.response
+        q = self.duals[chosen] + (y[chosen, None] if self.k == 1 else 0)
+        room = 0.5 * np.maximum(np.where(change > 0, 1 - q, q), 1e-300)
+        change = change / np.maximum(np.abs(change) / room, 1).max(axis=1, keepdims=True)
+        self.duals[chosen] += change
+        pull = change * ((-1.0 if weights is None else -weights[chosen, None]) / self.ridge)
+        program = Program(len(chosen), self.part.row_cost)
+        self.part.take(chosen, 1).accumulate(program, by_row(pull), whole(self.coef), pull.shape[1])
         program.run(1)
-        rows.meter.rows_read += rows.n_rows
-        residual, loss = program[sums]  # the first estimates g' g / l2, which the stopping rule will ask about
-        is_falling = residual < _SLOWEST_RATE**3 * residuals[-3]
-        if residual <= tol**2 * loss or not is_falling:
-            break
-        residuals.append(residual)
-        shift = intercept - anchor  # moving the centre of its ridge moves the intercept as far
-        anchor += shift
-        intercept += shift
-    return np.append(coef[:, :k], intercept[:k]).astype(np.float64)
+        self.intercept += pull.sum(axis=0) * self.intercept_square
+        return change
+
+
+class _Momentum:
+    """Nesterov's, for the slow rows alone. Near copies undo each other's steps, and so creep the same way for long.
+
+    It restarts when a sweep goes against it (O'Donoghue and Candes, "Adaptive restart for accelerated gradient
+    schemes", 2015).
+    """
+
+    def __init__(self, ascent: _Ascent) -> None:
+        self.ascent = ascent
+        self.age = 0
+        self.rows = np.empty(0, np.int64)
+        self.duals = self.pushed = ascent.duals[:0]  # of those rows: before the last push, and that push
+
+    def apply(self, priorities: np.ndarray) -> None:
+        rows = np.flatnonzero(priorities > _SLOW_PRIORITY * priorities.mean())
+        duals = self.ascent.duals[rows]
+        pushed = np.zeros_like(duals)
+        common, new, old = np.intersect1d(rows, self.rows, assume_unique=True, return_indices=True)
+        velocity = duals[new] - self.duals[old]
+        self.age = self.age + 1 if np.vdot(velocity, velocity - self.pushed[old]) > 0 else 0
+        if self.age:
+            pushed[new] = self.ascent.push(common, velocity * (self.age / (self.age + 3)))
+        self.rows = rows
+        self.duals = duals
+        self.pushed = pushed
+
+
+def _converge(ascent: _Ascent, tol: float) -> None:
+    n_rows = ascent.rows.n_rows
+    random = np.random.default_rng(0)
+    permutation = random.permutation(n_rows)
+    visits = np.arange(n_rows)
+    priorities = np.zeros(n_rows)
+    momentum = _Momentum(ascent)
+    least_residuals = collections.deque([math.inf], maxlen=_PATIENCE)
+    while len(least_residuals) < _PATIENCE or least_residuals[-1] < 0.5 * least_residuals[0]:
+        if len(least_residuals) > _PLAIN_SWEEPS and not ascent.is_mild:
+            momentum.apply(priorities)
+        dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)
+        ascent.sweep()
+        # The residual estimates g' g / l2, which the stopping rule will ask about.
+        residual, loss = dual.prioritize(ascent.findings, priorities, random.random(), visits)
+        if not residual > tol**2 * loss:
+            return
+        least_residuals.append(min(residual, least_residuals[-1]))
+
+
+def _aligned_zeros(n_rows: int, width: int, dtype: type[np.floating]) -> np.ndarray:
+    values = aligned_empty(n_rows * width).view(dtype)[: n_rows * width].reshape(n_rows, width)
+    values[:] = 0
+    return values
 
 
 def _coprime_to(count: int, random: np.random.Generator) -> int:

@@ -46,7 +46,6 @@ class Costs:
     pair_product: float = 0.5  # for each value of X
     least_leverage: float = 1e-3  # of a row that thinning keeps
     sample_accuracy: float = 0.1  # about how closely a thinned or sampled Hessian resembles the whole
-    most_stiffness: float = 1e4  # of a row, for dual ascent
 
     # A sample of the rows.
     least_sample: int = 4000
