@@ -248,16 +248,12 @@ class Design:
     def take(self, rows: np.ndarray, n_threads: int) -> "Design":
         return Design([part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of)
 
-    def select(self, columns: np.ndarray, n_threads: int, sparse_type: type | None = None) -> "Design":
-        """Only the columns in this mask. Sparse floats are rounded to `sparse_type`, if that is given."""
+    def select(self, columns: np.ndarray, n_threads: int) -> "Design":
+        """Only the columns in this mask."""
         mask = self.to_parts(columns)
         kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
-        parts = [
-            part.select(own, n_threads, sparse_type) if isinstance(part, SparsePart) else part.select(own, n_threads)
-            for part, own in kept
-            if len(own)
-        ]
+        parts = [part.select(own, n_threads) for part, own in kept if len(own)]
         name_of = self.name_of  # not `self`, whose parts may then be freed
         return Design(parts, self.n_rows, order, lambda column: name_of(int(np.flatnonzero(columns)[column])))
 

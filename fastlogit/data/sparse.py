@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from fastlogit.data.dense import is_plain, take_rows
 from fastlogit.data.part import MAX_COEFFICIENTS, Part, Ranges
@@ -31,9 +32,9 @@ class SparsePart(Part):
     @abstractmethod
     def longest_row(self) -> int: ...
 
-    def by_length(self, rows: np.ndarray) -> np.ndarray:
-        """These rows, shortest first. The CPU can then predict where each ends, which halves the time of short ones."""
-        return rows
+    @abstractmethod
+    def as_scipy(self) -> scipy.sparse.csr_array:
+        """It may share this part's arrays."""
 
     def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
         if k_stride == 1:
@@ -47,7 +48,7 @@ class SparsePart(Part):
         else:
             program.add(sparse.accumulate_many, *self.block(), squared, slope, sums, k_stride)
 
-    def select(self, columns: np.ndarray, n_threads: int, float_type: type | None = None) -> Part:
+    def select(self, columns: np.ndarray, n_threads: int) -> Part:
         renumber = np.full(self.n_columns, -1, np.int32)
         renumber[columns] = np.arange(len(columns))
         starts = np.zeros(self.n_rows + 1, np.int64)
@@ -56,7 +57,7 @@ class SparsePart(Part):
         counting.run(n_threads)
         size = np.cumsum(starts, out=starts)[-1]
         indices = np.empty(size, np.uint16 if len(columns) < 2**16 else np.int32)
-        values = np.empty(size, float_type if float_type and self.value_type.kind == "f" else self.value_type)
+        values = np.empty(size, self.value_type)
         copying.add(sparse.pick, *self.block(), renumber, by_row(starts), indices, values)
         copying.run(n_threads)
         return Csr(starts, indices, values, len(columns))
@@ -96,9 +97,9 @@ class Csr(SparsePart):
     def longest_row(self) -> int:
         return int(np.diff(self.starts).max(initial=0))
 
-    def by_length(self, rows: np.ndarray) -> np.ndarray:
-        lengths = np.minimum(self.starts[rows + 1] - self.starts[rows], 255).astype(np.uint8)
-        return rows[np.argsort(lengths, kind="stable")]
+    def as_scipy(self) -> scipy.sparse.csr_array:
+        size = self.starts[-1]
+        return _csr_array(self.values[:size], self.indices[:size], self.starts, self.n_columns)
 
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         p = self.n_columns
@@ -161,11 +162,21 @@ class Codes(SparsePart):
     def longest_row(self) -> int:
         return self.codes.shape[1]
 
+    def as_scipy(self) -> scipy.sparse.csr_array:
+        starts = np.arange(self.n_rows + 1) * self.longest_row
+        return _csr_array(np.ones(self.codes.size, self.value_type), self.codes.ravel(), starts, self.n_columns)
+
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         return lambda: Ranges(np.zeros(self.n_columns), np.ones(self.n_columns))
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
         return Codes(take_rows(self.codes, rows, n_threads), self.n_columns)
+
+
+def _csr_array(values: np.ndarray, indices: np.ndarray, starts: np.ndarray, n_columns: int) -> scipy.sparse.csr_array:
+    index_type = np.int32 if len(values) < 2**31 else np.int64
+    structure = indices.astype(index_type, copy=False), starts.astype(index_type, copy=False)
+    return scipy.sparse.csr_array((values, *structure), shape=(len(starts) - 1, n_columns))
 
 
 def sparse_part(matrix: Any, n_threads: int, may_repeat: bool = False) -> Csr:

@@ -21,6 +21,7 @@ ArgumentKind: TypeAlias = type[np.generic] | type[int] | None
 Values: TypeAlias = Annotated[np.ndarray, numba.float64[::1]]
 Matrix: TypeAlias = Annotated[np.ndarray, numba.float64[:, ::1]]
 Places: TypeAlias = Annotated[np.ndarray, numba.int64[::1]]
+Indices: TypeAlias = Annotated[np.ndarray, numba.int32[::1]]
 Flags: TypeAlias = Annotated[np.ndarray, numba.boolean[::1]]
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 

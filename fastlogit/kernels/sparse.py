@@ -79,16 +79,6 @@ def multiply(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: P
 
 
 @Stage
-def multiply_squares(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: Pointer, out: Pointer) -> None:
-    """out = X coef, with the entries of X squared."""
-    for i in range(n):
-        result = 0.0
-        for e in range(starts[i], starts[i + 1]):
-            result += _entry(values, e) ** 2 * coef[indices[e]]
-        out[i] = result
-
-
-@Stage
 def accumulate(
     n: int,
     starts: Pointer,

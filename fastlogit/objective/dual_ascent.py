@@ -22,6 +22,7 @@ from fastlogit.kernels import dual
 from fastlogit.kernels.program import Program, aligned_empty, by_row, whole
 from fastlogit.kernels.simd import REGISTER_BYTES, padded
 from fastlogit.objective.memory_rows import MemoryRows
+from fastlogit.objective.momentum import PLAIN_SWEEPS, Momentum
 from fastlogit.objective.problem import Problem
 
 # The intercept's column adds this share to a row's stiffness, and this much more. Its ridge is then slight.
@@ -29,7 +30,6 @@ _INTERCEPT_SHARE = 0.005
 _INTERCEPT_STIFFNESS = 0.2
 _MILD_STIFFNESS = 100  # more would magnify the rounding of single precision, and the clashes within a batch
 _MOST_STIFFNESS = 1e7
-_PLAIN_SWEEPS = 16  # before any momentum
 _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
 _PATIENCE = 100  # sweeps in which the residual must halve
 _FINEST_TOL = 1e-5  # in single precision
@@ -121,28 +121,23 @@ class _Ascent:
         return change
 
 
-class _Momentum:
-    """Nesterov's, for the slow rows alone. Near copies undo each other's steps, and so creep the same way for long.
-
-    It restarts when a sweep goes against it (O'Donoghue and Candes, "Adaptive restart for accelerated gradient
-    schemes", 2015).
-    """
+class _SlowRows:
+    """Near copies undo each other's steps, and so creep the same way for long. They alone are given momentum."""
 
     def __init__(self, ascent: _Ascent) -> None:
         self.ascent = ascent
-        self.age = 0
+        self.momentum = Momentum()
         self.rows = np.empty(0, np.int64)
         self.duals = self.pushed = ascent.duals[:0]  # of those rows: before the last push, and that push
 
-    def apply(self, priorities: np.ndarray) -> None:
+    def push(self, priorities: np.ndarray) -> None:
         rows = np.flatnonzero(priorities > _SLOW_PRIORITY * priorities.mean())
         duals = self.ascent.duals[rows]
         pushed = np.zeros_like(duals)
         common, new, old = np.intersect1d(rows, self.rows, assume_unique=True, return_indices=True)
         velocity = duals[new] - self.duals[old]
-        self.age = self.age + 1 if np.vdot(velocity, velocity - self.pushed[old]) > 0 else 0
-        if self.age:
-            pushed[new] = self.ascent.push(common, velocity * (self.age / (self.age + 3)))
+        if share := self.momentum.share(velocity, self.pushed[old]):
+            pushed[new] = self.ascent.push(common, share * velocity)
         self.rows = rows
         self.duals = duals
         self.pushed = pushed
@@ -154,11 +149,11 @@ def _converge(ascent: _Ascent, tol: float) -> None:
     permutation = random.permutation(n_rows)
     visits = np.arange(n_rows)
     priorities = np.zeros(n_rows)
-    momentum = _Momentum(ascent)
+    slow_rows = _SlowRows(ascent)
     least_residuals = collections.deque([math.inf], maxlen=_PATIENCE)
     while len(least_residuals) < _PATIENCE or least_residuals[-1] < 0.5 * least_residuals[0]:
-        if len(least_residuals) > _PLAIN_SWEEPS and not ascent.is_mild:
-            momentum.apply(priorities)
+        if len(least_residuals) > PLAIN_SWEEPS and not ascent.is_mild:
+            slow_rows.push(priorities)
         dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)
         ascent.sweep()
         # The residual estimates g' g / l2, which the stopping rule will ask about.

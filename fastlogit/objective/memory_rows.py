@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
+from fastlogit.data.by_column import compressed_columns
 from fastlogit.data.design import Basis, Design
 from fastlogit.data.part import Ranges
 from fastlogit.data.sampling import draw
@@ -18,8 +20,7 @@ from fastlogit.objective.family import Block, Family, Terms
 from fastlogit.objective.multinomial import MultinomialTerms
 from fastlogit.objective.predictor import Predictor
 from fastlogit.objective.response import Response
-from fastlogit.objective.rows import Meter, Moves, Rows
-from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
+from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
 _STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
@@ -46,6 +47,7 @@ class MemoryRows(Rows):
         self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
         self._kept_eta: np.ndarray | None = None
         self._is_checked = False
+        self._by_column: tuple[Basis, scipy.sparse.csc_array] | None = None
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
 
     def terms(self, for_gram: bool = False, known_eta: np.ndarray | None = None) -> Terms:
@@ -185,7 +187,16 @@ class MemoryRows(Rows):
 
     def diagonal(self, theta: np.ndarray, basis: Basis) -> Diagonal:
         terms = self.terms()
-        curvature, intercepts = terms.diagonal()
+        return self._diagonal(theta, basis, terms, *terms.diagonal())
+
+    def damped_diagonal(self, theta: np.ndarray, basis: Basis, damping: float) -> tuple[np.ndarray, Diagonal]:
+        terms = self.terms()
+        curvatures = np.empty(self.n_rows)
+        damped = by_row(curvatures)
+        terms.program.add(vectors.at_least, terms.diagonal()[0], terms.slope, np.array([damping]), damped)
+        return curvatures, self._diagonal(theta, basis, terms, damped, terms.column_sums(damped))
+
+    def _diagonal(self, theta: np.ndarray, basis: Basis, terms: Terms, curvature: Slot, intercepts: Slot) -> Diagonal:
         program, total = terms.program, terms.column_sums(curvature)
         moments = self.design.moments(program, basis, curvature, self.family.k)
         self.run(program, theta)
@@ -216,12 +227,10 @@ class MemoryRows(Rows):
         self.run(terms.program, theta)
         return products()
 
-    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
-        terms = self.terms()
-        curvatures = np.empty(self.n_rows)
-        terms.program.add(vectors.at_least, terms.diagonal()[0], terms.slope, np.array([damping]), by_row(curvatures))
-        self.run(terms.program, theta)
-        return WeightedRows(self.design, curvatures, self.n_threads)
+    def by_column(self, basis: Basis) -> scipy.sparse.csc_array:
+        if self._by_column is None or not np.array_equal(self._by_column[0].centre, basis.centre):
+            self._by_column = basis, compressed_columns(self.design, basis.centre)
+        return self._by_column[1]
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()

@@ -7,18 +7,27 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from fastlogit.data.design import Basis
 from fastlogit.data.part import Ranges
 from fastlogit.objective.class_pairs import ClassPairs
 from fastlogit.objective.family import Family
-from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 
 
 class Weights(NamedTuple):
     class_totals: np.ndarray
     least: float  # the smallest weight above zero
     largest: float
+
+
+class Diagonal(NamedTuple):
+    """Sums of the rows' curvatures h: alone, and times each column z of a basis and its square."""
+
+    total: np.ndarray
+    linear: np.ndarray
+    squares: np.ndarray
+    intercepts: np.ndarray  # the intercepts' own diagonal
 
 
 class Moves(NamedTuple):
@@ -105,11 +114,15 @@ class Rows(ABC):
         """Part of the Hessian, as `Design.border` describes it. Only for one predictor on sparse rows in memory."""
         raise NotImplementedError
 
-    def weighted_rows(self, theta: np.ndarray, damping: float) -> WeightedRows:
-        """The Hessian at `theta`. Only for one predictor on rows in memory.
+    def damped_diagonal(self, theta: np.ndarray, basis: Basis, damping: float) -> tuple[np.ndarray, Diagonal]:
+        """Each row's curvature, raised to at least `damping` times its slope, and their sums.
 
-        Each row's curvature is raised to at least `damping` times its slope.
+        Only for one predictor on rows in memory.
         """
+        raise NotImplementedError
+
+    def by_column(self, basis: Basis) -> scipy.sparse.csc_array:
+        """X, centred as in `basis` but not scaled. Only for sparse rows in memory."""
         raise NotImplementedError
 
     def inflated_move(self, theta: np.ndarray, step: np.ndarray) -> float:

@@ -14,9 +14,8 @@ from fastlogit.data.sources.source import Batch, Merge, Source, T
 from fastlogit.objective.derivatives import shard_derivatives
 from fastlogit.objective.family import Family
 from fastlogit.objective.memory_rows import MemoryRows
-from fastlogit.objective.rows import Moves, Rows
+from fastlogit.objective.rows import Diagonal, Moves, Rows
 from fastlogit.objective.survey import Survey
-from fastlogit.objective.weighted_rows import Diagonal
 
 # Costs are rough nanoseconds on one core.
 _BATCH_COST = 1e6

@@ -44,8 +44,7 @@ class Costs:
     most_importance: float = 1e4  # a longer row is a wall, which stops one Newton step after another
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
-    least_leverage: float = 1e-3  # of a row that thinning keeps
-    sample_accuracy: float = 0.1  # about how closely a thinned or sampled Hessian resembles the whole
+    sample_accuracy: float = 0.1  # about how closely a sampled Hessian resembles the whole
 
     # A sample of the rows.
     least_sample: int = 4000
@@ -86,7 +85,7 @@ class Kind(enum.Enum):
 
     DIAGONAL = enum.auto()
     BORDERED = enum.auto()
-    THINNED = enum.auto()  # the rows that have most curvature
+    BY_COLUMN = enum.auto()  # X's own columns, for coordinate descent
     EIGENBASIS = enum.auto()
     PER_CLASS = enum.auto()
     SAMPLE_MATRIX = enum.auto()
@@ -169,7 +168,7 @@ class Shape(NamedTuple):
         """Whether a curvature that is neither a matrix nor the diagonal is for such a problem, and fits in memory."""
         if not self.in_memory:
             return False
-        if kind is Kind.THINNED:
+        if kind is Kind.BY_COLUMN:
             return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row
         if kind is Kind.BORDERED:
             return self.is_smooth and self.n_predictors == 1 and self.n_dense < min(self.n_columns, COSTS.border_width)
@@ -183,8 +182,6 @@ class Shape(NamedTuple):
         match kind:
             case Kind.DIAGONAL:
                 return self.pass_cost
-            case Kind.THINNED if self.suits(kind):
-                return 4 * self.pass_cost
             case Kind.BORDERED if self.suits(kind):
                 products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
                 return 2 * self.pass_cost + products + 4 * math.prod(self.border)
@@ -241,6 +238,8 @@ class Plan(NamedTuple):
         # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
         suits_scipy = self.shape.is_smooth and not progress.at_rounding
         solver = self.settings.solver
+        if kind is Kind.BY_COLUMN:
+            return Method.LINE_SEARCH
         if progress.is_late and self.shape.is_smooth and self.renews is None:
             return Method.NEWTON_CG  # a trust region shrinks at each wall that an outlier makes, and is slow to grow
         if kind.is_matrix:
@@ -265,8 +264,6 @@ class Plan(NamedTuple):
         """
         decrement = max(progress.decrement, 1e-300)
         loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
-        if kind is Kind.THINNED:
-            return COSTS.sample_accuracy
         if kind.is_by_class and not progress.is_late:
             return min(max(math.sqrt(decrement), COSTS.sample_accuracy), 0.5)
         if self.shape.is_smooth:
@@ -282,10 +279,8 @@ class Plan(NamedTuple):
             return self._renewal_of_matrix(kind, progress, is_damped)
         if kind.is_by_class:
             return self._renewal_by_class(kind, progress)
-        if kind is Kind.THINNED:
-            return kind if progress.distance > COSTS.near / 2 else None
-        if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
-            return Kind.THINNED
+        if self.shape.suits(Kind.BY_COLUMN) and not self._diagonal_suffices(progress):
+            return Kind.BY_COLUMN
         # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
         for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED, Kind.EIGENBASIS:
             if better.is_by_class and self.shape.has_outliers and not progress.is_late:
@@ -386,6 +381,11 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
         return plan._replace(start=Start.DUAL_ASCENT)
     return plan._replace(curvature=Kind.BORDERED) if plan.passes_for(Kind.BORDERED) < COSTS.slow else plan
+
+
+def proximal_forcing(decrement: float, gap: float) -> float:
+    """As `Plan.forcing`, for coordinate descent. It need only close the duality `gap`, which is in allowed gaps."""
+    return max(min(max(10 * decrement, 0.02), 0.3), 0.3 / max(gap, 1e-300))
 
 
 def uses_working_sets(shape: Shape) -> bool:

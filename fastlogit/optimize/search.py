@@ -115,8 +115,9 @@ class Search:
         self.history.record(point.value, state.progress.decrement)
         if status := self._interruption():
             return state._replace(point=point, status=status)
-        if self.plan.renews:
-            curvature = form(curvature.kind, self.plan, self.problem, point, curvature)
+        renews = self.plan.renews or curvature.kind is Kind.BY_COLUMN
+        if renews:
+            curvature = form(curvature.kind, self.plan, self.problem, point, curvature, None, state.progress.decrement)
             secants = Secants()
         else:
             secants = curvature.learn(state.secants, state.point, point, move.whitened)
@@ -125,7 +126,7 @@ class Search:
         progress = state.progress.after_step(decrement, rounding, self.history, move.radius)
         progress = progress._replace(is_late=progress.is_late or self.plan.is_running_late(progress))
         state = State(point, curvature, secants, step, progress)
-        if not self.plan.renews and (kind := self.plan.renewal(curvature.kind, progress, curvature.is_damped)):
+        if not renews and (kind := self.plan.renewal(curvature.kind, progress, curvature.is_damped)):
             state = self._renewed(state, kind)
         return self._judged(state)
 

@@ -42,7 +42,7 @@ def minimize_by_working_sets(
         inside = problem.parameters_of(chosen)
         start = Point(point.theta[inside], point.value, point.gradient[inside])
         state = search(inner, inner_settings, inner_history, Beginning(start, kind=kind))
-        kind = Kind.THINNED if state.curvature.kind is Kind.THINNED else None
+        kind = Kind.BY_COLUMN if state.curvature.kind is Kind.BY_COLUMN else None
         theta = np.zeros(problem.size)
         theta[inside] = state.result.theta
         if not is_complete:

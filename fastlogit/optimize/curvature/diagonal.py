@@ -6,7 +6,7 @@ from fastlogit.data.design import Basis
 from fastlogit.kernels import parameters
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.objective.weighted_rows import Diagonal
+from fastlogit.objective.rows import Diagonal
 from fastlogit.optimize.bfgs import Secants
 from fastlogit.optimize.curvature.base import NO_CURVATURE
 from fastlogit.optimize.curvature.scaled import ProximalCurvature, ScaledCurvature

@@ -5,10 +5,10 @@ from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.bordered import BorderedCurvature
 from fastlogit.optimize.curvature.by_class import PerClass, SharedEigenbasis
+from fastlogit.optimize.curvature.by_column import ColumnCurvature
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
-from fastlogit.optimize.curvature.thinned import ThinnedRows
 from fastlogit.optimize.plan import Kind, Plan
 
 
@@ -33,8 +33,8 @@ def form(
             return (DiagonalCurvature if is_smooth else ProximalDiagonal)(problem, point, basis)
         case Kind.BORDERED:
             return BorderedCurvature(problem, point, basis, *plan.shape.border)
-        case Kind.THINNED:
-            return ThinnedRows(problem, point, basis, decrement)
+        case Kind.BY_COLUMN:
+            return ColumnCurvature(problem, point, basis, decrement, plan.settings.tol)
         case Kind.EIGENBASIS:
             return SharedEigenbasis(problem, point, basis, previous)
         case Kind.PER_CLASS:
