@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.levels import check_spellings
-from fastlogit.data.vectors import describe_finite, find_codes, readable, recode
+from fastlogit.data.vectors import CACHED_ROWS, describe_finite, find_codes, readable, recode
 from fastlogit.exceptions import warn
 
 _WIDEST_INTEGER_SPAN = 2**20
@@ -57,13 +57,18 @@ def missing_label_error() -> ValueError:
 
 def _encode_numbers(y: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     values = readable(y)
-    summary = describe_finite(values, "y", n_threads)
+    # A fit reads the labels several times, and in random order for a sample. As bytes they take an eighth of the room.
+    as_bytes = np.empty(len(y), np.uint8) if len(y) > CACHED_ROWS else None
+    summary = describe_finite(values, "y", n_threads, copy_to=as_bytes)
     if summary.has_fractions:
         raise ValueError(
             "Unknown label type: continuous. y must hold class labels; to fit proportions, use fastlogit.solve "
             "or fastlogit.regress."
         )
-    lowest, highest = int(summary.lowest), int(summary.highest)
+    lowest = int(summary.lowest)
+    highest = int(summary.highest)
+    if as_bytes is not None and lowest >= 0 and highest <= np.iinfo(np.uint8).max:
+        values = as_bytes
     if highest - lowest > _WIDEST_INTEGER_SPAN or max(highest, -lowest) >= 2**53:
         return _encode_by_search(y)
     if (lowest, highest) == (0, 1):

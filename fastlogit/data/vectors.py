@@ -12,7 +12,7 @@ from fastlogit.kernels import vectors
 from fastlogit.kernels.program import START, Program, Slot, by_row
 
 FEW_ROWS = 500  # up to here, NumPy has read a vector before a program could be built
-_CACHED_ROWS = 50_000
+CACHED_ROWS = 50_000  # a longer vector does not stay in cache between passes
 _LONG_BLOCK = 4096  # for stages that need no scratch
 
 
@@ -85,7 +85,7 @@ def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
 
 def read(program: Program, values: np.ndarray) -> Slot:
     """The block's values, as float64."""
-    if len(values) > _CACHED_ROWS:
+    if len(values) > CACHED_ROWS:
         program.add(vectors.fetch_ahead, by_row(values), values.itemsize)
     if values.dtype == np.float64:
         return by_row(values)
@@ -94,12 +94,15 @@ def read(program: Program, values: np.ndarray) -> Slot:
     return out
 
 
-def describe(values: np.ndarray, n_threads: int) -> Summary:
-    if 0 < len(values) <= FEW_ROWS:
+def describe(values: np.ndarray, n_threads: int, copy_to: np.ndarray | None = None) -> Summary:
+    """The same read can copy the values to an array of another type. The summary shows whether they fitted it."""
+    if 0 < len(values) <= FEW_ROWS and copy_to is None:
         return _describe_by_sorting(values)
     program = Program(len(values), 0.3, _LONG_BLOCK)
     maxima = program.maxima(5)
     program.add(vectors.describe, by_row(values), maxima)
+    if copy_to is not None:
+        program.add(vectors.to_float, by_row(values), by_row(copy_to))
     program.run(n_threads)
     highest, negated_lowest, negated_least, fractions, nonfinite = program[maxima].tolist()
     return Summary(highest, -negated_lowest, -negated_least, fractions > 0, nonfinite <= 0)
@@ -115,8 +118,8 @@ def _describe_by_sorting(values: np.ndarray) -> Summary:
     return Summary(highest, lowest, least_positive, has_fractions, math.isfinite(lowest) and math.isfinite(highest))
 
 
-def describe_finite(values: np.ndarray, name: str, n_threads: int) -> Summary:
-    summary = describe(values, n_threads)
+def describe_finite(values: np.ndarray, name: str, n_threads: int, copy_to: np.ndarray | None = None) -> Summary:
+    summary = describe(values, n_threads, copy_to)
     if not summary.finite:
         row = int(np.argmin(np.isfinite(values)))
         raise ValueError(f"Input {name} contains {'NaN' if np.isnan(values[row]) else 'infinity'}, at row {row}.")

@@ -19,7 +19,7 @@ from fastlogit.estimators.inputs import (
     weighted_response,
 )
 from fastlogit.estimators.sources import sharded_training
-from fastlogit.kernels.program import Program
+from fastlogit.objective.family import Terms
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.response import read_weights
 from fastlogit.objective.rows import Rows
@@ -106,10 +106,10 @@ class _PendingMeans:
         self._columns = columns
         self._sums: np.ndarray | None = None
         if rows.pass_cost > _LEAST_PASS_COST_TO_SHARE and rows.n_columns <= _MOST_COLUMNS_TO_SHARE:
-            rows.extend_next_evaluation = self._add_stages
+            rows.extend_next_evaluation(self._add_stages)
 
-    def _add_stages(self, program: Program) -> Callable[[], None]:
-        sums = add_column_sums(program, self._design, self._weights)
+    def _add_stages(self, terms: Terms) -> Callable[[], None]:
+        sums = add_column_sums(terms.program, self._design, self._weights)
 
         def keep() -> None:
             self._sums = sums()

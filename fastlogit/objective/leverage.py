@@ -12,6 +12,7 @@ import numpy as np
 from fastlogit.data.sampling import draw
 from fastlogit.kernels import sampling, vectors
 from fastlogit.kernels.program import by_row
+from fastlogit.objective.family import Terms
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Rows
@@ -29,7 +30,8 @@ class LeverageSample(MemoryRows):
 
 
 def _curvatures_and_changes(rows: MemoryRows, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
-    terms, out = rows.terms(), np.empty((2, rows.n_rows))
+    terms = rows.terms()
+    out = np.empty((2, rows.n_rows))
     for values, place in zip((terms.diagonal()[0], rows.change(terms, step)), out):
         terms.program.add(vectors.write_rows, values, 1, 1, by_row(place))
     rows.run(terms.program, theta)
@@ -60,14 +62,23 @@ def draw_during(
     if (factors := _importance_factors(seen, theta, probe)) is None:
         return None
     chances = np.empty(rows.n_rows, np.float32)
-    with rows.extended_evaluation() as terms:
+    rate = 1.0
+
+    def add_chances(terms: Terms) -> Callable[[], None]:
         program = terms.program
         total = program.sums()
         inputs = terms.diagonal()[0], rows.change(terms, probe), terms.block.weights
         program.add(sampling.chances, *inputs, size * factors, by_row(chances))
         program.add(vectors.add_rows, by_row(chances), 1, total)
-        point = evaluate()
-        rate = min(1.0, 2 * size / program[total][0])
+
+        def limit_size() -> None:
+            nonlocal rate
+            rate = min(1.0, 2 * size / program[total][0])
+
+        return limit_size
+
+    rows.extend_next_evaluation(add_chances)
+    point = evaluate()
     chosen, y, _ = draw(rows.response.y, chances, np.full(2, rate), rows.n_threads)
     stands_for = 1 / (rate * chances[chosen].astype(np.float64))
     weights = stands_for if rows.response.weights is None else stands_for * rows.response.weights[chosen]

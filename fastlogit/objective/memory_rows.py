@@ -1,8 +1,7 @@
 """Rows held in memory. Each question about them is one program."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +23,9 @@ from fastlogit.objective.weighted_rows import Diagonal, WeightedRows
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
 _STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
 
+# It adds stages to the program of some terms, and returns what to call once they have run.
+Extension = Callable[[Terms], Callable[[], None]]
+
 
 class MemoryRows(Rows):
     """Programs are kept between calls, so one thread at a time may use an instance."""
@@ -31,9 +33,15 @@ class MemoryRows(Rows):
     def __init__(
         self, design: Design, family: Family, response: Response, n_threads: int, meter: Meter | None = None
     ) -> None:
-        self.design, self.family, self.response, self.n_threads = design, family, response, n_threads
-        self.n_rows, self.n_columns, self.is_dense = design.n_rows, design.n_columns, design.is_dense
-        self.weights, self.has_offset = response.summary, response.offset is not None
+        self.design = design
+        self.family = family
+        self.response = response
+        self.n_threads = n_threads
+        self.n_rows = design.n_rows
+        self.n_columns = design.n_columns
+        self.is_dense = design.is_dense
+        self.weights = response.summary
+        self.has_offset = response.offset is not None
         self.meter = meter or Meter()
         self.pass_cost = self.n_rows * (design.pass_cost(family.k) + family.row_cost)
         self.hessian_cost = self.n_rows * (design.gram_cost(family.k) + family.row_cost)
@@ -42,8 +50,7 @@ class MemoryRows(Rows):
         self.known_ranges: Ranges | None = None
         self._class_pairs: ClassPairs | None = None
         self._evaluated_at: np.ndarray | None = None
-        # Adds stages to the next `evaluate` alone, and returns what to call once they have run.
-        self.extend_next_evaluation: Callable[[Program], Callable[[], None]] | None = None
+        self._extensions: list[Extension] = []
         self._kept_eta: np.ndarray | None = None
         self._is_checked = False
         self._last_hessian: tuple[Basis, bool, Program, Callable[[], np.ndarray]] | None = None
@@ -106,29 +113,27 @@ class MemoryRows(Rows):
         terms = self.terms()
         return terms, self.add_gradient(terms)
 
-    @contextlib.contextmanager
-    def extended_evaluation(self) -> Iterator[Terms]:
-        """Stages that are added to these terms' program run with each `evaluate` inside this block."""
-        terms = self._evaluation[0]
-        with terms.program.temporary_stages():
-            yield terms
+    def extend_next_evaluation(self, extension: Extension) -> None:
+        """Have the next `evaluate` find something more, which saves a read of the rows."""
+        self._extensions.append(extension)
+
+    def _add_ranges(self, terms: Terms) -> Callable[[], None]:
+        ranges = self.design.ranges(terms.program)
+
+        def keep() -> None:
+            self.known_ranges = ranges()
+
+        return keep
 
     def evaluate(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
         terms, results = self._evaluation
-        program = terms.program
         self._evaluated_at = None  # in case of an interruption
-        extend, self.extend_next_evaluation = self.extend_next_evaluation, None
-        if self.known_ranges is None or extend is not None:
-            with program.temporary_stages():
-                ranges = self.design.ranges(program) if self.known_ranges is None else None
-                finish = None if extend is None else extend(program)
-                self.run(program, theta)
-                if ranges is not None:
-                    self.known_ranges = ranges()
-                if finish is not None:
-                    finish()
+        if self.known_ranges is None:
+            self.extend_next_evaluation(self._add_ranges)
+        if self._extensions:
+            self._run_extended(terms, theta)
         else:
-            self.run(program, theta)
+            self.run(terms.program, theta)
         if self._kept_eta is not None or self._class_pairs is not None:
             self._evaluated_at = theta.copy()
         loss, gradient = results()
@@ -136,6 +141,15 @@ class MemoryRows(Rows):
             self.design.check_finite(self.n_threads)
         self._is_checked = True
         return loss, gradient
+
+    def _run_extended(self, terms: Terms, theta: np.ndarray) -> None:
+        extensions = self._extensions
+        self._extensions = []
+        with terms.program.temporary_stages():
+            finishes = [extend(terms) for extend in extensions]
+            self.run(terms.program, theta)
+            for finish in finishes:
+                finish()
 
     def _evaluate_unless_at(self, theta: np.ndarray) -> None:
         if self._evaluated_at is None or not np.array_equal(theta, self._evaluated_at):

@@ -168,6 +168,7 @@ def _from_rounded_copy(problem: Problem, settings: Settings) -> Beginning | None
         return Beginning(point, hint=state.curvature)
     return Beginning(
         point,
+        sample=state.sample,
         hint=state.curvature,
         curvature=state.curvature.reused_for(problem),
         secants=state.secants,
