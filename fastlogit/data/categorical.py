@@ -1,6 +1,7 @@
 """A column of labels as integer codes, by each frame library's own fastest route."""
 
 import functools
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -8,7 +9,7 @@ import numpy as np
 
 from fastlogit.data.frames import Column, Kind, polars_text_as_codes
 from fastlogit.data.levels import joint_levels, sort_levels
-from fastlogit.data.vectors import describe, find_codes, readable, recode
+from fastlogit.data.vectors import find_codes, readable, recode
 
 MISSING = -1  # the code of a missing value, and the lowest there is
 
@@ -47,8 +48,11 @@ class Coded(NamedTuple):
         return self.renumbered([places.get(value, -1) for value in self.values], np.int32, n_threads)
 
 
-def encode(column: Column, n_threads: int) -> Coded:
-    """Any column, also one of numbers, with its values taken as labels."""
+def encode(column: Column, n_threads: int, known: Container[Any] = ()) -> Coded:
+    """Any column, also one of numbers, with its values taken as labels.
+
+    If the library lists only `known` values, they all count as present, which saves a search of the rows.
+    """
     series = column.series
     if series.implementation.is_pandas_like():
         codes, names = _pandas_codes(series.to_native())
@@ -58,7 +62,11 @@ def encode(column: Column, n_threads: int) -> Coded:
     else:
         codes, names = _arrow_codes(series.to_native(), column)
     codes = readable(codes)
-    highest = int(max(describe(codes, n_threads).highest, 0))
+    declared = names if column.kind in (Kind.LISTED, Kind.RANKED) else None
+    highest = int(codes.max(initial=0))
+    is_known = names is not None and highest < len(names) <= len(codes) and all(map(known.__contains__, names))
+    if names and is_known and codes.min() > MISSING:
+        return Coded(codes, np.arange(len(names)), names, declared, None in known and None in names)
     present, rows = find_codes(codes, MISSING, highest, n_threads)
     present += MISSING
     if names is None:
@@ -66,7 +74,6 @@ def encode(column: Column, n_threads: int) -> Coded:
     else:
         values = [None if code == MISSING else names[code] for code in present.tolist()]
     values = [value if value == value else None for value in values]  # NaN is missing too
-    declared = names if column.kind in (Kind.LISTED, Kind.RANKED) else None
     return Coded(codes, present, values, declared, None in values)
 
 

@@ -83,18 +83,18 @@ def read_columns(frame: nw.DataFrame, positions: Sequence[int] | None = None) ->
     if frame.implementation.is_polars():
         return _polars_columns(frame.to_native(), positions)
     if frame.implementation.is_pandas_like():
-        return _pandas_columns(frame.to_native(), positions)
+        return _pandas_columns(frame, positions)
     return _arrow_columns(frame.to_arrow(), positions)
 
 
-def _pandas_columns(frame: Any, positions: Sequence[int]) -> Iterator[Column | np.ndarray]:
-    named = list(frame.items())
+def _pandas_columns(frame: nw.DataFrame, positions: Sequence[int]) -> Iterator[Column | np.ndarray]:
+    named = list(frame.to_native().items())
     for position in positions:
         name, series = named[position]
         if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
             yield series.to_numpy()
         else:
-            yield _pandas_column(name, nw.from_native(series, series_only=True))
+            yield _pandas_column(name, frame.get_column(name))
 
 
 def _pandas_column(name: Any, series: nw.Series) -> Column:

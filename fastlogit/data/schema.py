@@ -57,7 +57,8 @@ class Schema:
     @functools.cached_property
     def spans(self) -> list[range]:
         """The design columns of each of the table's columns."""
-        spans, first = [], 0
+        spans = []
+        first = 0
         for position in range(len(self.names)):
             spans.append(range(first, first + (len(self.levels[position]) if position in self.levels else 1)))
             first = spans[-1].stop
@@ -85,7 +86,9 @@ class Schema:
     def match(self, position: int, values: list[Any], allow_unseen: bool) -> np.ndarray:
         """The number of each value among a column's levels, or -1 for one that the fit did not see."""
         known = self.level_numbers[position]
-        numbers = np.array([known.get(value, -1) for value in values], dtype=np.int64)
+        if len(values) == len(known) and values == self.levels[position]:  # as a categorical's usually are
+            return np.arange(len(values))
+        numbers = np.fromiter(map(known.get, values, itertools.repeat(-1)), np.int64, len(values))
         floats = [place for place in np.flatnonzero(numbers < 0).tolist() if isinstance(values[place], float)]
         if floats:  # one side may have been stored as float32
             coarse = {

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -54,7 +54,7 @@ def table_design(
             else:
                 numeric[position] = _numeric_pieces(column)
             continue
-        codes = _as_codes(column, n_threads)
+        codes = _as_codes(column, n_threads, () if fitted is None else fitted.level_numbers.get(position, ()))
         if fitted is not None and not was_factor:
             if codes.values != [None]:
                 raise labels_for_numbers_error(column.name, [value for value in codes.values if value is not None])
@@ -75,11 +75,11 @@ def table_design(
     return Design(parts, len(frame), None if in_order else order, schema.name_of), schema
 
 
-def _as_codes(column: Column, n_threads: int) -> Coded:
+def _as_codes(column: Column, n_threads: int, known: Container[Any]) -> Coded:
     """At prediction, a column that was a factor in the fit may come with any type."""
     if not column.series.dtype.is_nested():
         with contextlib.suppress(TypeError):  # objects that cannot be hashed, such as lists
-            return encode(column, n_threads)
+            return encode(column, n_threads, known)
     raise mixed_types_error(column.series.to_list(), column.name)
 
 
@@ -88,10 +88,9 @@ def single_array(frame: nw.DataFrame) -> np.ndarray | None:
     native = frame.to_native()
     if not frame.implementation.is_pandas() or native.empty:
         return None
-    try:
-        corner = native.iloc[:1].to_numpy()
-    except TypeError:  # older pyarrow cannot convert every dictionary
+    if not all(isinstance(kind, np.dtype) for kind in native.dtypes.tolist()):
         return None
+    corner = native.iloc[:1].to_numpy()
     if corner.dtype.kind in "biuf" and corner.itemsize <= 8 and np.may_share_memory(corner, native.iloc[:1].to_numpy()):
         return native.to_numpy()
     return None
@@ -205,7 +204,8 @@ def _codes_part(
 ) -> Codes:
     n_levels = sum(map(len, schema.levels.values()))
     codes = np.empty((n_rows, len(coded)), np.uint16 if n_levels < 2**16 else np.uint32)
-    program, first = Program(n_rows, 0.5 * len(coded)), 0
+    program = Program(n_rows, 0.5 * len(coded))
+    first = 0
     for slot, (position, column) in enumerate(coded.items()):
         numbers = schema.match(position, column.values, allow_unseen=position in open_columns)
         # An unseen level points just past the last column, where the coefficient is zero.

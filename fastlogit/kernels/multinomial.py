@@ -5,14 +5,32 @@ import math
 from fastlogit.kernels.compiler import Pointer, Stage, inline
 from fastlogit.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from fastlogit.kernels.pointers import advance
-from fastlogit.kernels.simd import LANES, load, store, total, zeros
+from fastlogit.kernels.simd import LANES, load, maximum, store, total, zeros
 
 
 @inline
 def _best(row: Pointer, k: int) -> int:
-    best, top = 0, row[0]
+    """The place of the first largest value."""
+    best = 0
+    top = row[0]
     for c in range(1, k):
-        best, top = (c, row[c]) if row[c] > top else (best, top)
+        best = c if row[c] > top else best
+        top = row[c] if row[c] > top else top
+    return best
+
+
+@inline
+def _any_best(row: Pointer, k: int, k_stride: int, padding: Pointer, spare: Pointer) -> int:
+    """The place of a largest value. Whole vectors find its lane, so that only that lane is searched."""
+    zero = zeros(row, 1)
+    highest = load(zero, row, 0, None)
+    for j in range(LANES, k_stride, LANES):
+        highest = maximum(highest, load(zero, row, j, None) + load(zero, padding, j, None))
+    store(spare, 0, highest)
+    lane = _best(spare, min(k, LANES))
+    best = lane
+    for c in range(lane + LANES, k, LANES):
+        best = c if row[c] == spare[lane] else best
     return best
 
 
@@ -35,7 +53,7 @@ def softmax(
     zero = zeros(eta, 1)
     for i in range(n):
         row = advance(eta, i * k_stride)
-        best[i] = _best(row, k)
+        best[i] = _any_best(row, k, k_stride, padding, advance(mean, i * k_stride))
         top = row[best[i]]
         for step in range(k_stride // LANES):
             shifted = load(zero, row, step * LANES, None) - top
@@ -46,7 +64,8 @@ def softmax(
     for i in range(n):
         mean[i * k_stride + best[i]] = 0.0
     for i in range(n):
-        row, rest = advance(mean, i * k_stride), zero
+        row = advance(mean, i * k_stride)
+        rest = zero
         for step in range(k_stride // LANES):
             rest += load(zero, row, step * LANES, None)
         others[i] = total(rest)
@@ -73,7 +92,8 @@ def terms(
     for i in range(n):
         loss[i] = log1p_nonnegative(others[i])
     for i in range(n):
-        first, label = i * k_stride, int(y[i])
+        first = i * k_stride
+        label = int(y[i])
         for step in range(k_stride // LANES):
             store(slope, first + step * LANES, load(zero, mean, first + step * LANES, None) * weights[i])
         own = mean[first + label]
@@ -86,7 +106,8 @@ def curve(n: int, k_stride: int, mean: Pointer, best: Pointer, weights: Pointer,
     """out = weight * (diag(mean) - mean mean') change. Changes are taken from the likeliest class's, for accuracy."""
     zero = zeros(mean, 1)
     for i in range(n):
-        first, average = i * k_stride, zero
+        first = i * k_stride
+        average = zero
         pivot = change[first + best[i]]
         for step in range(k_stride // LANES):
             j = first + step * LANES
@@ -102,7 +123,8 @@ def diagonal(
     n: int, k_stride: int, mean: Pointer, others: Pointer, best: Pointer, weights: Pointer, out: Pointer
 ) -> None:
     for i in range(n):
-        row, result = advance(mean, i * k_stride), advance(out, i * k_stride)
+        row = advance(mean, i * k_stride)
+        result = advance(out, i * k_stride)
         for c in range(k_stride):
             result[c] = weights[i] * row[c] * (1.0 - row[c])
         result[best[i]] = weights[i] * row[best[i]] ** 2 * others[i]
