@@ -424,7 +424,7 @@ def _sample_size(shape: Shape, tol: float) -> int:
         return 0
     most = max(least, shape.n_rows // COSTS.rows_per_sample_row)
     sizes = least * (1.5 * most / least) ** np.linspace(0, 1)  # the model has a margin, so a little less may do
-    margin = 0.45 if shape.n_predictors == 1 else 0.3  # with several classes the rate is less sure
+    margin = 0.7 if shape.n_predictors == 1 else 0.3  # with several classes the rate is less sure
     # The stopping rule is stricter on a sample that is a tiny share of the rows.
     target = np.minimum(margin * tol, sizes / (400 * shape.n_rows))
     rate = 1.2 * np.sqrt(shape.size / sizes)
