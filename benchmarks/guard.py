@@ -68,7 +68,8 @@ class GuardCurvatures:
         "bordered": (_large_factors, {}),
         "dual ascent": (lambda: _text(50_000, 2), {"C": 10.0}),
         "dual ascent, classes": (lambda: _text(5000, 12), {"C": 10.0}),
-        "thinned": (lambda: _text(5000, 2), {"C": 10.0, "l1_ratio": 1.0}),
+        "dual ascent, weak ridge": (lambda: _text(50_000, 2), {"C": 1e4}),
+        "by column": (lambda: _text(5000, 2), {"C": 10.0, "l1_ratio": 1.0}),
     }
     params = list(cases)
     param_names = ["route"]

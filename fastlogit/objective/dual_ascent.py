@@ -14,6 +14,7 @@ The intercept has no penalty. It is given a ridge about its last value, which mo
 
 import collections
 import math
+from typing import cast
 
 import numpy as np
 
@@ -31,27 +32,31 @@ _INTERCEPT_STIFFNESS = 0.2
 _MILD_STIFFNESS = 100  # more would magnify the rounding of single precision, and the clashes within a batch
 _MOST_STIFFNESS = 1e7
 _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
+_FIRST_SWEEPS = 3  # after which the loss shows the share of the rows that no fit will predict well
+_MOST_MISSED = 0.1
 _PATIENCE = 100  # sweeps in which the residual must halve
 _FINEST_TOL = 1e-5  # in single precision
 
 
-def dual_ascent(problem: Problem, tol: float) -> np.ndarray | None:
-    """A point near the optimum. None unless X is compressed rows under one ridge that is not vanishingly weak."""
+def mean_stiffness(problem: Problem) -> float:
+    """Of the rows. It is zero unless the method applies: to compressed rows under one ridge that is not negligible."""
     rows = problem.rows
+    if not isinstance(rows, MemoryRows) or [type(part) for part in rows.design.parts] != [Csr]:
+        return 0.0
     ridge = problem.penalty.l2[: problem.n_coef]
     is_logit = problem.family.link == "logit" and not problem.family.has_thresholds
-    has_one_ridge = ridge[0] > 0 and (ridge == ridge[0]).all()
-    if not (isinstance(rows, MemoryRows) and is_logit and has_one_ridge) or rows.has_offset:
-        return None
-    part, *others = rows.design.parts
-    if others or not isinstance(part, Csr) or problem.has_empty_class:
-        return None
+    has_one_ridge = problem.penalty.smooth and ridge[0] > 0 and (ridge == ridge[0]).all()
+    if not (is_logit and has_one_ridge) or rows.has_offset or problem.has_empty_class:
+        return 0.0
+    part = cast(Csr, rows.design.parts[0])
     some = part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
-    squared_length = float(some @ some) / max(len(some), 1) * part.entries_per_row
-    stiffness = squared_length * problem.mean_weight / ridge[0]
-    if not 0 < stiffness <= _MOST_STIFFNESS:
-        return None
-    ascent = _Ascent(problem, rows, part, stiffness)
+    stiffness = float(some @ some) / max(len(some), 1) * part.entries_per_row * problem.mean_weight / ridge[0]
+    return stiffness if stiffness <= _MOST_STIFFNESS else 0.0
+
+
+def dual_ascent(problem: Problem, stiffness: float, tol: float) -> np.ndarray:
+    """A point that is near the optimum, unless the method proves slow. `stiffness` is `mean_stiffness`, above zero."""
+    ascent = _Ascent(problem, stiffness)
     _converge(ascent, max(tol, _FINEST_TOL))
     return ascent.theta
 
@@ -59,9 +64,11 @@ def dual_ascent(problem: Problem, tol: float) -> np.ndarray | None:
 class _Ascent:
     """The rows' duals, and the coefficients that follow from them. Binomial duals hold q - y, and others q itself."""
 
-    def __init__(self, problem: Problem, rows: MemoryRows, part: Csr, stiffness: float) -> None:
-        self.rows = rows
-        self.part = part
+    def __init__(self, problem: Problem, stiffness: float) -> None:
+        self.rows = rows = cast(MemoryRows, problem.rows)
+        self.part = part = cast(Csr, rows.design.parts[0])
+        self.stiffness = stiffness
+        self.mean_weight = problem.mean_weight
         self.k = k = problem.family.k
         self.is_mild = stiffness <= _MILD_STIFFNESS
         dtype = np.float32 if self.is_mild else np.float64
@@ -105,6 +112,12 @@ class _Ascent:
         self.intercept += shift
         self._sweep.run(1)
         self.rows.meter.rows_read += self.rows.n_rows
+
+    def is_outmatched(self, loss: float) -> bool:
+        """Whether the slow rows are too many to favour, and as many as the columns. L-BFGS is then faster."""
+        n_missed = loss / self.mean_weight
+        share = n_missed / self.rows.n_rows
+        return 2 * n_missed > self.rows.n_columns and share > _MOST_MISSED and self.stiffness * share > PLAIN_SWEEPS
 
     def push(self, chosen: np.ndarray, change: np.ndarray) -> np.ndarray:
         """Add to these rows' duals as much of `change` as takes no q halfway to 0 or 1. Return what was added."""
@@ -159,6 +172,8 @@ def _converge(ascent: _Ascent, tol: float) -> None:
         # The residual estimates g' g / l2, which the stopping rule will ask about.
         residual, loss = dual.prioritize(ascent.findings, priorities, random.random(), visits)
         if not residual > tol**2 * loss:
+            return
+        if len(least_residuals) > _FIRST_SWEEPS and ascent.is_outmatched(loss):
             return
         least_residuals.append(min(residual, least_residuals[-1]))
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit.objective.dual_ascent import mean_stiffness
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Progress, Settings
 from fastlogit.optimize.stopping import FAST_RATE
@@ -120,6 +121,7 @@ class Shape(NamedTuple):
     hessian_cost: float
     n_dense: int  # columns
     entries_per_row: float = 0.0  # in sparse columns
+    stiffness: float = 0.0  # of a row in dual ascent, or zero if that does not apply
     is_binomial: bool = True
     is_smooth: bool = True
     has_l1: bool = False
@@ -139,6 +141,7 @@ class Shape(NamedTuple):
             hessian_cost=rows.hessian_cost,
             n_dense=int(np.count_nonzero(rows.is_dense)),
             entries_per_row=rows.entries_per_row,
+            stiffness=mean_stiffness(problem),
             is_binomial=problem.family.n_intercepts == 1 and not problem.family.has_thresholds,
             is_smooth=problem.penalty.smooth,
             has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
@@ -377,8 +380,8 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     ):
         start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
-    # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
-    if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
+    # Dual ascent runs on one thread. It pays where the work on the parameters, which does too, is heavy.
+    if shape.stiffness and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 3:
         return plan._replace(start=Start.DUAL_ASCENT)
     return plan._replace(curvature=Kind.BORDERED) if plan.passes_for(Kind.BORDERED) < COSTS.slow else plan
 

@@ -104,7 +104,7 @@ def _from_cheaper_problem(
         case Start.SINGLE_PRECISION:
             found = _from_single_precision(problem, plan.settings, history, given)
         case Start.DUAL_ASCENT:
-            found = dual_ascent(problem, plan.settings.tol)
+            found = dual_ascent(problem, plan.shape.stiffness, plan.settings.tol)
     return given if found is None else found
 
 

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.curvature import by_column
 from fastlogit.optimize.curvature.forming import form
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.optimize.minimize import minimize
@@ -19,8 +21,8 @@ def as_in_a_fit():
         yield
 
 
-def formed(kind, problem):
-    point = problem.evaluate(minimize(problem, Settings()).theta)
+def formed(kind, problem, point=None):
+    point = point or problem.evaluate(minimize(problem, Settings()).theta)
     return form(kind, make_plan(Shape.of(problem), Settings()), problem, point, None, decrement=0.0)
 
 
@@ -65,17 +67,32 @@ def test_it_conditions_its_problems_far_better_than_the_diagonal(kind):
     assert own.max() / own.min() < 0.25 * diagonal.max() / diagonal.min()
 
 
-@pytest.mark.parametrize("kind", [Kind.EIGENBASIS, Kind.PER_CLASS, Kind.THINNED])
+@pytest.mark.parametrize("kind", [Kind.EIGENBASIS, Kind.PER_CLASS])
 @pytest.mark.parametrize("fit_intercept", [True, False])
 def test_a_cheap_product_resembles_the_true_one(kind, fit_intercept):
-    X, y = support.texts(p=200) if kind is Kind.THINNED else support.clusters()
-    problem = support.make_problem(X, y, l1=0.05 * (kind is Kind.THINNED), l2=0.1, fit_intercept=fit_intercept)
+    X, y = support.clusters()
+    problem = support.make_problem(X, y, l2=0.1, fit_intercept=fit_intercept)
     curvature = formed(kind, problem)
     theta = curvature.point.theta
     whitened = curvature.whiten(problem.project(np.random.default_rng(0).standard_normal(problem.size))) * (theta != 0)
     expected = curvature.whiten(support.hessian(problem, X, theta) @ curvature.unwhiten(whitened))
     found = curvature.hessian_product(curvature.point, Secants())(whitened)
     assert np.linalg.norm((found - expected)[theta != 0]) < 0.15 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("is_table", [True, False])
+def test_coordinate_descent_finds_the_step_that_the_matrix_gives(fit_intercept, is_table, monkeypatch):
+    monkeypatch.setattr(by_column, "proximal_forcing", lambda *_: 1e-6)
+    table, X, y = support.nested_factors()
+    problem = support.make_problem(table if is_table else sp.csr_array(X), y, 0.5, 0.3, fit_intercept=fit_intercept)
+    point = problem.evaluate(problem.null_theta())
+    curvature = by_column.ColumnCurvature(problem, point, problem.first_basis, decrement=0.0, tol=1e-9)
+    step = curvature.step(point, Secants())
+    hessian = support.hessian(problem, X, point.theta)
+    exact = formed(Kind.MATRIX, problem, point).step(point, Secants())
+    assert step.squared_norm == pytest.approx(step.direction @ hessian @ step.direction, rel=1e-9)
+    assert 0.97 * exact.gain < step.gain <= exact.gain
 
 
 def test_a_singular_matrix_loses_each_column_that_depends_on_earlier_ones():

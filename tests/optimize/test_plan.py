@@ -28,7 +28,7 @@ def sparse(n, p, entries, k=1, **options):
         (dense(65_000, 1500), Start.ROUNDED_COPY, Kind.SAMPLE_MATRIX),
         (dense(100, 20_000), Start.ROW_SPACE, Kind.DIAGONAL),
         (dense(60_000, 384, 45), Start.SINGLE_PRECISION, Kind.EIGENBASIS),
-        (sparse(100_000, 400_000, 15), Start.DUAL_ASCENT, Kind.DIAGONAL),
+        (sparse(100_000, 400_000, 15, stiffness=1.0), Start.DUAL_ASCENT, Kind.DIAGONAL),
         (sparse(300_000, 8000, 7), Start.NULL_MODEL, Kind.BORDERED),
     ],
 )
@@ -49,11 +49,11 @@ def test_a_curvature_takes_no_more_memory_than_x_or_the_floor():
     assert dense(10_000, COSTS.largest_matrix).cost(Kind.MATRIX) == math.inf
 
 
-@pytest.mark.parametrize("kind", [Kind.BORDERED, Kind.THINNED, Kind.EIGENBASIS, Kind.PER_CLASS])
+@pytest.mark.parametrize("kind", [Kind.BORDERED, Kind.BY_COLUMN, Kind.EIGENBASIS, Kind.PER_CLASS])
 def test_rows_out_of_memory_have_only_the_diagonal_and_matrices(kind):
     shapes = dense(10**5, 300, 30), sparse(10**5, 10**4, 9), sparse(10**5, 10**4, 9, is_smooth=False, has_l1=True)
-    assert any(shape.cost(kind) < math.inf for shape in shapes)
-    assert all(shape._replace(in_memory=False).cost(kind) == math.inf for shape in shapes)
+    assert any(shape.suits(kind) for shape in shapes)
+    assert not any(shape._replace(in_memory=False).suits(kind) for shape in shapes)
 
 
 @pytest.mark.parametrize("kind", [Kind.DIAGONAL, Kind.SAMPLE_MATRIX, Kind.EIGENBASIS])
@@ -69,7 +69,7 @@ def test_l1_leaves_the_diagonal_when_its_steps_are_slow():
     assert plan.method(Kind.DIAGONAL, quick) is Method.LINE_SEARCH
     assert plan.renewal(Kind.DIAGONAL, quick, is_damped=False) is None
     assert plan.method(Kind.DIAGONAL, quick._replace(rate=0.9)) is Method.NEWTON_CG
-    assert plan.renewal(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.THINNED
+    assert plan.renewal(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.BY_COLUMN
 
 
 def test_a_sample_that_gives_slow_steps_is_replaced_by_all_the_rows():

@@ -167,7 +167,36 @@ def test_text_under_a_weak_lasso(variation, bounds, without_matrix):
     X, y = support.texts(p=600)
     options = variations(X, y)[variation]
     options |= {"l1": 0.03 * np.mean(options.get("weights", 1)), "l2": 0.0, "bounds": bounds}
-    assert Kind.THINNED in assert_same_optimum(without_matrix, X, X, y, options)
+    assert Kind.BY_COLUMN in assert_same_optimum(without_matrix, X, X, y, options)
+
+
+@pytest.mark.parametrize("l2", [0.0, 0.01])
+def test_nested_factors_under_a_weak_lasso(l2, without_matrix):
+    table, X, y = support.nested_factors()
+    assert Kind.BY_COLUMN in assert_same_optimum(without_matrix, table, X, y, {"l1": 0.03, "l2": l2})
+
+
+def counts_with_copies(k):
+    """Raw counts, in which some texts appear twice with different labels."""
+    X, y = support.texts(n=600, p=1800 // k, k=k, words=12)
+    X.data = np.ceil(6 * X.data)
+    return sp.csr_array(sp.vstack([X, X[:20]])), np.append(y, (y[:20] + 1) % k)
+
+
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("l2, most_passes", [(1.0, 80), (0.001, 600)])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_copies_with_other_labels_do_not_stall_dual_ascent(k, l2, most_passes, weighted, without_matrix):
+    X, y = counts_with_copies(k)
+    options = {"family": "binomial" if k == 2 else "multinomial", "l2": l2}
+    if weighted:
+        options["weights"] = np.random.default_rng(0).integers(0, 3, len(y))
+    expected = fastlogit.solve(X, y, tol=1e-7, **options)
+    without_matrix(iteration_per_parameter=1e4)
+    found = fastlogit.solve(X, y, **options)
+    assert found.status is Status.CONVERGED
+    assert support.objective(found, X, y, **options) == pytest.approx(expected.objective, rel=1e-8)
+    assert found.n_passes < most_passes
 
 
 @pytest.mark.parametrize(
