@@ -74,7 +74,7 @@ def sweep(
 
 
 @Routine
-def block(
+def slopes(
     firsts: Places,
     ends: Places,
     rows: Indices,
@@ -82,15 +82,28 @@ def block(
     weights: Values,
     moves: Values,
     table: Matrix,
-    zeros: Values,
-    matrix: Matrix,
-    slopes: Values,
+    out: Values,
 ) -> None:
-    """The model's matrix and slopes for a few coordinates. `zeros` has one for each row, before and after."""
+    """The gradient of the model's smooth part."""
     for a in range(len(firsts)):
-        entries = firsts[a], ends[a], start_of(rows), start_of(values)
-        slopes[a] = _slope(table, a, _dot(*entries, start_of(moves)), moves[-1])
-        _add(*entries, table[STRETCH, a], start_of(weights), start_of(zeros))
+        from_rows = _dot(firsts[a], ends[a], start_of(rows), start_of(values), start_of(moves))
+        out[a] = _slope(table, a, from_rows, moves[-1])
+
+
+@Routine
+def block(
+    firsts: Places,
+    ends: Places,
+    rows: Indices,
+    values: Values,
+    weights: Values,
+    zeros: Values,
+    table: Matrix,
+    matrix: Matrix,
+) -> None:
+    """The model's matrix, for a few coordinates. `zeros` has one for each row, before and after."""
+    for a in range(len(firsts)):
+        _add(firsts[a], ends[a], start_of(rows), start_of(values), table[STRETCH, a], start_of(weights), start_of(zeros))
         for b in range(a):
             product = table[STRETCH, b] * _dot(firsts[b], ends[b], start_of(rows), start_of(values), start_of(zeros))
             matrix[a, b] = matrix[b, a] = product - table[MEAN, a] * table[MEAN, b]

@@ -23,7 +23,6 @@ from fastlogit.kernels import dual
 from fastlogit.kernels.program import Program, aligned_empty, by_row, whole
 from fastlogit.kernels.simd import REGISTER_BYTES, padded
 from fastlogit.objective.memory_rows import MemoryRows
-from fastlogit.objective.momentum import PLAIN_SWEEPS, Momentum
 from fastlogit.objective.problem import Problem
 
 # The intercept's column adds this share to a row's stiffness, and this much more. Its ridge is then slight.
@@ -34,6 +33,7 @@ _MOST_STIFFNESS = 1e7
 _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
 _FIRST_SWEEPS = 3  # after which the loss shows the share of the rows that no fit will predict well
 _MOST_MISSED = 0.1
+_QUICK_SWEEPS = 16  # what an easy problem takes. Momentum would only disturb those
 _PATIENCE = 100  # sweeps in which the residual must halve
 _FINEST_TOL = 1e-5  # in single precision
 
@@ -117,7 +117,7 @@ class _Ascent:
         """Whether the slow rows are too many to favour, and as many as the columns. L-BFGS is then faster."""
         n_missed = loss / self.mean_weight
         share = n_missed / self.rows.n_rows
-        return 2 * n_missed > self.rows.n_columns and share > _MOST_MISSED and self.stiffness * share > PLAIN_SWEEPS
+        return 2 * n_missed > self.rows.n_columns and share > _MOST_MISSED and self.stiffness * share > _QUICK_SWEEPS
 
     def push(self, chosen: np.ndarray, change: np.ndarray) -> np.ndarray:
         """Add to these rows' duals as much of `change` as takes no q halfway to 0 or 1. Return what was added."""
@@ -135,11 +135,15 @@ class _Ascent:
 
 
 class _SlowRows:
-    """Near copies undo each other's steps, and so creep the same way for long. They alone are given momentum."""
+    """Near copies undo each other's steps, and so creep the same way for long. They alone are given momentum.
+
+    It is Nesterov's, and restarts when a sweep goes against it (O'Donoghue and Candes, "Adaptive restart for
+    accelerated gradient schemes", 2015).
+    """
 
     def __init__(self, ascent: _Ascent) -> None:
         self.ascent = ascent
-        self.momentum = Momentum()
+        self.age = 0
         self.rows = np.empty(0, np.int64)
         self.duals = self.pushed = ascent.duals[:0]  # of those rows: before the last push, and that push
 
@@ -149,8 +153,9 @@ class _SlowRows:
         pushed = np.zeros_like(duals)
         common, new, old = np.intersect1d(rows, self.rows, assume_unique=True, return_indices=True)
         velocity = duals[new] - self.duals[old]
-        if share := self.momentum.share(velocity, self.pushed[old]):
-            pushed[new] = self.ascent.push(common, share * velocity)
+        self.age = self.age + 1 if np.vdot(velocity, velocity - self.pushed[old]) > 0 else 0
+        if self.age:
+            pushed[new] = self.ascent.push(common, velocity * (self.age / (self.age + 3)))
         self.rows = rows
         self.duals = duals
         self.pushed = pushed
@@ -165,7 +170,7 @@ def _converge(ascent: _Ascent, tol: float) -> None:
     slow_rows = _SlowRows(ascent)
     least_residuals = collections.deque([math.inf], maxlen=_PATIENCE)
     while len(least_residuals) < _PATIENCE or least_residuals[-1] < 0.5 * least_residuals[0]:
-        if len(least_residuals) > PLAIN_SWEEPS and not ascent.is_mild:
+        if len(least_residuals) > _QUICK_SWEEPS and not ascent.is_mild:
             slow_rows.push(priorities)
         dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)
         ascent.sweep()

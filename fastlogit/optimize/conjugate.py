@@ -55,7 +55,8 @@ def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accur
     low = np.divide(lower - point.theta, curvature.stretch, out=np.zeros(problem.size), where=can_move)
     high = np.divide(upper - point.theta, curvature.stretch, out=np.zeros(problem.size), where=can_move)
     gradient = curvature.whiten(point.gradient + slope)
-    whitened, residual, is_solved = _minimize_in_box(product, gradient, low, high, accuracy)
+    most_steps = 10 * MOST_PRODUCTS  # walls restart it, and under a weak penalty the free columns are nearly aliased
+    whitened, residual, is_solved = minimize_in_box(product, gradient, low, high, accuracy, most_steps)
     target = np.clip(point.theta + curvature.unwhiten(whitened), lower, upper)
     target = np.select([can_move & (whitened == low), can_move & (whitened == high)], [lower, upper], target)
     target = problem.with_least_l1(target)
@@ -64,8 +65,8 @@ def _step_in_orthant(curvature: Curvature, product: Product, point: Point, accur
     return Step(curvature, point, whitened, squared_norm, gain, target, is_solved=is_solved)
 
 
-def _minimize_in_box(
-    product: Product, gradient: np.ndarray, low: np.ndarray, high: np.ndarray, accuracy: float
+def minimize_in_box(
+    product: Product, gradient: np.ndarray, low: np.ndarray, high: np.ndarray, accuracy: float, most_steps: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
     """Minimise g'x + x'Hx / 2, from zero. Return x, the gradient there, and whether it reached that accuracy.
 
@@ -76,9 +77,7 @@ def _minimize_in_box(
     x, direction, free, leaving = np.zeros((4, len(gradient)))
     previous = np.inf
     enough = None
-    for _ in range(
-        10 * MOST_PRODUCTS
-    ):  # walls restart it, and under a weak penalty the free columns are nearly aliased
+    for _ in range(most_steps):
         inside, at_walls = parameters.split_gradient(x, gradient, low, high, free, leaving)
         if enough is None:
             enough = accuracy**2 * (inside + at_walls)
