@@ -15,6 +15,7 @@ from fastlogit.kernels.simd import LANES, padded
 
 _TILE_BYTES = 512 * 1024
 _SMALL_MATRIX = 200
+_BAND_COLUMNS = 64  # of a Gram matrix: whole panels of `tiles.product`, and whole cache lines
 
 
 class Basis(NamedTuple):
@@ -139,7 +140,8 @@ class Design:
             pending.append(part.moments(program, centre[span], scale[span], weights, k_stride))
 
         def joined() -> np.ndarray:
-            both = np.concatenate([np.empty((2, 0, k_stride)), *(finish() for finish in pending)], axis=1)
+            found = [finish() for finish in pending] or [np.empty((2, 0, k_stride))]
+            both = found[0] if len(found) == 1 else np.concatenate(found, axis=1)
             return both[:, :, :k] if self.order is None else both[:, self._place, :k]
 
         return joined
@@ -158,12 +160,17 @@ class Design:
         n_tiled, size = (self.n_dense + 1) * k, (self.n_columns + 1) * k
         g_stride = padded(size, 2 * LANES)
         G = program.sums(size * g_stride)
-        program.add(tiles.product, n_tiled, 0, n_tiled, tile, 1, stride, tile, stride, G, g_stride, 1)
+        lefts = range(0, n_tiled, _BAND_COLUMNS)
+        for band, left in enumerate(lefts):
+            shape = n_tiled - left, 0, min(n_tiled - left, _BAND_COLUMNS)
+            rest = tile.skip(left)
+            corner = G.skip(left * g_stride + left)
+            program.add(tiles.product, *shape, rest, 1, stride, rest, stride, corner, g_stride, 1, band=band)
         if isinstance(part := self.parts[-1] if self.parts else None, SparsePart):
             columns = *part.block(), centre.skip(self.n_dense), scale.skip(self.n_dense)
             factors = factor, None if k == 1 else k, predictor_stride(k)
             spare = program.scratch(0, extra=part.longest_row)
-            program.add(sparse.gram, *columns, *factors, tile, stride, n_tiled, G, g_stride, spare)
+            program.add(sparse.gram, *columns, *factors, tile, stride, n_tiled, G, g_stride, spare, band=len(lefts))
         # The tile's column of ones lies between the dense columns and the sparse ones.
         place = None
         if n_sparse or self.order is not None:
@@ -171,7 +178,7 @@ class Design:
             place = (columns_first[:, None] * k + np.arange(k)).ravel()
 
         def mirror() -> tuple[Program, np.ndarray]:
-            copying, full = Program(size, size, 16), np.empty((size, size))
+            copying, full = Program(size, 4 * size, 16), np.empty((size, size))
             copying.add(tiles.symmetrize, START, program[G], g_stride, size, n_tiled, place, by_row(full))
             return copying, full
 

@@ -70,12 +70,13 @@ class SparsePart(Part):
         self.accumulate(program, weights, second, k_stride, squared=1)
 
         def centred() -> np.ndarray:
-            shift, stretch = centre[:, None], scale[:, None]
-            raw, raw_squares = (program[slot].reshape(-1, k_stride) for slot in (first, second))
-            linear = raw - shift * program[total]
-            # Centring after the fact cancels, so the result is kept above its own rounding error.
-            squares = np.maximum(raw_squares - shift * (raw + linear), 1e-14 * raw_squares)
-            return np.stack([linear * stretch, squares * stretch**2])
+            both = np.empty((2, self.n_columns, k_stride))
+            raw = (by_row(program[slot].reshape(-1, k_stride)) for slot in (first, second))
+            inputs = k_stride, by_row(centre), by_row(scale), program[total], *raw
+            centring = Program(self.n_columns, 2 * k_stride)
+            centring.add(sparse.centre_moments, *inputs, by_row(both[0]), by_row(both[1]))
+            centring.run(program.n_threads)
+            return both
 
         return centred
 

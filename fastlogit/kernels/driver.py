@@ -1,4 +1,7 @@
-"""The one parallel loop: threads claim chunks of rows, and run every stage on each block of a chunk."""
+"""The one parallel loop: threads claim tasks, and run the stages on each block of a task's chunk of rows.
+
+A task is a whole chunk, or one share of the bands into which that chunk's sums are cut.
+"""
 
 import functools
 from typing import Any
@@ -6,14 +9,15 @@ from typing import Any
 import numba
 import numpy as np
 
-from fastlogit.kernels.compiler import Pointer, Stage, compile_cached
+from fastlogit.kernels.compiler import Pointer, Stage, compile_cached, inline
 from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_stage, pointer_at, take_ticket
 
 # A plan is an int64 array: these fields, then one record per stage.
 (
-    NEXT_CHUNK,
+    NEXT_TASK,
+    END_TASK,
     FIRST_CHUNK,
-    END_CHUNK,
+    N_SHARES,  # tasks for each chunk
     N_ROWS,
     CHUNK_ROWS,
     BLOCK_ROWS,
@@ -25,21 +29,34 @@ from fastlogit.kernels.pointers import MAX_ARGUMENTS, advance, call_pair, call_s
     N_RESULTS,
     EDGES,  # the address of a table of where each block really starts, or 0
     HEADER,
-) = range(14)
-# A record is the stage's address, its number of arguments, and (base, offset, step) for each. An argument's
-# value is the address of its base, plus its offset, plus its step times the block's first row.
+) = range(15)
+# A record is the stage's address, its band, its number of arguments, and (base, offset, step) for each. An
+# argument's value is the address of its base, plus its offset, plus its step times the block's first row.
+EVERY_BAND = -1
 ABSOLUTE, IN_SCRATCH, IN_SUMS, IN_MAXIMA = range(4)
 # A thread's scratch starts with the four bases and the arguments of the stage being called.
 RESERVED_BYTES = 256
 _MINUS_INFINITY_BITS = int(np.array(-np.inf).view(np.int64))
 
 
+@inline
+def _is_in_share(band: int, share: int, n_shares: int) -> bool:
+    """Bands are dealt out forwards and then backwards, which is fair even if they shrink, as a triangle's do."""
+    if band == EVERY_BAND:
+        return True
+    turn = band % (2 * n_shares)
+    return min(turn, 2 * n_shares - 1 - turn) == share
+
+
 def _work(plan: Pointer, worker: int) -> None:
     scratch = plan[SCRATCH] + worker * plan[SCRATCH_BYTES]
     bases = pointer_at(scratch, plan)
     words = advance(bases, RESERVED_BYTES // 8 - MAX_ARGUMENTS)
-    chunk = take_ticket(plan)
-    while chunk < plan[END_CHUNK]:
+    n_shares = plan[N_SHARES]
+    task = take_ticket(plan)
+    while task < plan[END_TASK]:
+        chunk = task // n_shares
+        share = task % n_shares
         n_sums, n_results = plan[N_SUMS], plan[N_RESULTS]
         sums = plan[PARTIALS] + (chunk - plan[FIRST_CHUNK]) * n_results * 8
         bases[ABSOLUTE], bases[IN_SCRATCH], bases[IN_SUMS], bases[IN_MAXIMA] = (
@@ -49,7 +66,7 @@ def _work(plan: Pointer, worker: int) -> None:
             sums + n_sums * 8,
         )
         results = pointer_at(sums, plan)
-        for j in range(n_results):
+        for j in range(n_results if n_shares == 1 else 0):  # sums that tasks share have been cleared
             results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS
         first = chunk * plan[CHUNK_ROWS]
         stop = min(first + plan[CHUNK_ROWS], plan[N_ROWS])
@@ -61,12 +78,13 @@ def _work(plan: Pointer, worker: int) -> None:
                 n = edges[1] - start
             record = advance(plan, HEADER)
             for _ in range(plan[N_STAGES] if n else 0):
-                address, count = record[0], record[1]
-                for j in range(count):
-                    words[j] = bases[record[2 + 3 * j]] + record[3 + 3 * j] + record[4 + 3 * j] * start
-                call_stage(address, n, words)
-                record = advance(record, 2 + 3 * count)
-        chunk = take_ticket(plan)
+                address, band, count = record[0], record[1], record[2]
+                if _is_in_share(band, share, n_shares):
+                    for j in range(count):
+                        words[j] = bases[record[3 + 3 * j]] + record[4 + 3 * j] + record[5 + 3 * j] * start
+                    call_stage(address, n, words)
+                record = advance(record, 3 + 3 * count)
+        task = take_ticket(plan)
 
 
 def _work_in_parallel(work: int, plan: int, n_workers: int) -> None:
@@ -85,6 +103,12 @@ def parallel_kernel() -> Any:
     """A function of (serial kernel's address, plan address, number of workers)."""
     signature = numba.void(numba.int64, numba.int64, numba.int64)
     return compile_cached(_work_in_parallel, numba.njit, signature, parallel=True, nogil=True)
+
+
+@Stage
+def clear(n: int, values: Pointer) -> None:
+    for j in range(n):
+        values[j] = 0
 
 
 @Stage

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastlogit.kernels import tiles
+from fastlogit.kernels import tiles, vectors
 from fastlogit.kernels.program import Program, aligned_empty, by_row
 from fastlogit.kernels.simd import padded
 
@@ -31,12 +31,12 @@ class LeftFactor:
         self._program = Program(height, _COST_PER_PRODUCT * depth * stride, _BLOCK_ROWS)
         across, down = (step // matrix.itemsize for step in matrix.strides)
         factors = by_row(matrix), across, down, self._right, stride
+        self._program.add(vectors.begin_predictors, np.zeros(stride), None, by_row(self._out), stride)
         self._program.add(tiles.product, 0, depth, stride, *factors, by_row(self._out), stride, 0)
 
     def times(self, right: np.ndarray) -> np.ndarray:
         """The result is good until the next call."""
         width = right.shape[1]
         self._right[:, :width] = right
-        self._out[:] = 0
         self._program.run(self.n_threads)
         return self._out[:, :width]

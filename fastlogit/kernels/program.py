@@ -17,11 +17,13 @@ MAX_BLOCK_ROWS = 1024
 # Costs are rough nanoseconds on one core. They decide only how work is cut up.
 _LEAST_CHUNK_COST = 5e4
 _COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back,
-_COST_PER_CACHED_RESULT = 7  # or this much, while they fit in its cache
+_LEAST_COST_PER_RESULT = 7  # or this much, while they fit in its cache or the chunks are few
 _WAVE_COST = 2e8  # control returns to Python this often, so that Ctrl-C works
+_FEW_CHUNKS = 16
 _CHUNKS = 512
 _CACHED_PARTIALS = 2**18
 _MOST_PARTIALS = 2**27
+_LEAST_CLEARED_IN_PARALLEL = 2**18
 
 
 class Slot(NamedTuple):
@@ -84,6 +86,9 @@ class Program:
 
     Chunks depend on the data alone and their results are merged in order, so the number of threads changes no
     bit. One thread at a time may run a program.
+
+    Each chunk has its own copy of the sums, so wide sums can afford only a few chunks. They can also be cut into
+    bands, which threads left without a chunk then share. Every element is still added up in the same order.
     """
 
     def __init__(
@@ -101,6 +106,8 @@ class Program:
         self._records: list[int] = []
         self._arguments: list[Any] = []
         self._n_stages = self._n_sums = self._n_maxima = 0
+        self._n_bands = 1
+        self._has_uncut_results = False
         self._scratch_bytes = driver.RESERVED_BYTES
         self._edges: np.ndarray | None = None
         self._longest_block = min(block_rows, n_rows)
@@ -130,7 +137,11 @@ class Program:
         self._n_maxima += padded(size, 8) + 8
         return slot
 
-    def add(self, stage: Stage, *arguments: Slot | np.ndarray | int | None) -> None:
+    def add(self, stage: Stage, *arguments: Slot | np.ndarray | int | None, band: int = driver.EVERY_BAND) -> None:
+        """Stages of different `band`s, numbered from 0, must write to different sums, and to nothing else.
+
+        A thread that takes some bands repeats all the stages that have none.
+        """
         kinds: list[ArgumentKind] = []
         record: list[int] = []
         for argument in arguments:
@@ -139,12 +150,16 @@ class Program:
             if isinstance(argument, Slot):
                 kinds.append(argument.kind)
                 record += argument[1:4]
+                if argument.base >= driver.IN_SUMS and band == driver.EVERY_BAND:
+                    self._has_uncut_results = True
             else:
                 kinds.append(None if argument is None else int)
                 record += (driver.ABSOLUTE, argument or 0, 0)
-        self._records += (stage.address(tuple(kinds)), len(kinds), *record)
+        self._records += (stage.address(tuple(kinds)), band, len(kinds), *record)
         self._arguments.append(arguments)
         self._n_stages += 1
+        if band >= self._n_bands:
+            self._n_bands = band + 1
         self.n_threads = 0  # so that the next run prepares again
 
     @contextlib.contextmanager
@@ -167,9 +182,13 @@ class Program:
         plan = self._plan
         for first in range(0, self.n_chunks, self._wave):
             count = min(self._wave, self.n_chunks - first)
-            plan[driver.NEXT_CHUNK] = plan[driver.FIRST_CHUNK] = first
-            plan[driver.END_CHUNK] = first + count
-            run_plan(self._plan_address, min(count, n_threads), self.n_rows * self.row_cost * count / self.n_chunks)
+            plan[driver.NEXT_TASK] = first * self._n_shares
+            plan[driver.END_TASK] = (first + count) * self._n_shares
+            plan[driver.FIRST_CHUNK] = first
+            if self._n_shares > 1:
+                _clear(self._partials, n_threads)
+            n_workers = min(count * self._n_shares, n_threads)
+            run_plan(self._plan_address, n_workers, self.n_rows * self.row_cost * count / self.n_chunks)
             if self._merge is not None:
                 self._wave_span[0], self._wave_span[1] = first, count
                 self._merge.run(n_threads)
@@ -179,15 +198,30 @@ class Program:
         start = slot.offset // 8 * self._per_word + (self._n_sums if slot.base == driver.IN_MAXIMA else 0)
         return self._totals[start : start + slot.size]
 
+    @property
+    def _has_bands(self) -> bool:
+        return self._n_bands > 2 and not self._has_uncut_results
+
     def _chunk_rows(self, n_results: int) -> int:
         cost = self.n_rows * self.row_cost
-        per_result = _COST_PER_CACHED_RESULT if n_results < _CACHED_PARTIALS / 3 else _COST_PER_RESULT
+        per_result = _LEAST_COST_PER_RESULT if n_results < _CACHED_PARTIALS / 3 else _COST_PER_RESULT
         most = cost / max(_LEAST_CHUNK_COST, per_result * n_results)
         if cost > 2 * _LEAST_CHUNK_COST + _COST_PER_RESULT / 5 * n_results:
             most = max(most, 2)  # a second chunk saves half the time, so it can afford more
-        wanted = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
-        n_chunks = 1 << (wanted.bit_length() - 1)  # a power of two shares out evenly on most machines
+            if not self._has_bands:  # and so can the next few, if the work can be shared in no other way
+                affordable = cost / max(_LEAST_CHUNK_COST / 4, _LEAST_COST_PER_RESULT * n_results)
+                most = max(most, min(affordable, _FEW_CHUNKS))
+        n_chunks = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
+        if n_results or n_chunks < self.n_rows / self.block_rows:
+            n_chunks = 1 << (n_chunks.bit_length() - 1)  # a power of two shares out evenly on most machines
         return padded(max(1, -(-self.n_rows // n_chunks)), self.block_rows)
+
+    def _count_shares(self, n_threads: int, chunk_rows: int) -> int:
+        """Sharing a chunk repeats some of its work, so it is only for threads that would be idle."""
+        if not self._has_bands:
+            return 1
+        affordable = int(chunk_rows * self.row_cost / _LEAST_CHUNK_COST)
+        return max(1, min(n_threads // self._wave, self._n_bands, affordable))
 
     def _prepare(self, n_threads: int) -> None:
         n_results = self._n_sums + self._n_maxima
@@ -196,15 +230,17 @@ class Program:
         per_thread = min(_CACHED_PARTIALS / (n_results + 1), _WAVE_COST / (1 + chunk_rows * self.row_cost))
         wave = min(n_threads * max(1, int(per_thread)), max(1, _MOST_PARTIALS // (n_results + 1)))
         self._wave = min(wave, self.n_chunks)
-        scratch_size = min(n_threads, self._wave) * self._scratch_bytes // 8
+        self._n_shares = self._count_shares(n_threads, chunk_rows)
+        scratch_size = min(n_threads, self._wave * self._n_shares) * self._scratch_bytes // 8
         self._memory = aligned_empty(scratch_size + self._wave * n_results)
-        self._memory[:scratch_size] = 0
+        _clear(self._memory[:scratch_size], n_threads)
         partials, memory = self._memory[scratch_size:], address(self._memory)
-        header = [0, 0, 0, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
+        header = [0, 0, 0, self._n_shares, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
         header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
         header.append(0 if self._edges is None else address(self._edges))
         self._plan = np.array(header + self._records, dtype=np.int64)
         self._plan_address = address(self._plan)
+        self._partials = partials
         self._totals = partials = partials.view(self.sum_type)
         self._merge = None
         if self.n_chunks > 1 and n_results:
@@ -214,3 +250,13 @@ class Program:
             sources = by_row(partials), self._wave_span, self._n_sums * self._per_word, len(self._totals)
             self._merge.add(driver.merge_partials, START, *sources, by_row(self._totals))
         self.n_threads = n_threads
+
+
+def _clear(values: np.ndarray, n_threads: int) -> None:
+    """Fresh memory is slow to touch, and the more threads there are, the more of it a program has."""
+    if len(values) < _LEAST_CLEARED_IN_PARALLEL:
+        values[:] = 0
+        return
+    program = Program(len(values), 1)
+    program.add(driver.clear, by_row(values))
+    program.run(n_threads)

@@ -45,6 +45,7 @@ class Rows(ABC):
     typical_offset: np.ndarray | float  # one for each predictor
     is_dense: np.ndarray  # the columns that can be centred even if they hold zeros
     meter: Meter
+    n_threads: int
     pass_cost: float  # rough nanoseconds on one core
     hessian_cost: float
     entries_per_row = 0.0  # in sparse columns

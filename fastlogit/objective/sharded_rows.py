@@ -36,6 +36,7 @@ class ShardedRows(Rows):
         self.n_rows, self.weights, self._n_batches = survey.n_rows, survey.weights, survey.n_batches
         self._row_norm, sample = survey.row_norm, survey.sample(family, source.n_threads)
         self.has_offset, self.meter = sample.has_offset, sample.meter
+        self.n_threads = source.n_threads
         self.typical_offset = sample.typical_offset
         self.meter.rows_read += self.n_rows * source.n_reads
         values = self.n_rows * (sample.design.n_dense + 2 * sample.design.sparse_entries + 1)

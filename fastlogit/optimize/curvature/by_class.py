@@ -140,7 +140,8 @@ class SharedEigenbasis(_ByClass):
         sample = self._pairs.rows_by_class(COSTS.rows_for_a_variance, self._totals)
         single_axes = (self._axes / np.abs(self._axes).max(axis=0)).astype(np.float32)
         variances, squares = np.empty((2, k, len(self._axes)))
-        group = 1 + 1024 // COSTS.rows_for_a_variance  # classes whose rows make a product of an efficient size
+        # Classes whose rows make a product of an efficient size, unless that leaves few tasks.
+        group = 1 + min(1024 // COSTS.rows_for_a_variance, k // 16)
 
         def measure(number: int) -> None:
             first = number * group

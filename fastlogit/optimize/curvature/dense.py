@@ -90,7 +90,8 @@ class DenseCurvature(ScaledCurvature):
     def _factor_regular(self) -> bool:
         self._scale()
         matrix = self._matrix if self.is_precise else self._matrix.astype(np.float32)
-        root = whiten_regular(matrix, np.full(len(matrix), _SAFE_CURVATURE[self.is_precise]))
+        noise = np.full(len(matrix), _SAFE_CURVATURE[self.is_precise])
+        root = whiten_regular(matrix, noise, n_threads=self.problem.rows.n_threads)
         if root is not None:
             self._root = root.astype(np.float64, copy=False)
             self._null_space = None
@@ -100,7 +101,7 @@ class DenseCurvature(ScaledCurvature):
         """Leave aliased directions alone, which gives the shortest of the equally good steps."""
         problem = self.problem
         self.is_singular = True
-        root, kept = whiten(self._matrix, relative_noise(problem))
+        root, kept = whiten(self._matrix, relative_noise(problem), problem.rows.n_threads)
         flat = root[~kept] / np.linalg.norm(root[~kept], axis=1, keepdims=True)
         # A real gradient along a flat direction means that the sample missed its rows, or that they are so badly
         # fitted that their curvature is lost. It gets the curvature at which its step could gain the whole objective.

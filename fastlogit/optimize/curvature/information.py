@@ -39,7 +39,7 @@ class Information(NamedTuple):
         """A direction is flat if its curvature is under `margin` times its rounding error, plus `floor`."""
         free = problem.free
         noise = margin * _noise(problem, basis, matrix.diagonal()) + floor * problem.mean_weight
-        vectors, is_kept = whiten(matrix[free[:, None], free], noise[free])
+        vectors, is_kept = whiten(matrix[free[:, None], free], noise[free], problem.rows.n_threads)
         scaled = np.zeros((problem.size, len(free)))
         scaled[free] = vectors.T
         raw = problem.family.from_basis(basis, scaled)

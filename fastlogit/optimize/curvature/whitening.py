@@ -6,8 +6,8 @@ A direction v has no curvature if `v' matrix v <= sum(noise * v**2)`.
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
+from fastlogit.kernels.cholesky import inverse_factor
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.curvature.base import NO_CURVATURE
 
@@ -26,34 +26,34 @@ def relative_noise(problem: Problem) -> np.ndarray:
     return noise
 
 
-def whiten_regular(matrix: np.ndarray, noise: np.ndarray, vectors: np.ndarray | None = None) -> np.ndarray | None:
+def whiten_regular(
+    matrix: np.ndarray, noise: np.ndarray, vectors: np.ndarray | None = None, n_threads: int = 1
+) -> np.ndarray | None:
     """The inverse of the Cholesky factor, in the matrix's precision; or None if some direction has no curvature.
 
     The matrix may hold the products of `vectors`, and then `noise` is for their elements.
     """
-    factor, invert = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
-    root, failed = factor(matrix.T, lower=True)
-    if failed:
+    inverse = inverse_factor(matrix, n_threads)
+    if inverse is None:
         return None
-    inverse = invert(root, lower=True, overwrite_c=True)[0]
     whitened = inverse if vectors is None else inverse @ vectors
     return inverse if (np.square(whitened) @ noise.astype(matrix.dtype) < 1).all() else None
 
 
-def whiten(matrix: np.ndarray, noise: np.ndarray) -> Whitening:
+def whiten(matrix: np.ndarray, noise: np.ndarray, n_threads: int = 1) -> Whitening:
     found = Whitening(np.eye(len(matrix)), np.ones(len(matrix), bool))
     if len(matrix):
-        _eliminate(matrix, noise, found.vectors, found.kept)
+        _eliminate(matrix, noise, found.vectors, found.kept, n_threads)
     return found
 
 
-def _eliminate(schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def _eliminate(schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: np.ndarray, n_threads: int) -> np.ndarray:
     """Whiten, in place, some `vectors` whose products are `schur`. Return the transform that did it.
 
     A block that is singular is split in two, so that LAPACK does nearly all the work.
     """
     are_identity = len(vectors) == len(noise)
-    transform = whiten_regular(schur, noise, None if are_identity else vectors)
+    transform = whiten_regular(schur, noise, None if are_identity else vectors, n_threads)
     if transform is not None:
         vectors[...] = transform if are_identity else transform @ vectors
         return transform
@@ -61,10 +61,10 @@ def _eliminate(schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: 
         kept[0] = False
         return np.ones((1, 1))
     half = len(schur) // 2
-    first = _eliminate(schur[:half, :half], noise, vectors[:half], kept[:half])
+    first = _eliminate(schur[:half, :half], noise, vectors[:half], kept[:half], n_threads)
     overlap = schur[half:, :half] @ first.T * kept[:half]
     vectors[half:] -= overlap @ vectors[:half]
-    second = _eliminate(schur[half:, half:] - overlap @ overlap.T, noise, vectors[half:], kept[half:])
+    second = _eliminate(schur[half:, half:] - overlap @ overlap.T, noise, vectors[half:], kept[half:], n_threads)
     transform = np.zeros_like(schur)
     transform[:half, :half] = first
     transform[half:, half:] = second
