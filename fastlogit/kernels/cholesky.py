@@ -15,6 +15,7 @@ from scipy.linalg import lapack
 from fastlogit.kernels.threads import for_each
 
 _BLOCK = 128
+_LEAST_SHARED = 1000  # a smaller matrix is done before ordinary threads have taken over the cores from Numba's
 
 
 def inverse_factor(matrix: np.ndarray, n_threads: int) -> np.ndarray | None:
@@ -23,6 +24,8 @@ def inverse_factor(matrix: np.ndarray, n_threads: int) -> np.ndarray | None:
     if len(matrix) <= 2 * _BLOCK:
         root, failed = factor(matrix.T, lower=True)
         return None if failed else invert(root, lower=True, overwrite_c=True)[0]
+    if len(matrix) < _LEAST_SHARED:
+        n_threads = 1
     root = np.array(matrix.T, order="F")
     for left in range(0, len(root), _BLOCK):
         own = slice(left, left + _BLOCK)
