@@ -71,10 +71,10 @@ class SparsePart(Part):
 
         def centred() -> np.ndarray:
             both = np.empty((2, self.n_columns, k_stride))
-            raw = (by_row(program[slot].reshape(-1, k_stride)) for slot in (first, second))
-            inputs = k_stride, by_row(centre), by_row(scale), program[total], *raw
+            raw = [by_row(program[slot].reshape(-1, k_stride)) for slot in (first, second)]
+            basis = by_row(centre), by_row(scale)
             centring = Program(self.n_columns, 2 * k_stride)
-            centring.add(sparse.centre_moments, *inputs, by_row(both[0]), by_row(both[1]))
+            centring.add(sparse.centre_moments, k_stride, *basis, program[total], *raw, *map(by_row, both))
             centring.run(program.n_threads)
             return both
 

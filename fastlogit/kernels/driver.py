@@ -66,7 +66,7 @@ def _work(plan: Pointer, worker: int) -> None:
             sums + n_sums * 8,
         )
         results = pointer_at(sums, plan)
-        for j in range(n_results if n_shares == 1 else 0):  # sums that tasks share have been cleared
+        for j in range(n_results if n_shares == 1 else 0):  # shared sums are cleared beforehand
             results[j] = 0 if j < n_sums else _MINUS_INFINITY_BITS
         first = chunk * plan[CHUNK_ROWS]
         stop = min(first + plan[CHUNK_ROWS], plan[N_ROWS])

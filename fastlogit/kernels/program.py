@@ -19,7 +19,7 @@ _LEAST_CHUNK_COST = 5e4
 _COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back,
 _LEAST_COST_PER_RESULT = 7  # or this much, while they fit in its cache or the chunks are few
 _WAVE_COST = 2e8  # control returns to Python this often, so that Ctrl-C works
-_FEW_CHUNKS = 16
+_FEW_CHUNKS = 16  # enough for most machines
 _CHUNKS = 512
 _CACHED_PARTIALS = 2**18
 _MOST_PARTIALS = 2**27
@@ -140,7 +140,7 @@ class Program:
     def add(self, stage: Stage, *arguments: Slot | np.ndarray | int | None, band: int = driver.EVERY_BAND) -> None:
         """Stages of different `band`s, numbered from 0, must write to different sums, and to nothing else.
 
-        A thread that takes some bands repeats all the stages that have none.
+        A thread that takes some bands repeats all the stages that have none, so those may update only scratch in place.
         """
         kinds: list[ArgumentKind] = []
         record: list[int] = []
@@ -158,8 +158,7 @@ class Program:
         self._records += (stage.address(tuple(kinds)), band, len(kinds), *record)
         self._arguments.append(arguments)
         self._n_stages += 1
-        if band >= self._n_bands:
-            self._n_bands = band + 1
+        self._n_bands = max(self._n_bands, band + 1)
         self.n_threads = 0  # so that the next run prepares again
 
     @contextlib.contextmanager
@@ -200,6 +199,7 @@ class Program:
 
     @property
     def _has_bands(self) -> bool:
+        """Whether the sums are all in bands, and in enough of them to share out."""
         return self._n_bands > 2 and not self._has_uncut_results
 
     def _chunk_rows(self, n_results: int) -> int:
@@ -212,7 +212,7 @@ class Program:
                 affordable = cost / max(_LEAST_CHUNK_COST / 4, _LEAST_COST_PER_RESULT * n_results)
                 most = max(most, min(affordable, _FEW_CHUNKS))
         n_chunks = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
-        if n_results or n_chunks < self.n_rows / self.block_rows:
+        if n_chunks * self.block_rows < self.n_rows:  # or else each block is a chunk
             n_chunks = 1 << (n_chunks.bit_length() - 1)  # a power of two shares out evenly on most machines
         return padded(max(1, -(-self.n_rows // n_chunks)), self.block_rows)
 
@@ -234,20 +234,19 @@ class Program:
         scratch_size = min(n_threads, self._wave * self._n_shares) * self._scratch_bytes // 8
         self._memory = aligned_empty(scratch_size + self._wave * n_results)
         _clear(self._memory[:scratch_size], n_threads)
-        partials, memory = self._memory[scratch_size:], address(self._memory)
+        memory = address(self._memory)
         header = [0, 0, 0, self._n_shares, self.n_rows, chunk_rows, self.block_rows, self._n_stages]
         header += [memory, self._scratch_bytes, memory + 8 * scratch_size, self._n_sums, n_results]
         header.append(0 if self._edges is None else address(self._edges))
         self._plan = np.array(header + self._records, dtype=np.int64)
         self._plan_address = address(self._plan)
-        self._partials = partials
-        self._totals = partials = partials.view(self.sum_type)
+        self._totals = self._partials = self._memory[scratch_size:].view(self.sum_type)
         self._merge = None
         if self.n_chunks > 1 and n_results:
             self._totals = aligned_empty(n_results).view(self.sum_type)
             self._wave_span = np.zeros(2, np.int64)
             self._merge = Program(len(self._totals), 0.5 * self._wave)
-            sources = by_row(partials), self._wave_span, self._n_sums * self._per_word, len(self._totals)
+            sources = by_row(self._partials), self._wave_span, self._n_sums * self._per_word, len(self._totals)
             self._merge.add(driver.merge_partials, START, *sources, by_row(self._totals))
         self.n_threads = n_threads
 
