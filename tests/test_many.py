@@ -221,3 +221,16 @@ def test_bad_input_is_named(change, message):
     X, y, _ = oracle.draw(20, 1)
     with pytest.raises(ValueError, match=message):
         solve_many(**{"X": X, "y": y, "groups": [0, 1] * 10} | change)
+
+
+def test_groups_that_are_not_a_vector_get_advice():
+    table = pd.DataFrame({"x": [0, 0, 0, 1, 1, 1] * 2, "y": [0, 0, 1, 0, 1, 1] * 2, "site": np.repeat(["a", "b"], 6)})
+    for groups, message in [
+        ("site", "Pass a column's values, not its name"),
+        (table[["site", "x"]], "Combine several columns"),
+        (table.groupby("site"), "one label for each row"),
+        (iter(table["site"]), "got an object of type"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            solve_many(table[["x"]], table["y"], groups=groups)
+    assert_allclose(solve_many(table[["x"]], table["y"], groups=table[["site"]]).coef, np.log(4), rtol=1e-6)

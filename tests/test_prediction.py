@@ -100,3 +100,25 @@ def test_repeated_sparse_entries_add_up():
     X = scipy.sparse.csr_array(([1.0, 2.0, 4.0, 8.0], [1, 0, 1, 0], [0, 3, 4]), shape=(2, 2))
     model = LogisticRegression(C=0.1).fit(X, [0, 1])
     assert_allclose(model.decision_function(X), model.decision_function(np.array([[2, 5], [8, 0]])))
+
+
+@pytest.mark.parametrize(
+    ("categories", "values"),
+    [("abc", "abcc"), ("cab", "abcc"), ("abc", "bbbb"), ("ac", "acca"), ("abcz", "abcc"), ("abc", ["a", None, "c"])],
+)
+def test_a_categorical_is_matched_by_value_whatever_it_lists(categories, values):
+    seen = pd.DataFrame({"level": pd.Categorical(["a", "b", "c", "c", None] * 8)})
+    model = LogisticRegression(unseen="error").fit(seen, np.arange(40) % 5 % 3 == 0)
+    rows = pd.DataFrame({"level": pd.Categorical(list(values) * 50, list(categories))})
+    places = [["a", "b", "c", None].index(value) for value in values] * 50
+    assert_allclose(model.decision_function(rows), model.intercept_ + model.coef_[0, places])
+
+
+@pytest.mark.parametrize("k", [3, 4, 5, 8, 9, 17, 70])
+def test_any_class_may_be_far_ahead_or_tied(k):
+    model = LogisticRegression()
+    model.classes_ = np.arange(k)
+    model.coef_ = np.eye(k)
+    model.intercept_ = np.full(k, -2000.0)
+    X = np.vstack([900 * np.eye(k), 900 * (1 - np.eye(k)), np.random.default_rng(k).normal(size=(50, k))])
+    assert_allclose(model.predict_proba(X), softmax(X, axis=1), rtol=1e-11, atol=1e-300)

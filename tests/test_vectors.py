@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from fastlogit.data.vectors import FEW_ROWS, describe
+from fastlogit.data.labels import encode_labels
+from fastlogit.data.vectors import CACHED_ROWS, FEW_ROWS, describe
 from fastlogit.objective.response import Response, make_family
 
 
@@ -30,3 +31,13 @@ def test_describe(values, expected, copies):
 def test_class_totals(family, y, totals, copies):
     response = Response.unchecked(make_family(family, "logit", len(totals)), np.tile(y, copies), None, None, 1)
     np.testing.assert_array_equal(response.summary.class_totals, copies * np.array(totals))
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int64, np.float32, np.float64])
+@pytest.mark.parametrize("classes", [[0, 1], [1, 2], [0, 255], [0, 256], [-1, 1], [3, 7, 200], [1, 257, 513]])
+def test_many_labels_keep_their_classes_whether_or_not_they_fit_a_byte(classes, dtype):
+    places = np.random.default_rng(0).integers(len(classes), size=CACHED_ROWS + 3)
+    found, codes = encode_labels(np.array(classes, dtype)[places], 2)
+    assert found.dtype == dtype
+    assert found.tolist() == classes
+    assert np.array_equal(codes, places)

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit.data.dense import DensePart, tile_stride
 from fastlogit.data.part import Part, Ranges
 from fastlogit.data.sparse import SparsePart
-from fastlogit.kernels import sparse, tiles, vectors
+from fastlogit.kernels import sparse, tiles
 from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, START, Program, Slot, by_row, whole
 from fastlogit.kernels.simd import LANES, padded
 
@@ -198,14 +198,6 @@ class Design:
                 part.pack(program, centre.skip(first), scale.skip(first), factor, tile.skip(first), stride)
         program.add(tiles.set_column, factor, tile.skip(self.n_dense), stride)
         return tile, stride
-
-    def in_basis(self, basis: Basis, dtype: type[np.floating]) -> np.ndarray:
-        """The values of a design that is all dense."""
-        values = np.empty((self.n_rows, self.n_columns), dtype)
-        program = Program(self.n_rows, self.row_cost, 16)
-        program.add(vectors.write_rows, *self.tile(program, basis, ONES, dtype), self.n_columns, by_row(values))
-        program.run(1)
-        return values if self.order is None else values[:, self._place]
 
     def border(
         self, program: Program, basis: Basis, weights: Slot, columns: np.ndarray, width: int

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastlogit.data.labels import encode_labels
-from fastlogit.data.vectors import as_array
+from fastlogit.data.vectors import as_array, describe_shape
 from fastlogit.kernels import sorting
 from fastlogit.kernels.program import Program, by_row
 
@@ -61,9 +61,7 @@ def encode_groups(groups: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
         if column is not None and column.is_factor:
             with contextlib.suppress(ValueError):  # its message is about y, so let the slower way find the fault
                 return encode_labels(column, n_threads)
-    labels = as_array(groups)
-    if labels.ndim != 1 or not len(labels):
-        raise ValueError(f"groups must hold one label for each row; got shape {labels.shape}.")
+    labels = _one_label_a_row(groups)
     if labels.dtype.kind in "biuSU" and not np.ma.is_masked(groups):
         return encode_labels(labels, n_threads)
     try:
@@ -78,3 +76,18 @@ def encode_groups(groups: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     except TypeError:
         pass
     raise ValueError("groups has a missing value, or labels of several types. Drop those rows, or give them a label.")
+
+
+def _one_label_a_row(groups: Any) -> np.ndarray:
+    needed = "groups must hold one label for each row"
+    try:
+        labels = as_array(groups)
+    except ValueError:  # its items differ in length, as a GroupBy's do
+        raise ValueError(f"{needed}; got an object of type {type(groups).__name__} with uneven items.") from None
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        raise ValueError(
+            f"{needed}; got shape {labels.shape}. Combine several columns first, as in data.groupby([...]).ngroup()."
+        )
+    if labels.ndim not in (1, 2) or not labels.size:
+        raise ValueError(f"{needed}; {describe_shape(groups)}")
+    return labels.ravel()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastlogit.data.levels import check_spellings
-from fastlogit.data.vectors import CACHED_ROWS, describe_finite, find_codes, readable, recode
+from fastlogit.data.vectors import CACHED_ROWS, code_type, describe_finite, readable, without_gaps
 from fastlogit.exceptions import warn
 
 _WIDEST_INTEGER_SPAN = 2**20
@@ -47,10 +47,6 @@ def joint_classes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.union1d(first, second)
 
 
-def _code_type(n_classes: int) -> type[np.generic]:
-    return np.uint8 if n_classes <= 256 else np.int64
-
-
 def missing_label_error() -> ValueError:
     return ValueError("Input y contains NaN or another missing value. Drop those rows.")
 
@@ -73,10 +69,8 @@ def _encode_numbers(y: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarr
         return _encode_by_search(y)
     if (lowest, highest) == (0, 1):
         return np.array([0, 1], y.dtype), values
-    present, _ = find_codes(values, lowest, highest, n_threads)
-    table = np.zeros(highest - lowest + 1, _code_type(len(present)))
-    table[present] = np.arange(len(present))
-    return (present + lowest).astype(y.dtype), recode(values, lowest, table, n_threads)
+    codes, classes = without_gaps(values, lowest, highest, n_threads=n_threads)
+    return classes.astype(y.dtype), codes
 
 
 def _encode_by_search(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -107,7 +101,7 @@ def _encode_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     labels = y.tolist()
     classes = _sorted_classes([label.item() if isinstance(label, np.generic) else label for label in set(labels)])
     numbers = {label: code for code, label in enumerate(classes)}
-    return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), _code_type(len(classes)), len(y))
+    return np.array(classes, object), np.fromiter(map(numbers.__getitem__, labels), code_type(len(classes)), len(y))
 
 
 def _encode_column(column: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,4 +112,4 @@ def _encode_column(column: Any, n_threads: int) -> tuple[np.ndarray, np.ndarray]
         raise missing_label_error()
     text = any(isinstance(value, str) for value in coded.values)
     classes, numbers = encode_labels(np.array(coded.values, object if text else None), n_threads)
-    return classes, coded.renumbered(numbers, _code_type(len(classes)), n_threads)
+    return classes, coded.renumbered(numbers, code_type(len(classes)), n_threads)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.data.dense import RowMajor
 from fastlogit.data.design import Basis, Design
 from fastlogit.data.gaps import Gaps
+from fastlogit.data.matrix import stored_array
 from fastlogit.data.vectors import read
 from fastlogit.kernels.program import ONES, Program
 
@@ -62,10 +62,9 @@ def add_column_sums(program: Program, design: Design, weights: np.ndarray | None
 
 def column_sums(design: Design, weights: np.ndarray | None, n_threads: int) -> np.ndarray:
     """Each column's weighted sum."""
-    if design.n_rows * design.n_columns <= _FEW_VALUES and len(design.parts) == 1 and design.order is None:
-        part = design.parts[0]
-        if type(part) is RowMajor and weights is None:
-            return np.einsum("ij->j", part.values, dtype=np.float64)
+    is_small = weights is None and design.n_rows * design.n_columns <= _FEW_VALUES
+    if is_small and (values := stored_array(design)) is not None:
+        return np.einsum("ij->j", values, dtype=np.float64)
     program = design.program(1, 0)
     sums = add_column_sums(program, design, weights)
     program.run(n_threads)

@@ -72,6 +72,16 @@ def check_length(values: Sized, name: str, n_rows: int) -> None:
         )
 
 
+def describe_shape(values: Any) -> str:
+    """The end of a message about something that should have been a vector."""
+    if isinstance(values, str):
+        return f"got {values!r:.40}. Pass a column's values, not its name."
+    if shape := np.shape(values):
+        return f"got shape {shape}."
+    found = repr(values) if values is None or np.isscalar(values) else f"an object of type {type(values).__name__}"
+    return f"got {found}. Pass an array, a list or a table's column."
+
+
 def as_vector(values: Any, name: str, n_rows: int) -> np.ndarray:
     """One number for each row. A single number stands for all of them."""
     array = as_numbers(values, name)
@@ -143,3 +153,17 @@ def recode(codes: np.ndarray, lowest: int, table: np.ndarray, n_threads: int) ->
     program.add(vectors.recode, by_row(codes), lowest, table, by_row(out), 1)
     program.run(n_threads)
     return out
+
+
+def without_gaps(
+    values: np.ndarray, lowest: int, highest: int, dtype: type[np.integer] | None = None, n_threads: int = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Codes from 0 for whole numbers within these bounds, and the numbers that occur, in rising order."""
+    present, _ = find_codes(values, lowest, highest, n_threads)
+    table = np.zeros(highest - lowest + 1, dtype or code_type(len(present)))
+    table[present] = np.arange(len(present))
+    return recode(values, lowest, table, n_threads), (present + lowest).astype(values.dtype)
+
+
+def code_type(n_codes: int) -> type[np.integer]:
+    return np.uint8 if n_codes <= 256 else np.int64

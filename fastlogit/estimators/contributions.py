@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from fastlogit.data.design import Design
-from fastlogit.data.row_copies import copy_rows
+from fastlogit.data.matrix import copy_rows
 from fastlogit.solving.columns import MAX_RESULT_VALUES
 
 _VALUES_AT_ONCE = 2**20

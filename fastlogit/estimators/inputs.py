@@ -9,7 +9,7 @@ from sklearn.exceptions import DataConversionWarning
 from fastlogit.data.design import Design
 from fastlogit.data.frames import as_column
 from fastlogit.data.labels import check_text_classes, encode_labels, missing_label_error
-from fastlogit.data.vectors import as_array, as_numbers, check_length, recode
+from fastlogit.data.vectors import as_array, as_numbers, check_length, describe_shape, recode
 from fastlogit.exceptions import warn
 from fastlogit.objective.family import Family
 from fastlogit.objective.response import Response, make_family, read_offset
@@ -52,6 +52,8 @@ def _label_array(y: Any) -> np.ndarray:
             DataConversionWarning,
         )
         labels = labels[:, 0]
+    if labels.ndim == 0:
+        raise ValueError(f"y should be a 1d array; {describe_shape(y)}")
     if labels.ndim != 1:
         raise ValueError(f"y should be a 1d array, got an array of shape {labels.shape} instead.")
     return labels

@@ -35,7 +35,8 @@ N_STEPS, N_PASSES, OBJECTIVE, SCORE, NON_EVENTS, EVENTS, FIGURES = range(7)
 ADDRESSES, CENTRES, REACHES, INDEX_ROWS = range(4)
 
 STEP_LIMIT = 20
-HISTORY_SIZE = 64  # whole cache lines, with each step's objective, decrement and passes
+RECORD_SIZE = 3  # a step's objective, decrement and passes
+HISTORY_SIZE = 64  # whole cache lines, with room for each step's record
 BLOCK_ROWS = 256
 N_BLOCKS = 6  # the predictor, the three terms, and two weighted columns
 N_VECTORS = 4  # the gradient, the same whitened, the step, and room for the loss
@@ -193,8 +194,8 @@ def iterate(
         if not least_objective < value < math.inf:
             return
         if n_steps and not is_done:
-            history[3 * n_steps - 3] = value
-            history[3 * n_steps - 1] = result[N_PASSES]
+            history[RECORD_SIZE * (n_steps - 1)] = value
+            history[RECORD_SIZE * (n_steps - 1) + 2] = result[N_PASSES]
         if n_steps == rule[MOST_STEPS] and not is_done:
             return
 
@@ -230,9 +231,9 @@ def iterate(
         decrement = math.sqrt(squared_norm / value)
         if n_steps == 0:
             result[SCORE] = squared_norm
-        result[OBJECTIVE] = history[3 * n_steps] = value - 0.5 * squared_norm
-        history[3 * n_steps + 1] = decrement
-        history[3 * n_steps + 2] = result[N_PASSES]
+        result[OBJECTIVE] = history[RECORD_SIZE * n_steps] = value - 0.5 * squared_norm
+        history[RECORD_SIZE * n_steps + 1] = decrement
+        history[RECORD_SIZE * n_steps + 2] = result[N_PASSES]
         n_steps += 1
         travelled += move if is_variance_sure else math.inf
         previous = value

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastlogit.data.design import Basis, Design
+from fastlogit.data.matrix import as_matrix
 from fastlogit.data.sampling import draw
 from fastlogit.kernels import pairs
 from fastlogit.kernels.program import ONES, START, Program, by_row, single_zeros
@@ -134,7 +135,7 @@ class ClassPairs:
 
     def values(self, rows: np.ndarray, basis: Basis) -> np.ndarray:
         """Those rows of X in `basis`, in single precision."""
-        return self.design.take(rows, 1).in_basis(basis, np.float32)
+        return as_matrix(self.design.take(rows, 1), 1, basis, np.float32)
 
 
 def row_importance(design: Design, n_threads: int) -> np.ndarray:
@@ -145,7 +146,7 @@ def row_importance(design: Design, n_threads: int) -> np.ndarray:
     """
     zeros = np.zeros(design.n_columns)
     some = np.arange(0, design.n_rows, 1 + design.n_rows // _TYPICAL_ROWS)
-    values = np.sort(design.take(some, 1).in_basis(Basis(zeros, zeros + 1), np.float64), axis=0)
+    values = np.sort(as_matrix(design.take(some, 1), 1).astype(np.float64), axis=0)
     low, middle, high = values[np.array([0.02, 0.5, 0.98]).dot(len(some) - 1).round().astype(int)]
     spread = (high - low) / 4  # of a bell curve, the standard deviation
     # A column that is mostly constant, such as a picture's corner, would make too many rows long.

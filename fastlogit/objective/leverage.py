@@ -31,11 +31,7 @@ class LeverageSample(MemoryRows):
 
 def _curvatures_and_changes(rows: MemoryRows, theta: np.ndarray, step: np.ndarray) -> np.ndarray:
     terms = rows.terms()
-    out = np.empty((2, rows.n_rows))
-    for values, place in zip((terms.diagonal()[0], rows.change(terms, step)), out):
-        terms.program.add(vectors.write_rows, values, 1, 1, by_row(place))
-    rows.run(terms.program, theta)
-    return out
+    return rows.row_values(terms, [terms.diagonal()[0], rows.change(terms, step)], theta)
 
 
 def _importance_factors(sample: MemoryRows, theta: np.ndarray, probe: np.ndarray) -> np.ndarray | None:

@@ -58,7 +58,8 @@ class MemoryRows(Rows):
     def terms(self, for_gram: bool = False, known_eta: np.ndarray | None = None) -> Terms:
         """Start a program that finds each row's loss and slope. Add stages to `terms.program`, then `run` it."""
         start = self.design.gram_program if for_gram else self.design.program
-        program, response = start(self.family.k, self.family.row_cost), self.response
+        program = start(self.family.k, self.family.row_cost)
+        response = self.response
         y = read(program, response.y)
         weights = ONES if response.weights is None else read(program, response.weights)
         if known_eta is None:
@@ -72,6 +73,14 @@ class MemoryRows(Rows):
         self._predictor.load(theta)
         program.run(self.n_threads)
         self.meter.rows_read += self.n_rows
+
+    def row_values(self, terms: Terms, slots: Sequence[Slot], theta: np.ndarray) -> np.ndarray:
+        """Run the program of `terms`, and keep what its stages left in each slot: shape (slots, rows)."""
+        values = np.empty((len(slots), self.n_rows))
+        for slot, own in zip(slots, values):
+            terms.program.add(vectors.to_float, slot, by_row(own))
+        self.run(terms.program, theta)
+        return values
 
     @property
     def ranges(self) -> Ranges:
@@ -102,7 +111,8 @@ class MemoryRows(Rows):
 
     def add_gradient(self, terms: Terms) -> Callable[[], tuple[float, np.ndarray]]:
         """Add the stages that sum the loss and its gradient. Call the result after each run."""
-        program, loss = terms.program, terms.program.sums()
+        program = terms.program
+        loss = program.sums()
         program.add(vectors.add_rows, terms.loss, 1, loss)
         intercepts = terms.intercept_gradient()
         columns = self.design.accumulate(program, terms.slope, self.family.k)
@@ -200,7 +210,8 @@ class MemoryRows(Rows):
     def diagonal(self, theta: np.ndarray, basis: Basis) -> Diagonal:
         terms = self.terms()
         curvature, intercepts = terms.diagonal()
-        program, total = terms.program, terms.column_sums(curvature)
+        program = terms.program
+        total = terms.column_sums(curvature)
         moments = self.design.moments(program, basis, curvature, self.family.k)
         self.run(program, theta)
         linear, squares = moments()
@@ -239,7 +250,8 @@ class MemoryRows(Rows):
 
     def moves(self, theta: np.ndarray, step: np.ndarray) -> Moves:
         terms = self.terms()
-        program, out = terms.program, terms.program.maxima(3)
+        program = terms.program
+        out = program.maxima(len(Moves._fields))
         terms.moves(self.change(terms, step), self._direction.intercept, out)
         self.run(program, theta)
         return Moves(*np.maximum(program[out], 0).tolist())

@@ -10,6 +10,7 @@ import numpy as np
 from fastlogit.data.dense import DensePart, RowMajor, convert_block
 from fastlogit.data.design import Design, predictor_stride
 from fastlogit.data.inputs import as_design
+from fastlogit.data.matrix import stored_array
 from fastlogit.data.part import Part
 from fastlogit.data.single import SinglePrecision
 from fastlogit.data.sparse import Csr
@@ -32,7 +33,9 @@ class Predictor:
     """Holds parameters where stages can read them. `load` new ones between runs."""
 
     def __init__(self, design: Design, family: Family) -> None:
-        self.design, self.family, self.k_stride = design, family, predictor_stride(family.k)
+        self.design = design
+        self.family = family
+        self.k_stride = predictor_stride(family.k)
         self.coef = design.coef_buffer(family.k)
         self.intercept = np.zeros(max(family.n_intercepts, self.k_stride))
 
@@ -43,7 +46,8 @@ class Predictor:
 
     def eta(self, program: Program, offset: np.ndarray | None = None) -> Slot:
         """Add the stages that find the block's linear predictors."""
-        eta, start = program.scratch(self.k_stride), None
+        eta = program.scratch(self.k_stride)
+        start = None
         if offset is not None and offset.ndim == 1:
             start = read(program, offset)
         elif offset is not None:
@@ -183,7 +187,7 @@ class Prediction:
 
     def find_if_finite(self, output: Output) -> np.ndarray | None:
         """The output, or None if some row's linear predictor is not finite."""
-        matrix = self.rows if isinstance(self.rows, np.ndarray) else _as_matrix(self.rows)
+        matrix = self.rows if isinstance(self.rows, np.ndarray) else stored_array(self.rows)
         if matrix is not None and self.offset is None and is_small(len(matrix), matrix.shape[1], self.family.k):
             own_rows, kept = _kept_passes.get(matrix.shape, self.family, output)
             own_rows[...] = matrix
@@ -227,11 +231,6 @@ def _in_own_precision(design: Design, coef: np.ndarray) -> Design | None:
         return None
     assert isinstance(part, DensePart)
     return Design([SinglePrecision(part, np.ones(part.n_columns, bool), _SHORT_SUM)], design.n_rows)
-
-
-def _as_matrix(design: Design) -> np.ndarray | None:
-    part = _only_part(design)
-    return part.values if isinstance(part, RowMajor) else None
 
 
 def _with_fewer_coefficients(design: Design, coef: np.ndarray) -> tuple[Design, np.ndarray, np.ndarray | None]:

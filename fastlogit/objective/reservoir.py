@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from fastlogit.data.row_copies import copy_rows
+from fastlogit.data.matrix import copy_rows
 from fastlogit.data.sampling import Drawn, draw
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.memory_rows import MemoryRows

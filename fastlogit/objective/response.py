@@ -13,6 +13,7 @@ from fastlogit.data.vectors import (
     check_length,
     describe,
     describe_finite,
+    describe_shape,
     read,
 )
 from fastlogit.kernels import vectors
@@ -81,7 +82,7 @@ def make_family(name: str, link: str, n_classes: int) -> Family:
 def read_y(y: Any, family: str, n_rows: int, n_threads: int) -> tuple[np.ndarray, int]:
     """The response, and the number of classes that it implies."""
     if y is None or as_array(y).ndim == 0:
-        raise ValueError(f"y must hold one value for each row; got {y!r}.")
+        raise ValueError(f"y must hold one value for each row; {describe_shape(y)}")
     values = as_vector(y, "y", n_rows)
     summary = describe_finite(values, "y", n_threads)
     found = f"it runs from {summary.lowest:g} to {summary.highest:g}"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastlogit.data.matrix import as_matrix, as_readable
-from fastlogit.kernels import candidates, columns, newton, vectors
+from fastlogit.kernels import candidates, columns, newton
 from fastlogit.kernels.program import address, by_row
 from fastlogit.objective.binomial import BinomialTerms
 from fastlogit.objective.memory_rows import MemoryRows
@@ -14,6 +14,7 @@ from fastlogit.optimize import batches, small
 from fastlogit.optimize.exact import EXACT, ExactFit
 
 _FLOAT = np.dtype(np.float64)
+_SPARE_TOTALS = 4  # the room that `columns.accumulate` needs
 _MOST_PARAMETERS = 400  # each step factors the matrix, which LAPACK does faster beyond this
 
 
@@ -86,8 +87,11 @@ class Additions:
         own_figures = by_row(figures)
 
         program = self.loop.program_for(tasks)
-        column, own_weights, spare = (program.scratch(0, extra=newton.column_length(n_rows)) for _ in range(3))
-        products = program.scratch(0, extra=2 * size + 4)
+        length = newton.column_length(n_rows)
+        column = program.scratch(0, extra=length)
+        own_weights = program.scratch(0, extra=length)
+        spare = program.scratch(0, extra=length)
+        products = program.scratch(0, extra=2 * size + _SPARE_TOTALS)
         start = program.scratch(0, extra=size + 1)
         rule = program.scratch(0, extra=newton.RULE_SIZE)
 
@@ -144,13 +148,8 @@ def separating_sign(x: np.ndarray, y: np.ndarray) -> int:
     return int(non_events.max() <= events.min()) - int(events.max() <= non_events.min())
 
 
-def _row_derivatives(rows: MemoryRows, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _row_derivatives(rows: MemoryRows, theta: np.ndarray) -> np.ndarray:
     """Each row's slope, and its expected curvature."""
     terms = rows.terms()
     assert isinstance(terms, BinomialTerms)
-    slope = np.empty(rows.n_rows)
-    curvature = np.empty(rows.n_rows)
-    terms.program.add(vectors.to_float, terms.slope, by_row(slope))
-    terms.program.add(vectors.to_float, terms.information(), by_row(curvature))
-    rows.run(terms.program, theta)
-    return slope, curvature
+    return rows.row_values(terms, [terms.slope, terms.information()], theta)

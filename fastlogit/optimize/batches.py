@@ -16,11 +16,11 @@ from fastlogit.optimize.small import MOST_STEP_COST, Loop, Results, Workspace, s
 
 _BATCH_VALUES = 2**19  # that are copied, for each thread
 _LEAST_FITS = 4  # in a batch of fits that share X, for each thread
-_MOST_FITS = 4096
+_MOST_FITS = 4096  # likewise, however few the rows
 # Here the loop has every thread busy, and may start near the optimum, so it pays for larger problems than alone.
 _MOST_STEP_COST = 8 * MOST_STEP_COST
-_MOST_SHARED_COLUMNS = 64
-MOST_SHARED_VALUES = 2**26
+_MOST_SHARED_COLUMNS = 64  # with so few, fits that share X go to the loop however many rows they have
+MOST_SHARED_VALUES = 2**26  # in the copy of X that the fits share
 
 
 class Batch(NamedTuple):
@@ -71,7 +71,7 @@ def _fit_some_groups(
         if vector is not None
     }
     for field, vector in vectors.items():
-        tasks[:, field] = address(vector) + 8 * firsts
+        tasks[:, field] = address(vector) + vector.itemsize * firsts
     return loop.fit_each(tasks, X.dtype, None, n_threads)
 
 
@@ -80,21 +80,29 @@ def _taken(design: Design, rows: np.ndarray, n_threads: int) -> np.ndarray:
 
 
 def fit_sharing(
-    loop: Loop, shared: Workspace, n_fits: int, vectors: tuple[np.ndarray | None, ...], n_threads: int
+    loop: Loop,
+    shared: Workspace | None,
+    n_fits: int,
+    vectors: tuple[np.ndarray | None, ...],
+    n_threads: int,
+    own_column: np.ndarray | None = None,
 ) -> Results:
-    """Fits on the `shared` columns.
+    """Fits on the `shared` columns, or else on an intercept; and each on its `own_column`, if there is one.
 
     `vectors` are y, the weights, the offset and the start. Each is common to the fits, or has a column for each.
     """
     assert vectors[0] is not None
     tasks = blank_tasks(n_fits, len(vectors[0]))
+    tasks[:, newton.ROW_STRIDE] = 1
+    fields = newton.Y, newton.WEIGHTS, newton.OFFSET, newton.START, newton.X
     by_fit = {
         field: np.ascontiguousarray(vector.T, np.float64)
-        for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET, newton.START), vectors)
+        for field, vector in zip(fields, (*vectors, own_column))
         if vector is not None
     }
     for field, vector in by_fit.items():
-        tasks[:, field] = address(vector) + np.arange(n_fits) * (8 * vector.shape[1] if vector.ndim == 2 else 0)
+        bytes_apart = vector[0].nbytes if vector.ndim == 2 else 0
+        tasks[:, field] = address(vector) + np.arange(n_fits) * bytes_apart
     return loop.fit_each(tasks, np.dtype(float), shared, n_threads)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.objective.derivatives import design_hessian
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize import methods, separation, small
+from fastlogit.optimize import separation, small
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
 from fastlogit.optimize.minimize import Trail, minimize
 from fastlogit.optimize.plan import Kind, Plan, Shape, Start, make_plan
@@ -17,15 +17,13 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 from fastlogit.optimize.separation import Separation
 
-_MOST_ITERATIONS = 300
+_MOST_ITERATIONS = 300  # a separated row moves by about 1 a step, and must lose all its curvature
 _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several passes, is usually the only one
 ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
 _FAINT = 1e-11  # curvature, in units of a row's weight
 _TRACE = 1e-18  # the same, of rows whose probabilities are within rounding error of 0 or 1
-_MOST_PUSHES = 6
-_LEAST_CHI_SQUARED = 0.01
-_SLIGHT_HARM = 1e-7  # of the largest move: the error in a flat direction
-_FURTHEST_MOVE = 1e5  # beyond which that error would start to fit the other rows
+_MOST_PUSHES = 6  # each doubles the distance along the separating directions
+_LEAST_CHI_SQUARED = 0.01  # of an estimate that is measurably not zero: a tenth of its standard error
 EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
 
 
@@ -161,7 +159,8 @@ def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
 
 def _without_lost(problem: Problem, fit: ExactFit, information: Information) -> tuple[Problem, ExactFit]:
     """Fit again from the same predictions, with the parameters that `information` has lost taken as aliased."""
-    lost, flat = information.lost, information.flat
+    lost = information.lost
+    flat = information.flat
     if not len(lost):
         return problem, fit
     theta = fit.theta - flat @ (fit.theta[lost] / flat[lost].diagonal())
@@ -188,42 +187,17 @@ def _at_limit(problem: Problem, fit: ExactFit, design: Information) -> ExactFit:
         fit = _polish(problem, further, fit.information.basis)
         if _nearly_flat(problem, fit.information).shape[1] == n_lost:
             break
-    return fit._replace(separation=_harmless_limit(problem, fit.theta, fit.information.flat, design))
+    return fit._replace(separation=separation.harmless_limit(problem, fit.theta, fit.information.flat, design))
 
 
 def _pushed(problem: Problem, fit: ExactFit, design: Information) -> np.ndarray | None:
     """Twice as far along the flat directions, and along the faint ones too if that costs nothing."""
     flats = _nearly_flat(problem, fit.information), fit.information.flat
-    for limit, flat in itertools.product((separation.limit, _harmless_limit), flats):
+    for limit, flat in itertools.product((separation.limit, separation.harmless_limit), flats):
         further = fit.theta + limit(problem, fit.theta, flat, design).direction
         if problem.evaluate(further).value <= fit.loss * (1 + max(_FAINT, problem.rounding_level(further) ** 2)):
             return further
     return None
-
-
-def _harmless_limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Information) -> Separation:
-    """The flat part of theta can point a row the wrong way, if the finite part is what holds it on its own side.
-
-    Then fit the flat directions by themselves. They separate every row that they move, so that fit harms none.
-    """
-    found = separation.limit(problem, theta, flat, design)
-    neutral = problem.family.neutral_theta(problem.size)
-    moves = problem.rows.moves(neutral, found.direction)
-    if moves.harmful <= _SLIGHT_HARM * moves.largest:
-        return found
-    along_flat = design._replace(root=design.root @ separation.whitened_axes(problem, flat, design))
-    point = problem.evaluate(neutral)
-    n_steps = 0
-
-    def goes_on(move: methods.Move) -> bool:
-        nonlocal point, n_steps
-        point = move.point
-        n_steps += 1
-        moves = problem.rows.moves(neutral, point.theta - neutral)
-        return moves.harmful > _SLIGHT_HARM and moves.largest < _FURTHEST_MOVE and n_steps < _MOST_ITERATIONS
-
-    methods.lbfgs(problem, point, InformationCurvature(problem, point, along_flat), goes_on)
-    return separation.limit(problem, point.theta - neutral, flat, design) if n_steps else found
 
 
 def _nearly_flat(problem: Problem, information: Information) -> np.ndarray:

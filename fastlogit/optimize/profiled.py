@@ -19,16 +19,16 @@ from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Meter
 from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
+from fastlogit.optimize.exact import EXACT
 from fastlogit.optimize.plan import Kind, Plan, Shape, Start
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 
 _LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its square
 _NO_CURVATURE_LEFT = 1e-18  # in all the rows together, which are then completely separated
-_MOST_DOUBLINGS = 20
+_MOST_DOUBLINGS = 20  # of a point that separates them, on the way to no loss at all
 _SLIGHT_CHANGE = 1e-7  # of a row's predictor. The effects' response is then linear, to rounding error
-_NO_CHANGE = 1e-11
-_MOST_ITERATIONS = 200
+_NO_CHANGE = 1e-11  # the same. The effects then stay as they are
 _APPROACH_ITERATIONS = 30  # more are a sign of separation, which the exact search follows better
 
 
@@ -71,7 +71,8 @@ class ProfiledRows(MemoryRows):
 
     def _settled(self, theta: np.ndarray) -> np.ndarray:
         """The whole problem's parameters, with the best effects for these coefficients."""
-        p, panel = self.n_columns, self.panel
+        p = self.n_columns
+        panel = self.panel
         coef = theta[:p]
         if self._current is not None and np.abs((coef - self._current[:p]) / panel.columns.scale).sum() <= _NO_CHANGE:
             return self._current
@@ -88,7 +89,7 @@ class ProfiledRows(MemoryRows):
     def _fit_effects(self, coef: np.ndarray, start: np.ndarray) -> np.ndarray:
         offset = self._whole.row_terms(np.append(coef, np.zeros(len(start)))).eta.copy()
         rows = PanelRows(self.panel.without_columns(offset), self.meter)
-        point, self.is_settled = _search(rows, start, None, _MOST_ITERATIONS)
+        point, self.is_settled = _search(rows, start, None, EXACT.max_iter)
         if self.is_settled and point.value <= self._best.value:
             self._best = point._replace(theta=np.append(coef, point.theta))
         return point.theta

@@ -16,18 +16,32 @@ import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Moves
-from fastlogit.optimize import conjugate
+from fastlogit.optimize import conjugate, methods
 from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature
-from fastlogit.optimize.curvature.information import Information
+from fastlogit.optimize.curvature.information import Information, InformationCurvature
 from fastlogit.optimize.records import Progress, Settings, Status
 from fastlogit.optimize.stopping import DEFAULT_TOL
 
-_HARMLESS = 1e-13  # of the largest move: rounding error
-_NEARLY_HARMLESS = 1e-9
+# The harm that a direction may do to some row, as a share of the largest move that it makes.
+_HARMLESS = 1e-13  # rounding error
+_NEARLY_HARMLESS = 1e-9  # worth trying at a great length, though it is no proof
+_SLIGHT_HARM = 1e-7  # the error in a direction that was found as a flat one
+_MINOR_HARM = 0.01  # worth trying at several times its length
 _SPECK = 1e-5  # of the largest effect in a step
-_OUT_OF_SIGHT = 1000.0  # a move after which a row's curvature underflows
+
+# Moves of a row's predictor.
+_LEAST_MOVE = 1e-3  # with less, the coefficients are all but zero, and point nowhere
+_OUT_OF_SIGHT = 1000.0  # its curvature then underflows
+_FURTHEST_MOVE = 1e5  # beyond it, `_SLIGHT_HARM` would start to fit the other rows
+
+_NO_LOSS = 1e-22  # in units of a row's weight
+_LEAST_CURVATURE = 1e-6  # of a row that is still in sight, in the same units
+_SAME_LOSS = 1e-12  # a relative rise that is rounding error
 _LONGEST_STEP = 64  # in Newton steps
 _MOST_DRIFTS = {False: 18, True: 80}  # by `Settings.exact`
+_MOST_LEAPS = 6  # of the first drifts, at which rows may be sent out of sight. Each leap forms the curvature again
+_MOST_FLAT_STEPS = 300
+_WIDEST_RANGE = 1e100  # of a column. Beyond it, the squares of its ordinary values underflow once it is scaled
 
 
 class Drift(NamedTuple):
@@ -47,12 +61,12 @@ def is_complete(problem: Problem, point: Point) -> bool:
     """Whether the coefficients already put every row on its own side."""
     if point.value >= math.log(2) * problem.mean_weight:
         return False  # one row on the wrong side would cost this much
-    if point.value <= 1e-22 * problem.mean_weight:
+    if point.value <= _NO_LOSS * problem.mean_weight:
         return True  # a penalty or bound so weak that the objective all but vanishes is as good as none
     if not problem.may_separate:
         return False
     moves = problem.rows.moves(point.theta, np.where(problem.penalty.resists(point.theta), 0, point.theta))
-    return moves.harmful <= _HARMLESS * moves.largest and moves.largest > 1e-3
+    return moves.harmful <= _HARMLESS * moves.largest and moves.largest > _LEAST_MOVE
 
 
 def examine_drift(
@@ -64,13 +78,14 @@ def examine_drift(
         is_free = not (problem.penalty.resists(direction) & (direction != 0)).any()
         if is_free and moves.harmful == 0 < moves.largest:
             return Drift(is_separation=True)
-        if moves.harmful < _NEARLY_HARMLESS * moves.largest and 3 * progress.n_drifts <= _MOST_DRIFTS[exact]:
+        is_early = progress.n_drifts <= _MOST_LEAPS
+        if is_early and moves.harmful < _NEARLY_HARMLESS * moves.largest:
             beyond = problem.evaluate(problem.penalty.clip(point.theta + direction * (_OUT_OF_SIGHT / moves.largest)))
-            if beyond.value <= point.value * (1 + 10 * _HARMLESS):
+            if beyond.value <= point.value * (1 + _SAME_LOSS):
                 return Drift(beyond=beyond)
     # A Newton step gains only a factor of e on such rows. Go as far as moves no other row by more than a half.
     moves = problem.rows.moves(point.theta, step)
-    if not problem.penalty.smooth or moves.harmful > 0.01 * moves.largest:
+    if not problem.penalty.smooth or moves.harmful > _MINOR_HARM * moves.largest:
         return Drift()
     return Drift(longest=min(0.5 / max(moves.harmful, 1e-300), _LONGEST_STEP))
 
@@ -97,7 +112,7 @@ def _main_part(problem: Problem, point: Point, step: np.ndarray, means: np.ndarr
     coef *= is_kept
     intercepts -= family.intercept_sign * (coef * usual).sum(axis=0)
     moves = problem.rows.moves(point.theta, direction)
-    rounding = 4 * np.finfo(np.float64).eps * np.abs(coef * usual).sum()
+    rounding = 4 * np.finfo(np.float64).eps * np.abs(coef * usual).sum()  # of terms that cancel in the usual rows
     return direction, Moves(moves.largest, moves.harmful if moves.harmful > rounding else 0.0)
 
 
@@ -142,8 +157,8 @@ def _has_lost_rows(problem: Problem, point: Point, curvature: Curvature) -> bool
 
     target = curvature.whiten(is_free * problem.hessp(point.theta, theta))
     flat = theta - is_free * curvature.unwhiten(conjugate.solve(product, target, math.sqrt(NO_CURVATURE))[0])
-    # A row with curvature that moved so far would leave more of it than this.
-    least = math.sqrt(abs(flat @ problem.hessp(point.theta, flat)) / problem.mean_weight) / DEFAULT_TOL**0.75
+    # A row that the direction moves by m adds its curvature times m * m. So any that moves further than this has none.
+    least = math.sqrt(abs(flat @ problem.hessp(point.theta, flat)) / (_LEAST_CURVATURE * problem.mean_weight))
     return _moves_rows(problem, point, flat, max(least, 1.0))
 
 
@@ -152,7 +167,7 @@ def _check_range(problem: Problem, curvature: Curvature) -> None:
     if curvature.stretch.all():
         return
     lowest, highest = problem.rows.ranges
-    is_lost = (problem.family.split(curvature.stretch)[0] == 0).any(axis=1) & (highest - lowest > 1e100)
+    is_lost = (problem.family.split(curvature.stretch)[0] == 0).any(axis=1) & (highest - lowest > _WIDEST_RANGE)
     if problem.held is None and is_lost.any():
         column = int(is_lost.argmax())
         raise ValueError(
@@ -176,7 +191,7 @@ def limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Informa
     "Likelihood inference in exponential families and directions of recession", 2009). Lengths and angles are those of
     the directions' effects on the rows, which `design` measures, so the columns' units do not matter.
     """
-    axes = whitened_axes(problem, flat, design)
+    axes = _whitened_axes(problem, flat, design)
     along = _whitened(problem, theta[:, None], design)[:, 0] @ axes
     flat = design.root @ axes
     is_infinite = np.linalg.norm(flat, axis=1) > math.sqrt(NO_CURVATURE) * np.linalg.norm(design.root, axis=1)
@@ -184,7 +199,32 @@ def limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Informa
     return Separation(np.where(direction < 0, -1, 1) * is_infinite, direction)
 
 
-def whitened_axes(problem: Problem, directions: np.ndarray, design: Information) -> np.ndarray:
+def harmless_limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design: Information) -> Separation:
+    """The flat part of theta can point a row the wrong way, if the finite part is what holds it on its own side.
+
+    Then fit the flat directions by themselves. They separate every row that they move, so that fit harms none.
+    """
+    found = limit(problem, theta, flat, design)
+    neutral = problem.family.neutral_theta(problem.size)
+    moves = problem.rows.moves(neutral, found.direction)
+    if moves.harmful <= _SLIGHT_HARM * moves.largest:
+        return found
+    along_flat = design._replace(root=design.root @ _whitened_axes(problem, flat, design))
+    point = problem.evaluate(neutral)
+    n_steps = 0
+
+    def goes_on(move: methods.Move) -> bool:
+        nonlocal point, n_steps
+        point = move.point
+        n_steps += 1
+        moves = problem.rows.moves(neutral, point.theta - neutral)
+        return moves.harmful > _SLIGHT_HARM and moves.largest < _FURTHEST_MOVE and n_steps < _MOST_FLAT_STEPS
+
+    methods.lbfgs(problem, point, InformationCurvature(problem, point, along_flat), goes_on)
+    return limit(problem, point.theta - neutral, flat, design) if n_steps else found
+
+
+def _whitened_axes(problem: Problem, directions: np.ndarray, design: Information) -> np.ndarray:
     """Orthonormal columns, which `design.root` turns into raw directions with the same span as the given ones."""
     return np.linalg.qr(_whitened(problem, directions, design))[0]
 

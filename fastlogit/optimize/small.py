@@ -11,6 +11,7 @@ from fastlogit.data.matrix import as_matrix, as_readable
 from fastlogit.forking import pause_during_fork
 from fastlogit.kernels import binomial, columns, newton, panels, vectors
 from fastlogit.kernels.compiler import Stage
+from fastlogit.kernels.pointers import CACHE_LINE
 from fastlogit.kernels.program import ONES, Program, Slot, address, aligned_empty, by_row
 from fastlogit.kernels.simd import LANES, padded
 from fastlogit.objective.binomial import Binomial
@@ -24,15 +25,18 @@ from fastlogit.optimize.records import History, Outcome, Settings, Status
 # Rough nanoseconds for a step. The search has a dear start, but then uses threads, samples and fewer matrices.
 MOST_STEP_COST = 2e5
 _TYPICAL_STEPS = 5
-_CACHE_LINE_VALUES = 8
+_SPILL = 4  # values that `panels.add_derivatives` may write past the end of a row
 
 _KINDS = {"i": int, "F": np.float64, "I": np.int64}
 _FIT_KINDS = "IIFFiiiFiFF"
 
 
 def step_cost(n_rows: Any, size: int, family: Family) -> Any:
-    """For a number of rows, or an array of them."""
-    return n_rows * (family.row_cost + 0.1 * size + 0.012 * size**2) + size**2 * (6 + 0.03 * size)
+    """Rough nanoseconds, for a number of rows or an array of them."""
+    gradient = family.row_cost + 0.1 * size
+    hessian = 0.012 * size**2
+    factoring = size**2 * (6 + 0.03 * size)
+    return n_rows * (gradient + hessian) + factoring
 
 
 def takes(family: Family, penalty: Penalty, settings: Settings) -> bool:
@@ -74,7 +78,7 @@ def _common(link: str, has_intercept: bool, exact: bool, dtype: np.dtype) -> np.
     return common
 
 
-@functools.lru_cache(64)
+@functools.lru_cache
 def _rule(steepest: float, tol: float, max_iter: int, exact: bool) -> np.ndarray:
     rule = np.empty(newton.RULE_SIZE)
     rule[newton.TOL] = max(tol, stopping.FINEST_TOL)
@@ -85,7 +89,7 @@ def _rule(steepest: float, tol: float, max_iter: int, exact: bool) -> np.ndarray
 
 
 def _stride(size: int) -> int:
-    return padded(size + 4, _CACHE_LINE_VALUES)
+    return padded(size + _SPILL, CACHE_LINE // np.dtype(np.float64).itemsize)
 
 
 def _work_size(size: int, n_rows: int, n_copied: int) -> int:
@@ -171,7 +175,8 @@ class Workspace(NamedTuple):
     @property
     def history(self) -> list[list[float]]:
         """Each step's objective, decrement and passes."""
-        return self.memory[: 3 * int(self.results.values[newton.N_STEPS])].reshape(-1, 3).tolist()
+        steps = self.memory[: newton.STEP_LIMIT * newton.RECORD_SIZE].reshape(-1, newton.RECORD_SIZE)
+        return steps[: int(self.results.n_steps)].tolist()
 
 
 class Loop:

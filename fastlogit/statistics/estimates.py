@@ -439,6 +439,9 @@ class Estimates:
     ) -> pd.DataFrame:
         """What one more unit of each term multiplies the odds by.
 
+        A column of a spline or polynomial cannot change alone, so its figure is only `exp` of its coefficient. For
+        such a term, use `plot.odds_ratio_curve`.
+
         Parameters
         ----------
         alpha : float, default 0.05

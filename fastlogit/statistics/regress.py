@@ -20,7 +20,13 @@ from fastlogit.statistics.inputs.large.reading import is_source, open_data
 from fastlogit.statistics.inputs.large.training import ShardedTraining, learn_sharded
 from fastlogit.statistics.inputs.matrix import MatrixEncoder, is_plainly_numeric
 from fastlogit.statistics.inputs.model import Training, learn
-from fastlogit.statistics.inputs.options import check_fits_batches, check_options, check_order, ways_of_clustering
+from fastlogit.statistics.inputs.options import (
+    check_fits_batches,
+    check_names,
+    check_options,
+    check_order,
+    ways_of_clustering,
+)
 from fastlogit.statistics.inputs.parsing import parse
 from fastlogit.statistics.inputs.reading import ABSORBED
 from fastlogit.statistics.inputs.tables import as_table, column_names
@@ -49,6 +55,7 @@ def regress(
     fit_intercept: bool = True,
     n_jobs: int | None = None,
     verbose: int = 0,
+    **unknown: Any,
 ) -> Result:
     """Fit by maximum likelihood, as `regress("y ~ x + group", data)` or as `regress(X, y)`.
 
@@ -94,6 +101,8 @@ def regress(
         The number of threads. It changes no bit of the result.
     verbose : int, default 0
         1 shows a progress bar for each read of data that are not in memory.
+    **unknown
+        Refused, with advice. `weights` is among them, since each kind of weight gives other standard errors.
 
     Returns
     -------
@@ -108,6 +117,7 @@ def regress(
     >>> result.params.round(3).to_dict()
     {'Intercept': -0.847, 'treated': 1.695}
     """
+    check_names(unknown, regress.__kwdefaults__ or {})
     if data is None and not is_large(formula):
         raise TypeError("regress takes a formula and its data, or X and y.")
     given = {"trials": trials, "offset": offset, "freq_weights": freq_weights, "sampling_weights": sampling_weights}

@@ -1,4 +1,5 @@
 import decimal
+import functools
 import pickle
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
-from fastlogit import regress
+from fastlogit import regress, regress_by
 from tests.statistics.support import FAMILIES, close, people, same_fit
 
 
@@ -239,6 +240,21 @@ def test_refusals_name_the_cause(formula, options, message):
     data = people().assign(day=pd.date_range("2020", periods=400), mixed=[1, "a"] * 200, empty=np.nan)
     with pytest.raises(ValueError, match=message):
         regress(formula, data, **options)
+
+
+@pytest.mark.parametrize("call", [regress, functools.partial(regress_by, by="g")])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": "x"}, "'weights'.*freq_weights.*trials.*sampling_weights"),
+        ({"clusters": "h"}, "Did you mean 'cluster'"),
+        ({"C": 1}, "options of regress are family"),
+        ({"freq_weights": {"a": 1}}, "freq_weights must hold one value for each row; got an object of type dict"),
+    ],
+)
+def test_a_wrong_option_gets_advice(call, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call("y ~ x", people(), **options)
 
 
 def test_follow_ups_without_a_sound_answer_are_refused():

@@ -30,6 +30,21 @@ def test_summary_states_what_a_paper_needs():
     close(result.odds_ratios().loc["male", ["odds_ratio", "percent_change"]], [49 / 9, 4000 / 9])
 
 
+@pytest.mark.parametrize("curve", ["ns(x, 3)", "bs(x, df=4)", "poly(x, 2)", "ns(x, 2):h"])
+def test_summary_gives_no_odds_ratio_for_a_column_of_a_curve(curve):
+    result = regress(f"y ~ g + {curve}", people())
+    lines = str(result.summary()).splitlines()
+    for name, value in result.params.items():
+        (line,) = (line for line in lines if line.startswith(f"{name} "))
+        estimate, _, _, _, *ratio = line.removeprefix(name).split()
+        close(float(estimate), value, 1e-3)
+        if "(x" in name:
+            assert not ratio
+        else:
+            close(float(ratio[0]), np.exp(value), 1e-3)
+    assert "it has no odds ratio" in " ".join(lines)
+
+
 def test_users_text_is_escaped_in_html():
     data = people().assign(
         g=lambda data: data["g"].replace({"b": "<b>$1 to $2"}), y=lambda data: data["y"].map(["<i>", "<u>"].__getitem__)

@@ -11,7 +11,7 @@ from fastlogit.optimize.curvature.information import Information
 from fastlogit.optimize.exact import ALIASING_MARGIN, ExactFit, minimize_exactly
 from fastlogit.optimize.profiled import ProfiledRows
 from fastlogit.statistics.fitting.estimate import problem_with, with_expected
-from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
+from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
 from fastlogit.statistics.inputs.fixed_effects import FixedEffects, Split
 from fastlogit.statistics.inputs.groups import in_one_series
 from fastlogit.statistics.inputs.model import Training
@@ -62,7 +62,8 @@ class AbsorbedLikelihood(Likelihood):
         if rows.family.link != "logit":
             terms = rows.terms()
             terms.use_expected_information()
-            matrix = rows.information(row_values(rows, terms, terms.diagonal()[0], fit.theta), fit.information.basis)
+            (curvatures,) = rows.row_values(terms, [terms.diagonal()[0]], fit.theta)
+            matrix = rows.information(curvatures, fit.information.basis)
             fit = with_expected(problem.holding(fit.aliased), fit, matrix)
         return fit._replace(
             converged=fit.converged and rows.is_settled,
@@ -79,7 +80,8 @@ class AbsorbedLikelihood(Likelihood):
         return Scores(shard, np.zeros(len(found.theta)), self.sampling)
 
     def effects(self, found: ExactFit) -> FixedEffects:
-        shard, links = self._shard, self._links
+        shard = self._shard
+        links = self._links
         by_size = np.split(self.rows.effects_at(found.theta), np.cumsum(self._sizes[:-1]))
         by_size[0] = by_size[0] - self._sorted.centres @ found.theta[:-1]
         values = np.concatenate([by_size[place] for place in np.argsort(self._by_size)])

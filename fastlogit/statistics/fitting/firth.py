@@ -18,13 +18,13 @@ from fastlogit.statistics.inputs.shard import Shard
 from fastlogit.statistics.row_variances import add_leverage, local_model, predictor_variances
 
 ROUGH_TOL = 1e-2  # in standard errors
-_FINAL_TOL = 1e-11
+_FINAL_TOL = 1e-11  # the same
 _LOOSE_VARIANCE = 1.0  # of a row's predictor. With less, its information cannot change much near the minimum
 _STRETCHES = (0.0, 0.5, 2.0, 4.0)  # of the way from the null model to a minimum
 _SWINGS = (-20.0, 0.0, 20.0)  # in log-odds, over a column's range
-_MOST_SWUNG = 3
+_MOST_SWUNG = 3  # coefficients, each of which costs a descent for every swing
 _LOOSE_COLUMN = 1.5  # the standard error of a swing
-_SAME_VALUE = 5e-4  # to a rough descent
+_SAME_VALUE = 5e-4  # a rough descent ends within about ROUGH_TOL**2 of a minimum, so a few times that
 
 
 class FirthProblem(Problem):
@@ -52,17 +52,21 @@ class FirthProblem(Problem):
 
 def _binomial_slopes(theta: np.ndarray, root: np.ndarray, shard: Shard) -> list[np.ndarray]:
     terms = shard.terms(for_gram=True)
-    program, slope = terms.program, terms.program.scratch()
+    program = terms.program
+    slope = program.scratch()
     program.add(inference.jeffreys_slope, terms.block.eta, add_leverage(terms, shard, root), slope)
-    columns, intercept = shard.design.accumulate(program, slope, 1), terms.column_sums(slope)
+    columns = shard.design.accumulate(program, slope, 1)
+    intercept = terms.column_sums(slope)
     shard.run(program, theta)
     return [np.append(columns(), program[intercept])]
 
 
 def _multinomial_slopes(theta: np.ndarray, root: np.ndarray, shard: Shard) -> list[np.ndarray]:
-    k, stride = shard.family.k, predictor_stride(shard.family.k)
+    k = shard.family.k
+    stride = predictor_stride(k)
     program, mean, _, covariance = local_model(shard.design, shard.family, theta, root, None)
-    slopes, intercepts = program.scratch(stride), program.sums(k)
+    slopes = program.scratch(stride)
+    intercepts = program.sums(k)
     program.add(classes.jeffreys_slopes, k - 1, mean, covariance, shard.read_weights(program), slopes, stride)
     program.add(vectors.add_rows, slopes, stride, intercepts)
     columns = shard.design.accumulate(program, slopes, k)

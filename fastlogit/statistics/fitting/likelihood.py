@@ -4,10 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastlogit.kernels import vectors
-from fastlogit.kernels.program import Slot, by_row
-from fastlogit.objective.family import Terms
-from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.exact import ExactFit
 from fastlogit.statistics.fitting.estimate import estimate
@@ -21,14 +17,6 @@ class Scores(NamedTuple):
     rows: Rows
     theta: np.ndarray
     sampling: Sampling | None  # None for rows in batches that have clusters, which each batch then gives
-
-
-def row_values(rows: MemoryRows, terms: Terms, values: Slot, theta: np.ndarray) -> np.ndarray:
-    """Run the program of `terms`, and keep what one of its stages found for each row."""
-    out = np.empty(rows.n_rows)
-    terms.program.add(vectors.write_rows, values, 1, 1, by_row(out))
-    rows.run(terms.program, theta)
-    return out
 
 
 class Likelihood:

@@ -8,7 +8,7 @@ from fastlogit.data.runs import RunDesign, dense_parts
 from fastlogit.objective.conditional import Conditional, ConditionalRows
 from fastlogit.objective.response import Response
 from fastlogit.optimize.exact import ExactFit
-from fastlogit.statistics.fitting.likelihood import Likelihood, Scores, row_values
+from fastlogit.statistics.fitting.likelihood import Likelihood, Scores
 from fastlogit.statistics.inputs.model import Training
 from fastlogit.statistics.inputs.sampling import Sampling
 from fastlogit.statistics.inputs.shard import Details
@@ -26,8 +26,8 @@ class MatchedLikelihood(Likelihood):
         assert training.groups is not None
         self._shard = shard = training.rows
         self._labels = training.groups.factors[0].labels
-        sets, trials = training.groups.codes, shard.details.trials
-        self._sorted = rows = sort_rows(shard, sets, trials)
+        trials = shard.details.trials
+        self._sorted = rows = sort_rows(shard, training.groups.codes, trials)
         y = shard.response.y[rows.order] if trials is None else _single_trials(shard.response.y, trials, rows)
         weights = training.inputs.numbers("sampling_weights", shard.encoded.kept)
         if weights is not None:
@@ -68,14 +68,15 @@ class MatchedLikelihood(Likelihood):
 
     def scores(self, found: ExactFit) -> Scores:
         """A row's slope is its conditional chance less its outcome, as it would be if that chance were its own."""
-        rows, shard = self.rows, self._shard
+        rows = self.rows
         terms = rows.terms()
-        slopes = row_values(rows, terms, terms.slope, found.theta)
+        (slopes,) = rows.row_values(terms, [terms.slope], found.theta)
         y, weights, *_ = rows.response
-        chances = np.clip(y + (slopes if weights is None else slopes / weights), 1e-300, 1 - 1e-16)
+        chances = y + (slopes if weights is None else slopes / weights)
+        chances = np.clip(chances, 1e-300, np.nextafter(1, 0))  # so that their log-odds are finite
         response = rows.response._replace(offset=scipy.special.logit(chances))
         design = Design(dense_parts(self._sorted.X), rows.n_rows)
-        return Scores(shard.made_of(design, response, Details()), np.zeros(len(found.theta)), self.sampling)
+        return Scores(self._shard.made_of(design, response, Details()), np.zeros(len(found.theta)), self.sampling)
 
 
 def _single_trials(shares: np.ndarray, trials: np.ndarray, rows: SortedRows) -> np.ndarray:

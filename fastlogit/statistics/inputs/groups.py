@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.levels import check_spellings
+from fastlogit.data.vectors import without_gaps
 from fastlogit.kernels.levels import drop_constant_levels
 from fastlogit.objective.links import outcome_bits
 from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
-from fastlogit.statistics.inputs.tables import factorize, is_declared, without_gaps
+from fastlogit.statistics.inputs.tables import factorize, is_declared
 
 # For each factor, under its name: the keys in `Inputs.vectors` whose combinations are its levels.
 Keys = Mapping[str, Sequence[str]]

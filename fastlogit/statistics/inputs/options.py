@@ -1,6 +1,7 @@
 """The arguments of `regress` that can be refused before any row is read."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,24 @@ _REFUSED = [
     ("strata", ("firth=True",), "the penalty assumes that the likelihood is right, and a survey has none"),
     ("strata", (_WAYS,), "a survey's errors rest on its first stage alone. Give cluster the primary sampling units"),
 ]
+_KINDS_OF_WEIGHTS = (
+    "Say what the weights are, since the standard errors differ: freq_weights for counts of identical rows, trials "
+    "for the totals behind counts of successes, or sampling_weights for a survey's or inverse-probability weights."
+)
+
+
+def check_names(given: Collection[str], known: Collection[str]) -> None:
+    """Refuse a keyword that is not among the `known` options, and say which may have been meant."""
+    for name in given:
+        if name in known:
+            continue
+        if "weight" in name or name in ("w", "wts"):
+            advice = _KINDS_OF_WEIGHTS
+        elif similar := difflib.get_close_matches(name, known, n=1):
+            advice = f"Did you mean {similar[0]!r}?"
+        else:
+            advice = f"The options of regress are {', '.join(known)}."
+        raise TypeError(f"Unexpected argument {name!r}. {advice}")
 
 
 def check_options(family: str, link: str, cov_type: Any, firth: bool, given: Mapping[str, Any]) -> None:

@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastlogit.data.vectors import without_gaps
 from fastlogit.statistics.inputs.groups import combine, find_levels
 from fastlogit.statistics.inputs.reading import Inputs, cluster_keys
-from fastlogit.statistics.inputs.tables import factorize, missing_rows, without_gaps
+from fastlogit.statistics.inputs.tables import factorize, missing_rows
 
 _MOST_NAMED = 5
 

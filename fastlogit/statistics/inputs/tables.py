@@ -15,7 +15,7 @@ from fastlogit.data.amounts import check_text
 from fastlogit.data.categorical import Coded, encode
 from fastlogit.data.frames import Column, Kind, as_column, as_frame, read_columns
 from fastlogit.data.levels import is_blank
-from fastlogit.data.vectors import as_array, find_codes, readable, recode
+from fastlogit.data.vectors import as_array, describe_shape, readable, without_gaps
 
 # Text is held as a categorical, which is faster. This name on its categories records that nobody declared it one.
 _TEXT = "undeclared text"
@@ -122,7 +122,7 @@ def as_series(values: Any, name: str) -> pd.Series:
     if np.ndim(values) == 2 and np.shape(values)[1] == 1:
         values = np.ravel(values)
     if np.ndim(values) != 1:
-        raise ValueError(f"{name} must hold one value for each row; got shape {np.shape(values)}.")
+        raise ValueError(f"{name} must hold one value for each row; {describe_shape(values)}")
     if isinstance(values, np.ndarray) and not values.dtype.isnative:
         values = values.astype(values.dtype.newbyteorder("="))
     return pd.Series(values, copy=False)
@@ -253,16 +253,6 @@ def factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray | pd.Index]:
         if highest - lowest < len(values) // 2:  # as most identifiers do
             return without_gaps(values, lowest, highest, np.int64)
     return pd.factorize(series.to_numpy() if is_numeric(series) else series)
-
-
-def without_gaps(
-    values: np.ndarray, lowest: int, highest: int, dtype: type[np.signedinteger]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Codes from 0 for whole numbers within these bounds, and the numbers that occur, in rising order."""
-    present, _ = find_codes(values, lowest, highest, 1)
-    table = np.zeros(highest - lowest + 1, dtype)
-    table[present] = np.arange(len(present))
-    return recode(values, lowest, table, 1), (present + lowest).astype(values.dtype)
 
 
 def find_labels(series: pd.Series, n_threads: int) -> Coded:

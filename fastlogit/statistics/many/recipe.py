@@ -15,6 +15,7 @@ from fastlogit.statistics.inputs.factors import Numeric, evaluate
 from fastlogit.statistics.inputs.formula import FormulaEncoder
 from fastlogit.statistics.inputs.large.reading import is_source
 from fastlogit.statistics.inputs.model import Training, learn
+from fastlogit.statistics.inputs.options import check_names
 from fastlogit.statistics.inputs.tables import as_table, read_table
 from fastlogit.statistics.regress import Options, check_model, fit_training, read_training, regress
 
@@ -36,8 +37,7 @@ class Recipe:
     def __init__(self, formula: str, data: Any, keywords: Mapping[str, Any], set_aside: list[str]) -> None:
         """`keywords` are some of `regress`'s."""
         defaults = regress.__kwdefaults__ or {}
-        if unknown := keywords.keys() - defaults.keys():
-            raise TypeError(f"Unexpected argument {min(unknown)!r}.")
+        check_names(keywords, defaults)
         vectors = {**defaults, **keywords}
         self.options = Options(*(vectors.pop(name) for name in Options._fields))
         self.training = cast(Training, read_training(formula, data, vectors, self.options, set_aside))

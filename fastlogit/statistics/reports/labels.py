@@ -113,6 +113,21 @@ def _is_basis(factor: Factor) -> bool:
     return isinstance(factor, Numeric) and factor.column_names != [factor.name]
 
 
+def basis_terms(fit: Fit) -> set[str]:
+    """The names of the columns of splines and polynomials, and of their interactions. None has an odds ratio."""
+    encoder = fit.model.encoder
+    if not isinstance(encoder, FormulaEncoder):
+        return set()
+    blocks = [block for block in encoder.blocks if any(_is_curve_basis(factor) for factor, _ in block.factors)]
+    return {encoder.names[column] for block in blocks for column in block.columns}
+
+
+def _is_curve_basis(factor: Factor) -> bool:
+    """None of its columns can rise while the others stay as they are."""
+    has_several_columns = isinstance(factor, Numeric) and len(factor.column_names) > 1
+    return has_several_columns and factor.name.startswith((*_SPLINES, "poly("))
+
+
 def _origin(factor: Factor) -> str:
     """Where the factor's columns are all zero."""
     if isinstance(factor, Categorical):

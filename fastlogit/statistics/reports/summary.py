@@ -14,9 +14,14 @@ from fastlogit.statistics.inputs.groups import Levels
 from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.inputs.reading import cluster_keys
 from fastlogit.statistics.reports import text
+from fastlogit.statistics.reports.labels import basis_terms
 from fastlogit.statistics.reports.layout import Facts, Summary, Table, page
 
 _ENOUGH_FOR_AN_EFFECT = 30  # observations, from which the bias is about 3% or less
+_NO_ODDS_FOR_A_BASIS = (
+    "A column of a spline or polynomial cannot change alone, so it has no odds ratio. Test the whole curve with "
+    "drop1(), and see it with plot.odds_ratio_curve()."
+)
 _LINK_NAMES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
 
 
@@ -146,6 +151,7 @@ def _coefficient_tables(fit: Fit, inference: Inference, statistic: str, interval
     has_odds = fit.family.link == "logit"
     header = ["", "Estimate", "Std. error", statistic, "p", *["Odds ratio"] * has_odds, interval]
     outcome = fit.model.outcome
+    without_odds = _without_odds(fit)
     tables = []
     for number, places in enumerate(fit.places_by_class):
         caption = ""
@@ -153,11 +159,20 @@ def _coefficient_tables(fit: Fit, inference: Inference, statistic: str, interval
             caption = f"{outcome.name} = {outcome.classes[number + 1]}, against {outcome.classes[0]}"
         own = (part[number * len(places) : (number + 1) * len(places)] for part in inference)
         figures = zip(fit.names, fit.values[places], fit.test_errors[places], *own)
-        tables.append(Table(caption, header, [_row(has_odds, *each) for each in figures]))
+        rows = [_row(has_odds, *each) for each in figures]
+        for row in rows:
+            if row[0] in without_odds:
+                row[-2:] = "", ""
+        tables.append(Table(caption, header, rows))
     if fit.threshold_names:
         cuts = zip(fit.threshold_names, fit.values[fit.threshold_places], fit.errors[fit.threshold_places])
         tables.append(Table("Thresholds", header[:3], [[label, *map(text.number, both)] for label, *both in cuts]))
     return tables
+
+
+def _without_odds(fit: Fit) -> set[str]:
+    """The terms whose odds ratio and its interval are left blank."""
+    return basis_terms(fit) if fit.family.link == "logit" else set()
 
 
 def _row(
@@ -214,6 +229,8 @@ def _notes(fit: Fit) -> list[str]:
         notes.append(clusters_message(fit))
     if untestable := fit.names_where(fit.covariance.unknown_parameters & fit.finite):
         notes.append(f"{UNTESTABLE} So there is no test or interval for {text.listing(untestable)}.")
+    if _without_odds(fit):
+        notes.append(_NO_ODDS_FOR_A_BASIS)
     if fit.model.effects is not None:
         notes += _notes_on_effects(fit, fit.model.effects)
     return notes + variance_messages(fit)
