@@ -37,7 +37,8 @@ def race(n_rows: int, n_columns: int = 40) -> None:
         start = time.perf_counter()
         model.fit(X, y)
         seconds[name] = time.perf_counter() - start
-        loss, ratio = log_loss(y, model.predict_proba(X)), seconds[name] / seconds["fastlogit"]
+        loss = log_loss(y, model.predict_proba(X))
+        ratio = seconds[name] / seconds["fastlogit"]
         print(f"  {name:30} {seconds[name]:7.3f} s {ratio:5.0f}x   log loss {loss:.9f}")
 
 

@@ -23,7 +23,8 @@ def direct_solver(
     runs: Runs, weights: np.ndarray, group_inverses: np.ndarray, extra_diagonal: np.ndarray
 ) -> Callable[[np.ndarray], np.ndarray] | None:
     """It solves with the Schur complement of the groups, plus a diagonal. None if its cost would outgrow the rows."""
-    n_rows, n_each = runs.n_rows, runs.n_factors - 1
+    n_rows = runs.n_rows
+    n_each = runs.n_factors - 1
     levels = runs.codes[:, 1:].ravel() - runs.n_groups
     starts = np.arange(n_rows + 1) * n_each
     dummies = scipy.sparse.csr_array((np.ones(len(levels)), levels, starts), shape=(n_rows, len(extra_diagonal)))

@@ -81,7 +81,9 @@ class WeightedDummies:
         self._preconditioner = _inverses(np.maximum(own - self._explained_weights(), _LEAST_SHARE * own))[:, None]
 
     def _explained_weights(self) -> np.ndarray:
-        runs, n_others, n_threads = self.dummies.runs, self.dummies.n_others, self.dummies.n_threads
+        runs = self.dummies.runs
+        n_others = self.dummies.n_others
+        n_threads = self.dummies.n_threads
         if not n_others:
             return np.empty(0)
         program = runs.program(1.3 * runs.n_factors)
@@ -110,7 +112,8 @@ class WeightedDummies:
         least_residual
             The squared error in the slope's effects that is small enough in any case.
         """
-        n_groups, p = self.dummies.runs.n_groups, columns.X.shape[1]
+        n_groups = self.dummies.runs.n_groups
+        p = columns.X.shape[1]
         effects = _table(self.dummies.n_levels, columns.width)
         others = effects[n_groups:]
         others[:] = 0
@@ -178,15 +181,19 @@ class WeightedDummies:
         needs_totals: bool = True,
     ) -> Callable[[], tuple[np.ndarray, np.ndarray]]:
         """A function that runs `kernels.runs.sweep` on what `others` then holds, and gives the totals and squares."""
-        runs, width = self.dummies.runs, others.shape[1]
+        runs = self.dummies.runs
+        width = others.shape[1]
         units = np.zeros((2, width))
-        X, p = None, 0
+        X = None
+        p = 0
         if columns is not None:
-            X, p = by_row(columns.X), columns.X.shape[1]
+            X = by_row(columns.X)
+            p = columns.X.shape[1]
             units[0, :p] = columns.scale
             units[1, p] = 1
         program = runs.program(1.5 * runs.n_factors * width / LANES)
-        totals, squares = program.sums(others.size * needs_totals), program.sums(width)
+        totals = program.sums(others.size * needs_totals)
+        squares = program.sums(width)
         weights = runs.n_groups, by_row(self.weights), self._group_inverses
         values = X, p, None if slope is None else by_row(slope), units
         out = means, totals if totals.size else None, squares, program.scratch(LANES if totals.size else 0)

@@ -20,10 +20,12 @@ def sum_by_group(
     """
     order = np.arange(design.n_columns) if design.order is None else design.order
     centre, scale = (whole(np.ascontiguousarray(side[order])) for side in basis)
-    width, factors = design.n_columns + 1, (factor, k, predictor_stride(k))
+    width = design.n_columns + 1
+    factors = (factor, k, predictor_stride(k))
     sums = program.sums(n_groups * k * width)
     for part, first in design.spans:
-        columns, target = (centre.skip(first), scale.skip(first)), (sums.skip(first), width)
+        columns = (centre.skip(first), scale.skip(first))
+        target = (sums.skip(first), width)
         if isinstance(part, SparsePart):
             program.add(inference.add_entries_by_group, groups, *part.block(), *columns, *factors, *target)
         elif isinstance(part, DensePart):

@@ -19,13 +19,17 @@ class Rounded(RowMajor):
 
     def __init__(self, values: np.ndarray, centre: np.ndarray, step: np.ndarray) -> None:
         super().__init__(values)
-        self.centre, self.step, self.block_rows, self.row_cost = centre, step, 64, 0.06 * self.n_columns
+        self.centre = centre
+        self.step = step
+        self.block_rows = 64
+        self.row_cost = 0.06 * self.n_columns
 
     @classmethod
     def of(cls, part: DensePart, n_rows: int, typical: Ranges, n_threads: int) -> tuple["Rounded", Ranges]:
         """Also gives the exact ranges of `part`, from the same read."""
         lowest, highest = typical
-        centre, step = 0.5 * lowest + 0.5 * highest, (0.5 * highest - 0.5 * lowest) * (_HEADROOM / 2**15)
+        centre = 0.5 * lowest + 0.5 * highest
+        step = (0.5 * highest - 0.5 * lowest) * (_HEADROOM / 2**15)
         step[step == 0] = 2.0**-13  # perhaps a rare flag
         values = np.empty((n_rows + LANES, padded(part.n_columns)), np.int16)  # with room for what `pack` spills
         program = Program(n_rows, 2 * part.row_cost, part.block_rows)
@@ -44,13 +48,15 @@ class Rounded(RowMajor):
         return lambda: Ranges(*(self.centre + self.step * side for side in integers()))
 
     def _multiply_one(self, program: Program, coef: Slot, eta: Slot) -> None:
-        stepped, p = program.scratch(0, np.float32, extra=self.n_columns), self.n_columns
+        stepped = program.scratch(0, np.float32, extra=self.n_columns)
+        p = self.n_columns
         program.add(rounding.prepare_coef, p, self.centre, self.step, coef, stepped, eta)
         ahead = self._bytes_to_next_block(program)
         program.add(row_major.multiply, *self._block(program), ahead, _PACE, stepped, eta)
 
     def _accumulate_one(self, program: Program, slope: Slot, sums: Slot) -> None:
-        single, raw = program.scratch(1, np.float32), program.scratch(0, extra=self.n_columns + 2 * LANES)
+        single = program.scratch(1, np.float32)
+        raw = program.scratch(0, extra=self.n_columns + 2 * LANES)
         program.add(vectors.to_float, slope, single)
         ahead = self._bytes_to_next_block(program) * 3 // 2
         program.add(row_major.accumulate, *self._block(program), ahead, _PACE, single, raw)

@@ -219,11 +219,13 @@ class LogisticRegressionCV(LogisticModel):
         problem = Problem(training.rows, penalty, self.fit_intercept)
         if self.refit:
             solution = solve_problem(problem, settings, None, training.columns.schema)
-            coef, intercept = solution.coef, solution.intercept
+            coef = solution.coef
+            intercept = solution.intercept
             grid.statuses.add(solution.status)
         else:
             average = grid.paths[scored, best_ratio, best_C].mean(axis=0)
-            coef, intercept = average[:, :-1], average[:, -1]
+            coef = average[:, :-1]
+            intercept = average[:, -1]
         self._store(X, training, problem, coef, intercept)
         self.C_ = C
         self.Cs_ = Cs

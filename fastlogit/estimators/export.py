@@ -36,9 +36,11 @@ def to_sklearn(model: Any) -> Any:
             "decision_function, or use to_onnx()."
         )
     if hasattr(model, "C_"):
-        C, l1_ratio = model.C_, model.l1_ratio_
+        C = model.C_
+        l1_ratio = model.l1_ratio_
     else:
-        C, l1_ratio = effective_C(model), effective_l1_ratio(model.penalty, model.l1_ratio)
+        C = effective_C(model)
+        l1_ratio = effective_l1_ratio(model.penalty, model.l1_ratio)
     plain = sklearn.linear_model.LogisticRegression(
         **penalty_parameters(C, l1_ratio),
         solver="saga" if l1_ratio else "lbfgs",
@@ -51,7 +53,8 @@ def to_sklearn(model: Any) -> Any:
     gaps = getattr(model, "_gaps", None)
     if gaps is not None or (schema is not None and schema.levels):
         encoder, columns = _encoder(schema, gaps, model._columns_open_to_new_levels(), model.n_features_in_)
-        plain.coef_, plain.n_features_in_ = plain.coef_[:, columns], len(columns)
+        plain.coef_ = plain.coef_[:, columns]
+        plain.n_features_in_ = len(columns)
         return Pipeline([("encode", encoder), ("model", plain)])
     if hasattr(model, "feature_names_in_"):
         plain.feature_names_in_ = model.feature_names_in_.copy()

@@ -185,7 +185,9 @@ class LogisticRegression(LogisticModel):
             solution = solve_problem(problem, settings, self._start(training), training.columns.schema)
         self._store(X, training, problem, solution.coef, solution.intercept)
         self.n_iter_ = np.array([solution.n_iter], dtype=np.int32)
-        self.history_, self.status_, self.n_passes_ = solution.history, solution.status, solution.n_passes
+        self.history_ = solution.history
+        self.status_ = solution.status
+        self.n_passes_ = solution.n_passes
         warn_unless_converged(solution.status)
         return self
 

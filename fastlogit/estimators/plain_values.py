@@ -59,7 +59,8 @@ def _encode_other(value: Any, arrays: list[np.ndarray]) -> Any:
         if getattr(value, "nanoseconds", 0):  # rounded, it would be another level
             raise NotPlain("a duration with nanoseconds")
         return {"timedelta": [value.days, value.seconds, value.microseconds]}
-    library, kind = type(value).__module__.partition(".")[0], type(value).__name__
+    library = type(value).__module__.partition(".")[0]
+    kind = type(value).__name__
     if (library, kind) == ("pandas", "Interval"):  # the levels that pandas.cut makes
         return {"interval": encode([value.left, value.right, value.closed], arrays)}
     if (library, kind) == ("pandas", "Period"):

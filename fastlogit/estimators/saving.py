@@ -84,9 +84,12 @@ def _state(model: Any) -> dict[str, Any]:
     state = {name: getattr(model, name) for name in _ATTRIBUTES if hasattr(model, name)}
     state |= core_attributes(model)
     if hasattr(model, "history_"):
-        state["history"], state["status"] = [list(record) for record in model.history_], model.status_.value
+        state["history"] = [list(record) for record in model.history_]
+        state["status"] = model.status_.value
     if (schema := getattr(model, "_schema", None)) is not None:
-        state["names"], state["levels"], state["empty_levels"] = schema.names, schema.levels, schema.empty_levels
+        state["names"] = schema.names
+        state["levels"] = schema.levels
+        state["empty_levels"] = schema.empty_levels
         state["open_columns"] = sorted(model._open_columns)
     if (means := getattr(model, "_means", None)) is not None:
         state["means"] = means
@@ -164,7 +167,8 @@ def _rebuild(header: dict[str, Any], archive: Any, estimators: dict[str, Any]) -
         state = _from_version_1(state, model.solver)
     vars(model).update({name: state[name] for name in ("coef_", *_ATTRIBUTES) if name in state})
     if "history" in state:
-        model.history_, model.status_ = tuple(Iteration(*row) for row in state["history"]), Status(state["status"])
+        model.history_ = tuple(Iteration(*row) for row in state["history"])
+        model.status_ = Status(state["status"])
     flagged = state.get("flagged", [])
     model._schema = (
         Schema(state["names"], state["levels"], state["empty_levels"], flagged=flagged) if "names" in state else None

@@ -84,7 +84,8 @@ def by_scorer(
 ) -> Score:
     """Any scorer, called on `model` with each fit's coefficients."""
     scorer = scorer_for(scoring, model.classes_, in_fold=True)
-    X_test, y_test = _take(X, test), y[test]
+    X_test = _take(X, test)
+    y_test = y[test]
     params = {name: _take(value, test) if np.shape(value)[:1] == y.shape else value for name, value in params.items()}
 
     def score(coef: np.ndarray, intercept: np.ndarray) -> float:
@@ -116,7 +117,8 @@ ROW_SCORES = {"accuracy": _is_right, "neg_log_loss": _log_likelihood}
 
 def by_row_mean(name: str, rows: MemoryRows, test: np.ndarray, sample_weight: Any) -> Score:
     """One of `ROW_SCORES`, without scikit-learn's checks of the labels, which take longer than a fit."""
-    design, codes = rows.design.take(test, rows.n_threads), rows.response.y[test].astype(np.int64)
+    design = rows.design.take(test, rows.n_threads)
+    codes = rows.response.y[test].astype(np.int64)
     offset = None if rows.response.offset is None else rows.response.offset[test]
     weights = (
         np.ones(len(test)) if sample_weight is None else as_vector(sample_weight, "sample_weight", rows.n_rows)[test]

@@ -7,7 +7,8 @@ from fastlogit.kernels.elementary import exp_nonpositive, log1p_unit, log_sigmoi
 
 # A loss, and its first and second derivatives.
 Terms = tuple[float, float, float]
-PROBIT, CLOGLOG = 1, 2
+PROBIT = 1
+CLOGLOG = 2
 LINKS = {"logit": 0, "probit": PROBIT, "cloglog": CLOGLOG}
 STEEPEST = 1.0, 39.0, 750.0  # for each link, the most that `steepness` gives
 
@@ -59,7 +60,8 @@ def _cloglog_event(z: float) -> Terms:
         excess = rate / 2 + square * (1 / 12 - square * (1 / 720 - square * (1 / 30240 - square / 1209600)))
         hazard = 1.0 + excess - rate
         return math.log1p(excess) - z, -hazard, hazard * excess
-    survival, probability = math.exp(-rate), -math.expm1(-rate)
+    survival = math.exp(-rate)
+    probability = -math.expm1(-rate)
     hazard = rate * survival / probability
     loss = -(math.log1p(-survival) if survival < 0.5 else math.log(probability))
     return loss, -hazard, hazard * (rate / probability - 1.0)
@@ -121,7 +123,8 @@ def logit_probabilities(n: int, log: int, eta: Pointer, out: Pointer) -> None:
     if log:
         for i in range(n):
             z = eta[i]
-            out[2 * i], out[2 * i + 1] = log_sigmoid(-z), log_sigmoid(z)
+            out[2 * i] = log_sigmoid(-z)
+            out[2 * i + 1] = log_sigmoid(z)
     else:
         for i in range(n):
             out[2 * i + 1], out[2 * i] = sigmoid_pair(eta[i])
@@ -152,13 +155,19 @@ def moves(
     n: int, link: int, eta: Pointer, change: Pointer, y: Pointer, weights: Pointer, curvature: Pointer, out: Pointer
 ) -> None:
     """Raise the three maxima of `Moves`."""
-    largest, harmful, in_log_odds = out[0], out[1], out[2]
+    largest = out[0]
+    harmful = out[1]
+    in_log_odds = out[2]
     for i in range(n):
         move = change[i]
-        harm, size = max(move if y[i] < 1 else 0.0, -move if y[i] > 0 else 0.0), abs(move) if curvature[i] > 0 else 0.0
-        largest, in_log_odds = max(largest, size), max(in_log_odds, size * steepness(link, eta[i]))
+        harm = max(move if y[i] < 1 else 0.0, -move if y[i] > 0 else 0.0)
+        size = abs(move) if curvature[i] > 0 else 0.0
+        largest = max(largest, size)
+        in_log_odds = max(in_log_odds, size * steepness(link, eta[i]))
         harmful = max(harmful, harm if weights[i] > 0 else 0.0)
-    out[0], out[1], out[2] = largest, harmful, in_log_odds
+    out[0] = largest
+    out[1] = harmful
+    out[2] = in_log_odds
 
 
 @Stage

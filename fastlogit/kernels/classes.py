@@ -19,7 +19,8 @@ def covariances(
     """Predictor c's root is `whitened[c * step :][:rank] + constants[c]`, and `rank` is whole vectors."""
     zero = zeros(out, 1)
     for i in range(n):
-        row, result = advance(whitened, i * stride), advance(out, i * q * q)
+        row = advance(whitened, i * stride)
+        result = advance(out, i * q * q)
         for c in range(q):
             for d in range(c + 1):
                 products = zero
@@ -67,7 +68,9 @@ def jeffreys_slopes(
 ) -> None:
     """The derivatives, in every class's predictor, of half the log-determinant of a multinomial information."""
     for i in range(n):
-        own, matrix, slopes = advance(mean, i * (q + 1)), advance(covariance, i * q * q), advance(out, i * stride)
+        own = advance(mean, i * (q + 1))
+        matrix = advance(covariance, i * q * q)
+        slopes = advance(out, i * stride)
         slopes[0] = average = 0.0
         for c in range(q):
             spread = matrix[c * q + c]
@@ -111,14 +114,19 @@ def influence(
     A row has a block of the hat matrix, and its leverage is the trace. Cook's distance is that of one Newton step
     without the row.
     """
-    rest, step = spare, advance(spare, q * q)
+    rest = spare
+    step = advance(spare, q * q)
     for i in range(n):
-        weight, own, matrix = weights[i] / frequencies[i], advance(mean, i * (q + 1)), advance(covariance, i * q * q)
-        label, hat = int(y[i]), 0.0
+        weight = weights[i] / frequencies[i]
+        own = advance(mean, i * (q + 1))
+        matrix = advance(covariance, i * q * q)
+        label = int(y[i])
+        hat = 0.0
         for place in range(q * q):
             rest[place] = 0.0
         for c in range(q + 1):
-            row, share = advance(jacobian, (i * (q + 1) + c) * q), weight / max(own[c], 1e-300)
+            row = advance(jacobian, (i * (q + 1) + c) * q)
+            share = weight / max(own[c], 1e-300)
             for e in range(q):
                 moved = 0.0
                 for d in range(q):

@@ -39,10 +39,14 @@ def _combination(zero: Vector, x: tuple[Pointer, ...], c: tuple[float, ...], i: 
 @Stage
 def multiply(n: int, start: int, addresses: Pointer, like: Pointer, p: int, coef: Pointer, eta: Pointer) -> None:
     """eta += X coef. With eight long runs at a time, the CPU's own prefetching does better than any hints."""
-    zero, whole, rest = zeros(eta, 1), n // LANES * LANES, n % LANES
+    zero = zeros(eta, 1)
+    whole = n // LANES * LANES
+    rest = n % LANES
     for j in range(0, p, 8):
-        x, c = _four_columns(start, addresses, like, j, p), _four_coefficients(coef, j, p)
-        z, d = _four_columns(start, addresses, like, min(j + 4, p - 1), p), _four_coefficients(coef, j + 4, p)
+        x = _four_columns(start, addresses, like, j, p)
+        c = _four_coefficients(coef, j, p)
+        z = _four_columns(start, addresses, like, min(j + 4, p - 1), p)
+        d = _four_coefficients(coef, j + 4, p)
         for step in range(n // LANES):
             i = step * LANES
             add_to(eta, i, _combination(zero, x, c, i, None) + _combination(zero, z, d, i, None))
@@ -63,7 +67,8 @@ def accumulate(
 ) -> None:
     """sums += X' slope. `spare` has room for four numbers."""
     zero = zeros(sums, 1)
-    whole, rest = n // LANES * LANES, n % LANES
+    whole = n // LANES * LANES
+    rest = n % LANES
     for group in range((p + 3) // 4):
         j = 4 * group
         x0, x1, x2, x3 = _four_columns(start, addresses, like, j, p)
@@ -97,8 +102,10 @@ def extremes(
     zero = zeros(highest, 1)
     for j in range(p):
         x = advance(pointer_at(addresses[j], like), start)
-        top, bottom = highest[j], negated_lowest[j]
-        high, low = zero + top, zero - bottom
+        top = highest[j]
+        bottom = negated_lowest[j]
+        high = zero + top
+        low = zero - bottom
         for step in range(n // (2 * LANES)):
             a, b = load(zero, x, 2 * step * LANES, None), load(zero, x, (2 * step + 1) * LANES, None)
             high = maximum(high, maximum(a, b))
@@ -106,10 +113,13 @@ def extremes(
         store(spare, 0, high)
         store(spare, LANES, low)
         for lane in range(LANES):
-            top, bottom = max(top, spare[lane]), max(bottom, -spare[LANES + lane])
+            top = max(top, spare[lane])
+            bottom = max(bottom, -spare[LANES + lane])
         for i in range(n - n % (2 * LANES), n):
-            top, bottom = max(top, 1.0 * x[i]), max(bottom, -1.0 * x[i])
-        highest[j], negated_lowest[j] = top, bottom
+            top = max(top, 1.0 * x[i])
+            bottom = max(bottom, -1.0 * x[i])
+        highest[j] = top
+        negated_lowest[j] = bottom
 
 
 @Stage
@@ -129,8 +139,10 @@ def pack(
     """As `row_major.pack`, by way of a `square` of scratch. Up to a vector of rows spills past row n."""
     zero = zeros(centre, 1)
     for group in range((p + LANES - 1) // LANES):
-        j, width = group * LANES, min(LANES, p - group * LANES)
-        shift, stretch = load(zero, centre, j, width), load(zero, scale, j, width)
+        j = group * LANES
+        width = min(LANES, p - group * LANES)
+        shift = load(zero, centre, j, width)
+        stretch = load(zero, scale, j, width)
         for step in range((n + LANES - 1) // LANES):
             i = step * LANES
             for lane in range(LANES):
@@ -147,7 +159,8 @@ def pack(
 def gather(n: int, rows: Pointer, addresses: Pointer, p: int, out: Pointer, out_stride: int) -> None:
     """out = X[rows], with its columns `out_stride` apart."""
     for j in range(p):
-        source, target = pointer_at(addresses[j], out), advance(out, j * out_stride)
+        source = pointer_at(addresses[j], out)
+        target = advance(out, j * out_stride)
         for i in range(n):
             target[i] = source[rows[i]]
 
@@ -155,7 +168,8 @@ def gather(n: int, rows: Pointer, addresses: Pointer, p: int, out: Pointer, out_
 @inline
 def piece_with(row: int, bounds: Pointer, n_pieces: int) -> int:
     """The number of the piece that holds this row, by bisection."""
-    piece, last = 0, n_pieces - 1
+    piece = 0
+    last = n_pieces - 1
     while piece < last:
         middle = (piece + last + 1) // 2
         piece, last = (middle, last) if bounds[middle] <= row else (piece, middle - 1)

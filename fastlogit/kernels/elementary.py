@@ -24,7 +24,9 @@ _ATANH_SERIES = tuple(1 / ((2 * power + 1) * 4**power) for power in range(10, 0,
 @inline
 def _polynomial(x: float, coefficients: tuple[float, ...]) -> float:
     """Horner's rule on the even and the odd terms side by side, which halves the chain of dependent steps."""
-    square, odd, even = x * x, coefficients[0], coefficients[1]
+    square = x * x
+    odd = coefficients[0]
+    even = coefficients[1]
     for i in range(2, len(coefficients), 2):
         odd = odd * square + coefficients[i]
         even = even * square + coefficients[i + 1]

@@ -25,7 +25,8 @@ def add_column(n: int, values: Pointer, key: Pointer, hashes: Pointer) -> None:
 @Stage
 def add_rows(n: int, values: Pointer, stride: int, p: int, keys: Pointer, hashes: Pointer) -> None:
     for i in range(n):
-        row, total = advance(values, i * stride), np.uint64(0)
+        row = advance(values, i * stride)
+        total = np.uint64(0)
         for j in range(p):
             total += _term(row[j], keys[j])
         hashes[i] += total
@@ -43,7 +44,8 @@ def add_sparse_rows(n: int, starts: Pointer, indices: Pointer, values: Pointer, 
 @Stage
 def scramble(n: int, keys: Pointer, hashes: Pointer) -> None:
     """After this, values cannot move from one row to another without changing the sum of the hashes."""
-    first, second = keys[0], keys[1]
+    first = keys[0]
+    second = keys[1]
     for i in range(n):
         bits = (hashes[i] ^ (hashes[i] >> _HALF)) * first
         bits = (bits ^ (bits >> _HALF)) * second

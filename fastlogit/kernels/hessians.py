@@ -18,7 +18,8 @@ def column_moments(
     `thresholds` says that the intercepts are an ordinal model's, and `centred` that they take up the means. A
     column that varies only in its last bits, beside its scaled origin, is constant, and is cleared.
     """
-    (p, k), size = mean.shape, len(hessian)
+    p, k = mean.shape
+    size = len(hessian)
     for c in range(k):
         first, end = (p, size) if thresholds else (p * k + c, p * k + c + 1)
         total = 0.0
@@ -27,7 +28,8 @@ def column_moments(
                 total += hessian[a, b]
         total = max(total, 1e-300)
         for j in range(p):
-            i, linear = j * k + c, 0.0
+            i = j * k + c
+            linear = 0.0
             for b in range(first, end):
                 linear += hessian[i, b]
             mean[j, c] = middle = (-linear if thresholds else linear) / total

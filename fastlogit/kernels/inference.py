@@ -32,7 +32,9 @@ def scale_rows(n: int, values: Pointer, stride: int, factor: Pointer, out: Point
             out[i] = values[i] * factor[i]
     else:
         for i in range(n):
-            row, target, times = advance(values, i * stride), advance(out, i * stride), factor[i]
+            row = advance(values, i * stride)
+            target = advance(out, i * stride)
+            times = factor[i]
             for c in range(stride):
                 target[c] = row[c] * times
 
@@ -68,7 +70,8 @@ def add_tile_by_group(
     zero = zeros(sums, 1)
     for i in range(n):
         for c in range(k):
-            out, times = advance(sums, (groups[i] * k + c) * width), factor[i * k_stride + c]
+            out = advance(sums, (groups[i] * k + c) * width)
+            times = factor[i * k_stride + c]
             for step in range((p + LANES - 1) // LANES):
                 j = step * LANES
                 add_to(out, j, load(zero, tile, i * stride + j, p - j) * times)
@@ -82,7 +85,8 @@ def add_entries_by_group(
     """As `add_tile_by_group`, for compressed rows."""
     for i in range(n):
         for c in range(k):
-            out, times = advance(sums, (groups[i] * k + c) * width), factor[i * k_stride + c]
+            out = advance(sums, (groups[i] * k + c) * width)
+            times = factor[i * k_stride + c]
             for e in range(starts[i], starts[i + 1]):
                 j = indices[e]
                 out[j] += ((1.0 if values is None else values[e]) - centre[j]) * scale[j] * times
@@ -104,7 +108,8 @@ def binomial_influence(
     """For one copy of each row: hat, Cook's distance, and response, Pearson, deviance and standardised residuals."""
     for i in range(n):
         share = 1.0 / frequencies[i]
-        hat, deviance = leverage[i] * share, loss[i]
+        hat = leverage[i] * share
+        deviance = loss[i]
         if 0 < y[i] < 1:
             deviance += weights[i] * (y[i] * math.log(y[i]) + (1 - y[i]) * math.log1p(-y[i]))
         residual = y[i] * probabilities[2 * i] - (1 - y[i]) * probabilities[2 * i + 1]
@@ -128,15 +133,18 @@ def natural_splines(
     `origins` and `scales` put a column's outer knots at 0 and 1. `knots` has a row for each curve, and then one for
     the last knot below 1, and `factors` is 1 / (1 - knots). Their rows are whole vectors.
     """
-    zero, n_steps = zeros(out, 1), (width + LANES - 1) // LANES
+    zero = zeros(out, 1)
+    n_steps = (width + LANES - 1) // LANES
     for i in range(n):
         for curve in range(n_curves):
             for step in range(n_steps):
                 j = step * LANES
-                own, last = curve * n_steps * LANES + j, n_curves * n_steps * LANES + j
+                own = curve * n_steps * LANES + j
+                last = n_curves * n_steps * LANES + j
                 u = (load(zero, x, i * stride + j, None) - load(zero, origins, j, None)) * load(zero, scales, j, None)
                 inside = minimum(u, zero + 1.0)  # beyond it the curve is a line, and cubes would cancel
-                own_knot, last_knot = load(zero, knots, own, None), load(zero, knots, last, None)
+                own_knot = load(zero, knots, own, None)
+                last_knot = load(zero, knots, last, None)
                 a, b = maximum(inside - own_knot, zero), maximum(inside - last_knot, zero)
                 cubic = a * a * a * load(zero, factors, own, None) - b * b * b * load(zero, factors, last, None)
                 store(out, (i * n_curves + curve) * width + j, cubic + (last_knot - own_knot) * (u - inside) * 3.0)
@@ -146,7 +154,8 @@ def natural_splines(
 def add_shifts(n: int, eta: Pointer, sign: int, shifts: Pointer, stride: int, out: Pointer) -> None:
     """out[i, c] = shifts[c] + sign * eta[i]."""
     for i in range(n):
-        row, value = advance(out, i * stride), sign * eta[i]
+        row = advance(out, i * stride)
+        value = sign * eta[i]
         for c in range(stride):
             row[c] = shifts[c] + value
 
@@ -154,7 +163,8 @@ def add_shifts(n: int, eta: Pointer, sign: int, shifts: Pointer, stride: int, ou
 @Stage
 def wald_limits(n: int, eta: Pointer, error: Pointer, z: Pointer, low: Pointer, high: Pointer) -> None:
     for i in range(n):
-        low[i], high[i] = eta[i] - z[0] * error[i], eta[i] + z[0] * error[i]
+        low[i] = eta[i] - z[0] * error[i]
+        high[i] = eta[i] + z[0] * error[i]
 
 
 @Stage
@@ -163,7 +173,8 @@ def distribution(n: int, link: int, z: Pointer, stride: int, below: Pointer, den
     if link == 0:
         for i in range(n * stride):
             lower, upper = sigmoid_pair(z[i])
-            below[i], density[i] = lower, lower * upper
+            below[i] = lower
+            density[i] = lower * upper
     elif link == PROBIT:
         for i in range(n * stride):
             density[i] = _NORMAL_PEAK * exp_nonpositive(-0.5 * z[i] * z[i])
@@ -172,7 +183,8 @@ def distribution(n: int, link: int, z: Pointer, stride: int, below: Pointer, den
     else:
         for i in range(n * stride):
             rate = math.exp(min(z[i], 7.0))
-            below[i], density[i] = -math.expm1(-rate), rate * exp_nonpositive(-rate)
+            below[i] = -math.expm1(-rate)
+            density[i] = rate * exp_nonpositive(-rate)
 
 
 @Stage
@@ -193,12 +205,14 @@ def shifted_softmax(
         for place in range(size):
             spare[place] = exp_nonpositive(spare[place])
         for m in range(n_shifts):
-            odds, all_odds = advance(spare, m * k), 0.0
+            odds = advance(spare, m * k)
+            all_odds = 0.0
             for c in range(k):
                 all_odds += odds[c]
             share = 1.0 / all_odds
             for c in range(k):
-                mean, row = weights[i] * odds[c] * share, advance(out, i * stride + (m * k + c) * k)
+                mean = weights[i] * odds[c] * share
+                row = advance(out, i * stride + (m * k + c) * k)
                 sums[m * k + c] += mean
                 for d in range(k):
                     row[d] = mean * ((c == d) - odds[d] * share)

@@ -144,7 +144,8 @@ def moves(
     n: int, k: int, k_stride: int, change: Pointer, y: Pointer, weights: Pointer, mean: Pointer, out: Pointer
 ) -> None:
     """As `binomial.moves`, for each class's log-odds against the row's own class."""
-    largest, harmful = out[0], out[1]
+    largest = out[0]
+    harmful = out[1]
     for i in range(n):
         if weights[i] > 0:
             own = change[i * k_stride + int(y[i])]
@@ -152,7 +153,8 @@ def moves(
                 move = change[i * k_stride + c] - own
                 largest = max(largest, abs(move) if mean[i * k_stride + c] > 0 else 0.0)
                 harmful = max(harmful, move)
-    out[0], out[1] = largest, harmful
+    out[0] = largest
+    out[1] = harmful
 
 
 @Stage

@@ -27,11 +27,13 @@ def ends(
     """Choose each row's tail, its two thresholds (the same one twice in an end class), and F's arguments."""
     for i in range(n):
         label = int(y[i])
-        above, below = min(label, top - 1), max(label - 1, 0)
+        above = min(label, top - 1)
+        below = max(label - 1, 0)
         lower = label == 0 or (label < top and thresholds[above] + thresholds[below] < 2 * eta[i])
         lower_tail[i] = lower
         near_cut[i], far_cut[i] = (above, below) if lower else (below, above)
-        near[i], far[i] = thresholds[near_cut[i]] - eta[i], thresholds[far_cut[i]] - eta[i]
+        near[i] = thresholds[near_cut[i]] - eta[i]
+        far[i] = thresholds[far_cut[i]] - eta[i]
 
 
 @Stage
@@ -55,8 +57,12 @@ def combine(
     `mixed` is the cross derivative; `slope` and `curvature` are the derivatives in eta.
     """
     for i in range(n):
-        weight, gap = weights[i], far_loss[i] - loss[i]
-        s_near, c_near, s_far, c_far = near_slope[i], near_curvature[i], far_slope[i], far_curvature[i]
+        weight = weights[i]
+        gap = far_loss[i] - loss[i]
+        s_near = near_slope[i]
+        c_near = near_curvature[i]
+        s_far = far_slope[i]
+        c_far = far_curvature[i]
         if weight == 0:
             loss[i] = s_near = c_near = 0.0
         if weight == 0 or near_cut[i] == far_cut[i] or gap > 700:
@@ -64,10 +70,13 @@ def combine(
         else:
             odds = 1.0 / math.expm1(gap) if gap > 0 else math.inf  # infinite if thresholds are out of order
         both = weight * odds * (1.0 + odds)
-        own_near, own_far = weight * (1.0 + odds) * c_near, -weight * odds * c_far
+        own_near = weight * (1.0 + odds) * c_near
+        own_far = -weight * odds * c_far
         loss[i] = weight * (loss[i] + math.log1p(odds))
-        near_slope[i], far_slope[i] = weight * (1.0 + odds) * s_near, -weight * odds * s_far
-        near_curvature[i], far_curvature[i] = own_near + both * s_near**2, own_far + both * s_far**2
+        near_slope[i] = weight * (1.0 + odds) * s_near
+        far_slope[i] = -weight * odds * s_far
+        near_curvature[i] = own_near + both * s_near**2
+        far_curvature[i] = own_far + both * s_far**2
         mixed[i] = -both * s_near * s_far
         slope[i] = -(near_slope[i] + far_slope[i])
         curvature[i] = own_near + own_far + both * (s_near - s_far) ** 2

@@ -8,7 +8,9 @@ from numba.extending import intrinsic
 
 MAX_ARGUMENTS = 16
 CACHE_LINE = 64
-_WORD, _INT, _BYTE = ir.IntType(64), ir.IntType(32), ir.IntType(8)
+_WORD = ir.IntType(64)
+_INT = ir.IntType(32)
+_BYTE = ir.IntType(8)
 
 
 def call_llvm(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
@@ -53,7 +55,9 @@ def prefetch(typing: Any, pointer: Any, byte_offset: Any, level: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         line = builder.gep(builder.bitcast(args[0], _BYTE.as_pointer()), [args[1]])
-        read, locality, data = _INT(0), _INT(4 - level.literal_value), _INT(1)
+        read = _INT(0)
+        locality = _INT(4 - level.literal_value)
+        data = _INT(1)
         call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), [line, read, locality, data])
 
     return types.void(pointer, types.int64, level), generate

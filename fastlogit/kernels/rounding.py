@@ -17,7 +17,8 @@ def prepare_basis(
 ) -> None:
     """Write (x - origin) * scale as (integer - own_origin) * own_scale."""
     for j in range(p):
-        own_origin[j], own_scale[j] = (origin[j] - centre[j]) / step[j], scale[j] * step[j]
+        own_origin[j] = (origin[j] - centre[j]) / step[j]
+        own_scale[j] = scale[j] * step[j]
 
 
 @Stage

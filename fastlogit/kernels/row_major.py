@@ -67,7 +67,8 @@ def accumulate(n: int, X: Pointer, stride: int, p: int, ahead: int, pace: int, s
     lanes = length(zero)
     for step in range((p + lanes - 1) // lanes):
         j = step * lanes
-        columns, lead = advance(X, j), ahead + step * (n // 4) * pace
+        columns = advance(X, j)
+        lead = ahead + step * (n // 4) * pace
         if p - j >= lanes:
             add_to(sums, j, _weighted_sum(zero, n, columns, stride, None, lead, pace, slope))
         else:
@@ -80,7 +81,8 @@ def extremes(n: int, X: Pointer, stride: int, p: int, like: Pointer, highest: Po
     zero = zeros(like, 1)
     for step in range((p + length(zero) - 1) // length(zero)):
         j = step * length(zero)
-        high, low = load(zero, highest, j, None), zero - load(zero, negated_lowest, j, None)
+        high = load(zero, highest, j, None)
+        low = zero - load(zero, negated_lowest, j, None)
         for group in range((n + 3) // 4):
             i = 4 * group
             a, b = load(zero, X, i * stride + j, p - j), load(zero, X, min(i + 1, n - 1) * stride + j, p - j)
@@ -109,7 +111,9 @@ def pack(
     zero = zeros(centre, 1)
     whole = (p - 1) // LANES * LANES
     for i in range(n):
-        row, out, weight = advance(X, i * stride), advance(tile, i * tile_stride), factor[i]
+        row = advance(X, i * stride)
+        out = advance(tile, i * tile_stride)
+        weight = factor[i]
         for step in range(whole // LANES):
             j = step * LANES
             prefetch(advance(row, j), ahead, 2)
@@ -127,7 +131,8 @@ def gather(n: int, rows: Pointer, X: Pointer, stride: int, p: int, row_bytes: in
         later = advance(X, rows[min(i + 8, n - 1)] * stride)
         for line in range(min(row_bytes // CACHE_LINE + 2, 16)):
             prefetch(later, line * CACHE_LINE, 1)
-        source, target = advance(X, rows[i] * stride), advance(out, i * p)
+        source = advance(X, rows[i] * stride)
+        target = advance(out, i * p)
         for j in range(p):
             target[j] = source[j]
 

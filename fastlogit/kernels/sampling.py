@@ -78,13 +78,17 @@ def collect(
         for out in range(starts[group], starts[group + 1]):
             run_number = (first_group + group) * GROUP + chosen[group * GROUP + out - starts[group]]
             row, weight, chance, _ = _candidate(run_number, seed, run, n_rows, y, weights, rates)
-            rows[out], new_y[out], new_weights[out] = row, y[row], weight * run / chance
+            rows[out] = row
+            new_y[out] = y[row]
+            new_weights[out] = weight * run / chance
 
 
 @Stage
 def chances(n: int, curvature: Pointer, change: Pointer, weights: Pointer, factors: Pointer, out: Pointer) -> None:
     """Each row's chance of being drawn, as `objective/leverage.py` describes it."""
-    by_curvature, by_leverage, by_weight = factors[0], factors[1], factors[2]
+    by_curvature = factors[0]
+    by_leverage = factors[1]
+    by_weight = factors[2]
     for i in range(n):
         chance = curvature[i] * (by_curvature + by_leverage * change[i] * change[i]) + by_weight * weights[i]
         out[i] = chance if chance < 1.0 else 1.0

@@ -33,7 +33,8 @@ def padded(count: int, multiple: int = LANES) -> int:
 
 class VectorType(types.Type):
     def __init__(self, dtype: Any, length: int) -> None:
-        self.dtype, self.length = dtype, length
+        self.dtype = dtype
+        self.length = length
         super().__init__(f"Vector({dtype}, {length})")
 
 
@@ -124,7 +125,8 @@ def load(typing: Any, like: Any, pointer: Any, index: Any, count: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         element = context.get_value_type(pointer.dtype)
-        source, stored = _vector_pointer(builder, args[1], args[2], element, like.length), pointer.dtype
+        source = _vector_pointer(builder, args[1], args[2], element, like.length)
+        stored = pointer.dtype
         if not masked:
             return _convert(context, builder, builder.load(source, align=1), stored, like.dtype)
         lanes = ir.Constant(ir.VectorType(_INT, like.length), list(range(like.length)))
@@ -204,7 +206,8 @@ def four_totals(typing: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
     """The totals of four vectors as one vector, in far fewer steps than four calls of `total`."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        ab, cd = _fold_pairs(builder, *args[:2]), _fold_pairs(builder, *args[2:])
+        ab = _fold_pairs(builder, *args[:2])
+        cd = _fold_pairs(builder, *args[2:])
         even = [i + side for i in range(0, a.length, 4) for side in (0, 1, a.length, a.length + 1)]
         quads = builder.fadd(_shuffle(builder, ab, cd, even), _shuffle(builder, ab, cd, [i + 2 for i in even]))
         return _fold_halves(builder, quads, 4)
@@ -218,7 +221,8 @@ def transpose(typing: Any, square: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         places = [_vector_pointer(builder, args[0], _INT(i * LANES), ir.DoubleType(), LANES) for i in range(LANES)]
-        rows, half = [builder.load(place, align=1) for place in places], LANES // 2
+        rows = [builder.load(place, align=1) for place in places]
+        half = LANES // 2
         zipped = [i + side for i in range(half) for side in (0, LANES)]
         for _ in range(LANES.bit_length() - 1):
             rows = [

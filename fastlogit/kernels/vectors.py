@@ -21,7 +21,8 @@ def to_float(n: int, values: Pointer, out: Pointer) -> None:
 def rows_to_float(n: int, values: Pointer, k_stride: int, out: Pointer, out_stride: int) -> None:
     """Values so small that their products would be subnormal, which is slow, become zero."""
     for i in range(n):
-        source, target = advance(values, i * k_stride), advance(out, i * out_stride)
+        source = advance(values, i * k_stride)
+        target = advance(out, i * out_stride)
         for c in range(k_stride):
             target[c] = 0.0 if abs(source[c]) < NEGLIGIBLE else source[c]
 
@@ -85,7 +86,8 @@ def write_rows(n: int, values: Pointer, k_stride: int, k: int, out: Pointer) -> 
             out[i] = values[i]
     else:
         for i in range(n):
-            source, target = advance(values, i * k_stride), advance(out, i * k)
+            source = advance(values, i * k_stride)
+            target = advance(out, i * k)
             for c in range(k):
                 target[c] = source[c]
 
@@ -108,7 +110,8 @@ def describe(n: int, values: Pointer, maxima: Pointer) -> None:
     for i in range(n):
         value = np.float64(values[i])
         up = _ordered(bits_of(value))
-        highest, negated_lowest = max(highest, up), max(negated_lowest, ~up)
+        highest = max(highest, up)
+        negated_lowest = max(negated_lowest, ~up)
         negated_least = max(negated_least, ~up if value > 0 else _ordered(bits_of(-math.inf)))
         fractions |= value != np.floor(value)
         nonfinite |= value - value != 0
@@ -134,11 +137,15 @@ def find_codes(n: int, start: int, codes: Pointer, lowest: int, last_row: Pointe
 @Stage
 def split_weights(n: int, y: Pointer, weights: Pointer, totals: Pointer) -> None:
     """Add up the weight of non-events and of events."""
-    zero, rest = zeros(totals, 4), n % (4 * LANES)
-    share, weight = load(zero, y, n - rest, rest), load(zero, weights, n - rest, rest)
-    against, events = (zero + 1.0 - share) * weight, share * weight
+    zero = zeros(totals, 4)
+    rest = n % (4 * LANES)
+    share = load(zero, y, n - rest, rest)
+    weight = load(zero, weights, n - rest, rest)
+    against = (zero + 1.0 - share) * weight
+    events = share * weight
     for i in range(0, n - rest, 4 * LANES):
-        share, weight = load(zero, y, i, None), load(zero, weights, i, None)
+        share = load(zero, y, i, None)
+        weight = load(zero, weights, i, None)
         against += (zero + 1.0 - share) * weight
         events += share * weight
     totals[0] += total(against)

@@ -32,7 +32,10 @@ def row_terms(program: Program, link: str, eta: Slot, y: Slot, weights: Slot) ->
 
 
 class Binomial(Family):
-    name, n_classes, k, n_intercepts = "binomial", 2, 1, 1
+    name = "binomial"
+    n_classes = 2
+    k = 1
+    n_intercepts = 1
 
     def __init__(self, link: str = "logit") -> None:
         self.use_link(link)

@@ -39,7 +39,8 @@ class ConditionalTerms(Terms):
         super().__init__(family, block)
         program = self.program
         self._sets = by_row(family.sets.codes), family.sets.bounds
-        self._odds, excess = program.scratch(), program.scratch()
+        self._odds = program.scratch()
+        excess = program.scratch()
         program.add(conditional.relative_odds, *self._sets, block.eta, block.y, self._odds, excess)
         self._inputs = *self._sets, self._odds, block.y, None if block.weights is ONES else block.weights
         self._ratios = program.scratch(0, extra=family.most_states)
@@ -52,11 +53,14 @@ class ConditionalTerms(Terms):
 
     def hessian(self, design: Design, basis: Basis, precise: bool) -> Callable[[], np.ndarray]:
         assert isinstance(design, RunDesign)
-        program, p = self.program, design.n_columns
+        program = self.program
+        p = design.n_columns
         stride = tile_stride(p)
         scale = np.append(basis.scale, np.zeros(stride))
-        centred, weighted = program.scratch(stride), program.scratch(stride)
-        half, noise = program.sums(p * stride), program.sums(p)
+        centred = program.scratch(stride)
+        weighted = program.scratch(stride)
+        half = program.sums(p * stride)
+        noise = program.sums(p)
         columns = self._variance, by_row(design.X), p, scale
         memory = self._ratios, self._states(4 + stride), centred, weighted, stride
         program.add(conditional.covariance_factors, *self._inputs, *columns, *memory, noise)

@@ -122,7 +122,9 @@ class Terms(ABC):
     slope: Slot
 
     def __init__(self, family: Family, block: Block) -> None:
-        self.family, self.block, self.program = family, block, block.program
+        self.family = family
+        self.block = block
+        self.program = block.program
         self.k_stride = predictor_stride(family.k)
 
     def column_sums(self, values: Slot) -> Slot:

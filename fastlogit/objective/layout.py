@@ -27,7 +27,8 @@ class Layout(NamedTuple):
 
     def columns_in(self, whole: "Layout") -> np.ndarray:
         """Where each design column lies in a layout that includes this one."""
-        own, other = self.schema, whole.schema
+        own = self.schema
+        other = whole.schema
         if own is None or other is None or own.levels == other.levels:
             return np.arange(self.n_columns)
         places = []

@@ -19,7 +19,8 @@ def _softmax(program: Program, k: int, eta: Slot) -> tuple[Slot, Slot, Slot]:
 
 
 class Multinomial(Family):
-    name, link = "multinomial", "logit"
+    name = "multinomial"
+    link = "logit"
 
     def __init__(self, n_classes: int) -> None:
         self.n_classes = self.k = self.n_intercepts = n_classes
@@ -46,7 +47,8 @@ class MultinomialTerms(Terms):
     def __init__(self, family: Family, block: Block) -> None:
         super().__init__(family, block)
         self.mean, self.others, self.best = softmax = _softmax(self.program, family.k, block.eta)
-        self.loss, self.slope = self.program.scratch(), self.program.scratch(self.k_stride)
+        self.loss = self.program.scratch()
+        self.slope = self.program.scratch(self.k_stride)
         inputs = block.eta, *softmax, block.y, block.weights
         self.program.add(multinomial.terms, self.k_stride, *inputs, self.loss, self.slope)
 
@@ -62,7 +64,8 @@ class MultinomialTerms(Terms):
         return out, self.column_sums(out)
 
     def hessian(self, design: Design, basis: Basis, precise: bool) -> Callable[[], np.ndarray]:
-        k, factor = self.family.k, self.program.scratch(self.k_stride)
+        k = self.family.k
+        factor = self.program.scratch(self.k_stride)
         self.program.add(multinomial.factor, self.k_stride, self.mean, self.block.weights, factor)
         gram = design.gram(self.program, basis, factor, k, precise)
 

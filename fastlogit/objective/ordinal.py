@@ -12,7 +12,9 @@ from fastlogit.objective.family import Block, Family, Terms
 
 
 class Ordinal(Family):
-    name, k, intercept_sign = "ordinal", 1, -1
+    name = "ordinal"
+    k = 1
+    intercept_sign = -1
 
     def __init__(self, n_classes: int, link: str = "logit") -> None:
         self.n_classes = n_classes
@@ -36,14 +38,16 @@ class Ordinal(Family):
 class OrdinalTerms(Terms):
     def __init__(self, family: Family, block: Block) -> None:
         super().__init__(family, block)
-        program, self.top = self.program, family.n_intercepts
+        program = self.program
+        self.top = family.n_intercepts
         lower_tail, near, far, mixed, self.slope, self.curvature = (program.scratch() for _ in range(6))
         self.cuts = program.scratch(1, np.int64), program.scratch(1, np.int64)
         program.add(ordinal.ends, self.top, block.intercept, block.eta, block.y, lower_tail, *self.cuts, near, far)
         near_terms, far_terms = (row_terms(program, family.link, end, lower_tail, ONES) for end in (near, far))
         out = mixed, self.slope, self.curvature
         program.add(ordinal.combine, block.weights, *self.cuts, *near_terms, *far_terms, *out)
-        self.loss, self.end_slopes = near_terms[0], (near_terms[1], far_terms[1])
+        self.loss = near_terms[0]
+        self.end_slopes = (near_terms[1], far_terms[1])
         self.end_curvatures = near_terms[2], far_terms[2], mixed
 
     def _threshold_sums(self, near: Slot, far: Slot) -> Slot:
@@ -72,7 +76,9 @@ class OrdinalTerms(Terms):
         return self.curvature, self._threshold_curvature()[0]
 
     def hessian(self, design: Design, basis: Basis, precise: bool) -> Callable[[], np.ndarray]:
-        program, p, k_stride = self.program, design.n_columns, predictor_stride(self.top)
+        program = self.program
+        p = design.n_columns
+        k_stride = predictor_stride(self.top)
         gram = self._weighted_gram(design, basis, self.curvature, precise)
         diagonal, neighbours = self._threshold_curvature()
         by_threshold = program.scratch(k_stride)

@@ -85,7 +85,8 @@ class PanelRows(MemoryRows):
     """The parameters are the columns' coefficients, then the effects, then an intercept that stays zero."""
 
     def __init__(self, panel: Panel, meter: Meter) -> None:
-        dummies, X = panel.dummies, panel.columns.X
+        dummies = panel.dummies
+        X = panel.columns.X
         design = Design([*dense_parts(X), Codes(dummies.runs.codes, dummies.n_levels)], len(X))
         super().__init__(design, panel.family, panel.response, dummies.n_threads, meter)
         self.panel = panel

@@ -16,10 +16,12 @@ from fastlogit.objective.memory_rows import MemoryRows
 
 # Newton's method on all the rows then needs about three steps, and no fewer with ten times the sample.
 _ROWS_PER_COLUMN = 400
-_LEAST_ROWS, _MOST_ROWS = 2**14, 2**18
+_LEAST_ROWS = 2**14
+_MOST_ROWS = 2**18
 _MOST_VALUES = 2**22
 _MOST_PIECES = 256
-_LEAST_SENT, _ROWS_FOR_EACH_SENT = 32, 50  # by each partition on a cluster
+_LEAST_SENT = 32
+_ROWS_FOR_EACH_SENT = 50  # by each partition on a cluster
 
 
 class Piece(NamedTuple):
@@ -36,7 +38,8 @@ class Piece(NamedTuple):
         return Piece(self.layout, self.X[rows], self.y[rows], self.weights[rows], offset)
 
     def in_layout(self, layout: Layout) -> "Piece":
-        X, y = self.X, self.y
+        X = self.X
+        y = self.y
         if scipy.sparse.issparse(X) and self.layout.schema is not layout.schema:
             arrays = X.data, self.layout.columns_in(layout)[X.indices], X.indptr
             X = scipy.sparse.csr_array(arrays, shape=(len(y), layout.n_columns))

@@ -20,8 +20,10 @@ def in_row_space(problem: Problem) -> tuple[Problem, Callable[[np.ndarray], np.n
 
     Products of rows lose digits where columns differ greatly in scale, so the result is only a starting point.
     """
-    rows, family = problem.rows, problem.family
-    n, p = rows.n_rows, rows.n_columns
+    rows = problem.rows
+    family = problem.family
+    n = rows.n_rows
+    p = rows.n_columns
     ridge = family.split(problem.penalty.l2)[0][:, :1]
     if not (isinstance(rows, MemoryRows) and n > 1 and n * p <= _MOST_VALUES and ridge.all()):
         return None
@@ -46,7 +48,8 @@ def in_row_space(problem: Problem) -> tuple[Problem, Callable[[np.ndarray], np.n
 
 def _transposed(rows: MemoryRows) -> np.ndarray:
     """X' times the identity, which reads any storage kind."""
-    n, program = rows.n_rows, rows.design.program(rows.n_rows, 0)
+    n = rows.n_rows
+    program = rows.design.program(rows.n_rows, 0)
     transposed = rows.design.accumulate(program, by_row(np.eye(n, predictor_stride(n))), n)
     program.run(rows.n_threads)
     rows.meter.rows_read += n

@@ -32,10 +32,16 @@ class ShardedRows(Rows):
     is_sharded = True
 
     def __init__(self, source: Source, read_shard: ReadShard, family: Family, survey: Survey) -> None:
-        self.source, self._read_shard, self.family = source, read_shard, family
-        self.n_rows, self.weights, self._n_batches = survey.n_rows, survey.weights, survey.n_batches
-        self._row_norm, sample = survey.row_norm, survey.sample(family, source.n_threads)
-        self.has_offset, self.meter = sample.has_offset, sample.meter
+        self.source = source
+        self._read_shard = read_shard
+        self.family = family
+        self.n_rows = survey.n_rows
+        self.weights = survey.weights
+        self._n_batches = survey.n_batches
+        self._row_norm = survey.row_norm
+        sample = survey.sample(family, source.n_threads)
+        self.has_offset = sample.has_offset
+        self.meter = sample.meter
         self.typical_offset = sample.typical_offset
         self.meter.rows_read += self.n_rows * source.n_reads
         values = self.n_rows * (sample.design.n_dense + 2 * sample.design.sparse_entries + 1)
@@ -43,7 +49,10 @@ class ShardedRows(Rows):
         self._set_columns(sample, survey.ranges, survey.is_dense)
 
     def _set_columns(self, sample: MemoryRows, ranges: Ranges, is_dense: np.ndarray) -> None:
-        self._sample, self._ranges, self.is_dense, self.n_columns = sample, ranges, is_dense, sample.n_columns
+        self._sample = sample
+        self._ranges = ranges
+        self.is_dense = is_dense
+        self.n_columns = sample.n_columns
         growth = self.n_rows / max(sample.n_rows, 1)
         size = self.n_columns * self.family.k + self.family.n_intercepts
         self.pass_cost = self._read_cost + growth * sample.pass_cost
@@ -101,7 +110,8 @@ class ShardedRows(Rows):
         return Moves(*self.fold(operator.methodcaller("moves", theta, step), functools.partial(_elementwise, max)))
 
     def select(self, columns: np.ndarray) -> "ShardedRows":
-        rows, sample = copy.copy(self), self._sample.select(columns)
+        rows = copy.copy(self)
+        sample = self._sample.select(columns)
         rows._read_shard = functools.partial(_read_columns, self._read_shard, columns)
         sample.inflation = self._sample.inflation
         rows._set_columns(sample, Ranges(*(side[columns] for side in self._ranges)), self.is_dense[columns])

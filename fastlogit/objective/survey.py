@@ -99,11 +99,14 @@ def survey_shard(shard: MemoryRows, layout: Layout, number: int, n_partitions: i
 
 
 def merge_surveys(first: Survey, second: Survey) -> Survey:
-    layout, n_rows = first.layout.union(second.layout), first.n_rows + second.n_rows
-    first, second = first.in_layout(layout), second.in_layout(layout)
+    layout = first.layout.union(second.layout)
+    n_rows = first.n_rows + second.n_rows
+    first = first.in_layout(layout)
+    second = second.in_layout(layout)
     with np.errstate(over="ignore"):  # reported once the total is known
         totals = first.weights.class_totals + second.weights.class_totals
-    least, largest = min(first.weights.least, second.weights.least), max(first.weights.largest, second.weights.largest)
+    least = min(first.weights.least, second.weights.least)
+    largest = max(first.weights.largest, second.weights.largest)
     lowest = np.minimum(first.ranges.lowest, second.ranges.lowest)
     highest = np.maximum(first.ranges.highest, second.ranges.highest)
     return Survey(

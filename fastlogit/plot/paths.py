@@ -39,7 +39,8 @@ def path(result: Path, top: int = 8, ax: Axes | None = None) -> Axes:
     order = [place for place in np.argsort(result.Cs) if np.isfinite(result.Cs[place])]
     if not order:
         raise ValueError("The path has no finite C to draw.")
-    Cs, coefs = result.Cs[order], result.coefs[order].reshape(len(order), -1)
+    Cs = result.Cs[order]
+    coefs = result.coefs[order].reshape(len(order), -1)
     moving = np.flatnonzero(coefs.any(axis=0))
     ranked = moving[np.lexsort((-np.abs(coefs[-1, moving]), (coefs[:, moving] != 0).argmax(axis=0)))]
     ax = axes_or_new(ax, (7.5, 4.8))

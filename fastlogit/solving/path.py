@@ -212,7 +212,8 @@ def _smallest_C(rows: Rows, net: ElasticNet, fit_intercept: bool) -> float:
     problem = Problem(rows, replace(net, l1_ratio=1.0).penalty(rows, 1.0), fit_intercept)
     if problem.penalty.smooth or not problem.penalty.l1.any():
         raise ValueError("No column has a penalty, so there is no path to follow.")
-    penalty, theta = problem.penalty, problem.null_theta()
+    penalty = problem.penalty
+    theta = problem.null_theta()
     with engine_context(problem.size):
         unpenalised = problem.family.split((penalty.l1 == 0) | (theta != 0))[0].max(axis=1)
         if unpenalised.any() or rows.has_offset:

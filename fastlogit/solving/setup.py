@@ -53,10 +53,8 @@ def _memory_rows(
     y, n_classes = read_y(y, family, n_rows, n_threads)
     outcome = make_family(family, link, max(n_classes, least_classes))
     check_size(design.n_columns, outcome, MAX_RESULT_VALUES)
-    weights, offset = (
-        read_weights(weights, "weights", n_rows, n_threads),
-        read_offset(offset, outcome, n_rows, n_threads),
-    )
+    weights = read_weights(weights, "weights", n_rows, n_threads)
+    offset = read_offset(offset, outcome, n_rows, n_threads)
     return MemoryRows(design, outcome, Response.unchecked(outcome, y, weights, offset, n_threads), n_threads), schema
 
 
@@ -105,7 +103,8 @@ def engine_context(size: int, needs_scipy: bool = True) -> Iterator[None]:
 
 def to_engine(family: Family, n_columns: int, fit_intercept: bool, public: Any, name: str) -> np.ndarray:
     """Callers list each class's coefficients in turn, then any intercepts. The engine goes column by column."""
-    values, n_coef = as_numbers(public, name).astype(np.float64), n_columns * family.k
+    values = as_numbers(public, name).astype(np.float64)
+    n_coef = n_columns * family.k
     if values.shape != (size := n_coef + fit_intercept * family.n_intercepts,):
         layout = "the coefficients, then the intercept" if fit_intercept else "the coefficients"
         raise ValueError(f"{name} must be a vector of {size} numbers ({layout}); got shape {values.shape}.")

@@ -175,7 +175,8 @@ def solve_problem(
     with engine_context(problem.size, needs_scipy=settings.solver != "auto" or not Shape.of(problem).is_tiny):
         theta, value, status, history = minimize(problem, settings, start, trail)
     theta = centre_levels(problem, schema, theta)
-    family, rows = problem.family, problem.rows
+    family = problem.family
+    rows = problem.rows
     coef, intercepts = family.split(theta)
     return Solution(
         coef[:, 0].copy() if family.k == 1 else coef.T.copy(),

@@ -345,9 +345,11 @@ class Estimates:
             NaN in the row and column of an aliased or separated term.
         """
         fit = self._fit
-        places, labels = fit.places, fit.labels
+        places = fit.places
+        labels = fit.labels
         if thresholds:
-            places, labels = np.append(places, fit.threshold_places), labels.append(self.thresholds.index)
+            places = np.append(places, fit.threshold_places)
+            labels = labels.append(self.thresholds.index)
         with engine_context(len(places), needs_scipy=False):
             matrix = fit.covariance.net(lambda root: root[places] @ root[places].T)
         if not (finite := fit.finite[places]).all():

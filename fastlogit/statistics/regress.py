@@ -155,12 +155,14 @@ def read_training(
     matched = given["matched"]
     check = functools.partial(_check, family, link, cov_type, check_flag(firth, "firth"), reference)
     check(given, is_source(data if isinstance(formula, str) else formula))
-    has_formula, intercept = isinstance(formula, str), check_flag(fit_intercept, "fit_intercept")
+    has_formula = isinstance(formula, str)
+    intercept = check_flag(fit_intercept, "fit_intercept")
     if has_formula and not intercept:
         raise ValueError("To leave the intercept out of a formula, write 'y ~ 0 + x'.")
     if not has_formula:
         check_order(formula, data)
-        given["y"], data = data, formula
+        given["y"] = data
+        data = formula
     source = open_data(data, given, n_jobs, verbose) if is_source(data) else None
     example = data if source is None else source.example().X
     group_keys = {} if matched is None else {matched if isinstance(matched, str) else "matched": ["matched"]}
@@ -241,8 +243,11 @@ def fit_training(training: Training | ShardedTraining, cov_type: str | None, fir
 
 def check_model(training: Training | ShardedTraining, cov_type: str | None, firth: bool) -> str:
     """Refuse what cannot be fitted, and return the kind of standard errors."""
-    model, rows = training.model, training.rows
-    encoder, outcome, clustered = model.encoder, model.outcome, "cluster" in model.origins
+    model = training.model
+    rows = training.rows
+    encoder = model.encoder
+    outcome = model.outcome
+    clustered = "cluster" in model.origins
     names = ["Intercept"] * encoder.intercept + encoder.names
     if len(set(names)) < len(names):
         repeated, _ = Counter(names).most_common(1)[0]

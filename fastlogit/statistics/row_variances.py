@@ -18,7 +18,8 @@ from fastlogit.statistics.inputs.products import add_product, widened
 
 def add_variances(program: Program, design: Design, root: np.ndarray) -> Slot:
     """Add the stages for x' V x, where V = root @ root.T and x has a 1 appended. As a sum of squares it is accurate."""
-    root, out = root if root.size else np.zeros((len(root), 1)), program.scratch()
+    root = root if root.size else np.zeros((len(root), 1))
+    out = program.scratch()
     whitened = add_product(program, design, root[:-1], root[-1])
     program.add(inference.sum_squares, whitened, predictor_stride(root.shape[1]), out)
     return out
@@ -40,7 +41,8 @@ def predictor_variances(design: Design, family: Family, root: np.ndarray, n_thre
 def add_leverage(terms: Terms, shard: MemoryRows, root: np.ndarray) -> Slot:
     """Add the stages for the diagonal of a binomial model's hat matrix."""
     assert isinstance(terms, BinomialTerms)
-    program, out = terms.program, terms.program.scratch()
+    program = terms.program
+    out = terms.program.scratch()
     program.row_cost += shard.design.pass_cost(max(root.shape[1], 1))
     program.add(vectors.times, terms.information(), add_variances(program, shard.design, root), out)
     return out
@@ -57,7 +59,8 @@ def add_shifted(program: Program, eta: Slot, sign: int, shifts: np.ndarray) -> S
 def add_distribution(program: Program, link: str, z: Slot, width: int) -> tuple[Slot, Slot]:
     """Add the stages for the link's distribution function and density at `width` values a row."""
     stride = predictor_stride(width)
-    below, density = program.scratch(stride), program.scratch(stride)
+    below = program.scratch(stride)
+    density = program.scratch(stride)
     program.add(inference.distribution, LINKS[link], z, stride, below, density)
     return below, density
 
@@ -65,7 +68,9 @@ def add_distribution(program: Program, link: str, z: Slot, width: int) -> tuple[
 def distribution(link: str, z: np.ndarray, n_threads: int) -> tuple[np.ndarray, np.ndarray]:
     """The link's distribution function at `z`, and its density."""
     z = np.ascontiguousarray(z)
-    below, density, program = np.empty(z.shape), np.empty(z.shape), Program(z.size, 10.0)
+    below = np.empty(z.shape)
+    density = np.empty(z.shape)
+    program = Program(z.size, 10.0)
     flat = (by_row(values.reshape(-1)) for values in (below, density))
     program.add(inference.distribution, LINKS[link], by_row(z.reshape(-1)), 1, *flat)
     program.run(n_threads)
@@ -84,12 +89,16 @@ class Local(NamedTuple):
 def local_model(
     design: Design, family: Family, theta: np.ndarray, root: np.ndarray, offset: np.ndarray | None
 ) -> Local:
-    q, predictor = family.n_classes - 1, Predictor(design, family)
+    q = family.n_classes - 1
+    predictor = Predictor(design, family)
     rank = padded(max(root.shape[1], 2))
     program = design.program(rank * max(family.k - 1, 1), family.row_cost * q + q * q * (rank / 8 + q))
     predictor.load(theta)
-    eta, density, stride = predictor.eta(program, offset), None, predictor_stride(q)
-    mean, jacobian = program.scratch(q + 1), program.scratch((q + 1) * q)
+    eta = predictor.eta(program, offset)
+    density = None
+    stride = predictor_stride(q)
+    mean = program.scratch(q + 1)
+    jacobian = program.scratch((q + 1) * q)
     family.probabilities(program, eta, predictor.intercept, False, mean)
     if family.has_thresholds:
         density = add_distribution(program, family.link, add_shifted(program, eta, -1, family.split(theta)[1]), q)[1]
@@ -99,9 +108,12 @@ def local_model(
 
 def _add_covariances(program: Program, design: Design, family: Family, root: np.ndarray) -> Slot:
     """An ordinal model's predictors differ only in their thresholds, so one product serves them all."""
-    q, rank, first = family.n_classes - 1, root.shape[1], family.free_classes.start
+    q = family.n_classes - 1
+    rank = root.shape[1]
+    first = family.free_classes.start
     coef = root[: -family.n_intercepts].reshape(design.n_columns, family.k, rank)[:, first:]
-    width, out = (family.k - first) * rank, program.scratch(q * q)
+    width = (family.k - first) * rank
+    out = program.scratch(q * q)
     whitened = add_product(program, design, family.intercept_sign * coef.reshape(-1, width), np.zeros(width))
     program.add(classes.covariances, q, rank, whitened, width, first * rank, np.ascontiguousarray(root[-q:]), out)
     return out

@@ -52,7 +52,8 @@ def aligned(X: Any, vectors: Mapping[str, Any]) -> list[tuple[Any, ...]]:
 def _paired(name: str, values: Any, X: Any, parts: list[Any], lengths: Callable[[], Sequence[int]]) -> list[Any]:
     if np.isscalar(values):
         return [values] * len(parts)
-    own_tasks, X_tasks = task_names(values), task_names(X)
+    own_tasks = task_names(values)
+    X_tasks = task_names(X)
     check_same_shuffles(name, own_tasks, X_tasks)
     if not dask.is_dask_collection(values):
         return _cut_in_memory(name, values, lengths())
@@ -78,7 +79,9 @@ def _spans(lengths: Sequence[int]) -> list[tuple[int, int]]:
 def _cut_collection(name: str, values: Any, X: Any, n_parts: int, lengths: Callable[[], Sequence[int]]) -> list[Any]:
     if isinstance(values, da.Array) and values.ndim == 2:
         values = whole_rows(values)
-    parts, own, theirs = _parts_of(values), known_lengths(values), known_lengths(X)
+    parts = _parts_of(values)
+    own = known_lengths(values)
+    theirs = known_lengths(X)
     if len(parts) == n_parts and (own is None or theirs is None or own == theirs):
         return parts
     own = _lengths_of(values, parts)
@@ -88,7 +91,8 @@ def _cut_collection(name: str, values: Any, X: Any, n_parts: int, lengths: Calla
 
 def _recut(parts: list[Any], lengths: Sequence[int], wanted: Sequence[int]) -> list[Any]:
     """Dask's `rechunk` serves only arrays, which would lose a series' declared categories."""
-    starts, pieces = [start for start, _ in _spans(lengths)], []
+    starts = [start for start, _ in _spans(lengths)]
+    pieces = []
     for low, high in _spans(wanted):
         first = bisect.bisect_right(starts, low) - 1
         last = max(bisect.bisect_left(starts, high), first + 1)  # even an empty piece takes its type from a part

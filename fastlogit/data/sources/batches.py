@@ -66,7 +66,8 @@ def _split(item: Any) -> tuple[Any, dict[str, Any]]:
             )
         X, *rest = item
     else:
-        X, rest = item, []
+        X = item
+        rest = []
     if isinstance(X, Mapping) and not scipy.sparse.issparse(X):  # a DOK matrix is a dict
         raise TypeError("A batch's X must be an array, a sparse matrix or a table; got a mapping. Make it a table.")
     return X, {name: values for name, values in zip(("y", "weights", "offset"), rest) if values is not None}
@@ -97,12 +98,14 @@ class BatchStream(Stream):
         given = self._as_given() if self._begun is None else self._begun[1]
         with contextlib.closing(given):
             if self._begun is not None:
-                first, self._begun = [self._copied(self._begun[0])], None
+                first = [self._copied(self._begun[0])]
+                self._begun = None
                 yield first.pop()  # a variable would hold the batch in memory for the whole read
             yield from map(self._copied, given)
 
     def _as_given(self) -> Generator[Batch, None, None]:
-        items, number = iter(self._batches), 0
+        items = iter(self._batches)
+        number = 0
         have_offsets = set()
         # After an error a generator's files are closed at once, and not when the traceback is dropped.
         with contextlib.closing(items) if isinstance(items, Generator) else contextlib.nullcontext():

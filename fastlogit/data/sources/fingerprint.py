@@ -17,7 +17,8 @@ from fastlogit.kernels.program import Program, by_row
 
 def fingerprint(items: Mapping[str, Any], n_threads: int) -> int:
     """`items` holds arrays, sparse matrices, tables and series that belong to the same rows."""
-    blocks, layout = [], []
+    blocks = []
+    layout = []
     for name, item in items.items():
         names, own = _read(item, n_threads)
         blocks += own
@@ -32,8 +33,10 @@ def fingerprint(items: Mapping[str, Any], n_threads: int) -> int:
 
 def _sum_of_hashes(blocks: list[Any], n_rows: int, n_threads: int) -> int:
     width = sum(block.shape[1] for block in blocks)
-    keys, hashes = _keys(width), np.zeros(n_rows, np.uint64)
-    program, first = Program(n_rows, 1 + 0.3 * sum(block.size for block in blocks) / max(n_rows, 1)), 0
+    keys = _keys(width)
+    hashes = np.zeros(n_rows, np.uint64)
+    program = Program(n_rows, 1 + 0.3 * sum(block.size for block in blocks) / max(n_rows, 1))
+    first = 0
     for block in blocks:
         _add_block(program, block, keys[first:], hashes, n_threads)
         first += block.shape[1]

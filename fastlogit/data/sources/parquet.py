@@ -33,7 +33,8 @@ class ParquetStream(Stream):
 
     def _pieces(self, size: int) -> Iterator[pa.RecordBatch]:
         """One row group at a time. A scan of the whole dataset would run far ahead of the fit, and fill the memory."""
-        dataset, options = self._dataset, {"columns": self._columns, "batch_size": size, "batch_readahead": 0}
+        dataset = self._dataset
+        options = {"columns": self._columns, "batch_size": size, "batch_readahead": 0}
         try:
             fragments = dataset.get_fragments()
         except ValueError:  # a filtered dataset can only be scanned whole
@@ -55,12 +56,16 @@ class ParquetStream(Stream):
         if conflicts := [self._conflicts[name] for name in self._columns if name in self._conflicts]:
             raise ValueError(conflicts[0])
         size = min(_BATCH_VALUES // max(len(self._columns), 1) + 1, _MOST_ROWS)
-        held, n_rows, number = [], 0, 0
+        held = []
+        n_rows = 0
+        number = 0
         for piece in self._pieces(size):
             held.append(piece)
             n_rows += piece.num_rows
             if n_rows > size // 2:
                 yield Batch(number, self._joined(held), {})
-                held, n_rows, number = [], 0, number + 1
+                held = []
+                n_rows = 0
+                number = number + 1
         if n_rows:
             yield Batch(number, self._joined(held), {})

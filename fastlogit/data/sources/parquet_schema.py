@@ -25,7 +25,8 @@ def open_files(paths: Any) -> tuple[ds.Dataset, dict[str, str]]:
         for field in schema:
             if field not in versions.setdefault(field.name, []):
                 versions[field.name].append(field)
-    fields, conflicts = [], {}
+    fields = []
+    conflicts = {}
     for name, own in versions.items():
         try:
             fields.append(

@@ -37,7 +37,8 @@ class Partitions(Source):
         X = whole_rows(X)
         self._client = _current_client(X)
         self.value_cost = 0.5 if self._client is not None and _is_persisted(X) else 4.0
-        self._collection, self._vectors = X, vectors
+        self._collection = X
+        self._vectors = vectors
 
     def example(self) -> Batch:
         return Batch(0, _no_rows(self._collection), {name: _no_rows(each) for name, each in self._vectors.items()})

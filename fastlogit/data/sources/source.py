@@ -100,7 +100,9 @@ class Source(ABC):
 class Detached(Source):
     """Stands for a source in a pickle, which holds no data."""
 
-    n_threads, value_cost, advice = 1, 0.0, ""
+    n_threads = 1
+    value_cost = 0.0
+    advice = ""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise ValueError(

@@ -57,7 +57,8 @@ class Stream(Source):
         import pandas as pd
 
         # Rows that have no labels are numbered through all the batches.
-        frames, start = [], 0
+        frames = []
+        start = 0
         for frame, n_unlabelled in found:
             frames.append(frame.set_axis(frame.index + start) if n_unlabelled else frame)
             start += n_unlabelled

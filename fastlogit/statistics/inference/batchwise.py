@@ -33,7 +33,8 @@ def open_rows(
     read: Read
     if data is None:
         assert isinstance(training, ShardedTraining)
-        source, read = training.source, training.read
+        source = training.source
+        read = training.read
     else:
         role = training.read.role if isinstance(training, ShardedTraining) else DEFAULT_ROLE
         source, read = open_new_rows(fit.model, role, data, needed, optional, given)

@@ -38,7 +38,8 @@ def read_constraints(fit: Fit, constraints: Any) -> tuple[np.ndarray, np.ndarray
         is_aliased = matrix[:, fit.estimate.aliased].any(axis=1)
         skipped = np.repeat(np.array(is_whole, bool), [len(each.matrix) for each in written]) & is_aliased
         if not skipped.all():
-            matrix, values = matrix[~skipped], values[~skipped]
+            matrix = matrix[~skipped]
+            values = values[~skipped]
     if not matrix.any():
         raise ValueError("The constraints involve no coefficient.")
     if len(matrix) == 1:

@@ -138,7 +138,8 @@ def _has_slope(factor: Factor, variables: list[str], shard: Shard) -> list[int]:
 
 def _column_slopes(columns: list[int], theta: np.ndarray, shard: Shard) -> list[np.ndarray]:
     """The effect is the coefficients times the slope in the predictors, whose own gradient is a difference."""
-    k, coef = shard.family.k, shard.family.split(theta)[0][columns]
+    k = shard.family.k
+    coef = shard.family.split(theta)[0][columns]
     steps = STEP * np.eye(k)[free := shard.family.free_classes]
     means = shifted_means(shard, theta, np.concatenate([steps, -steps]))
     slopes = (means.slopes[0] + means.slopes[len(steps)]) / 2
@@ -181,7 +182,8 @@ def _difference(
         values = {name: list(shard.encoded.values[name] + distance * own) for name, own in slopes.items()}
         return with_values(encoder, shard, values)
 
-    weights, no_shift = shard.row_weights / (2 * step), np.zeros((1, shard.family.k))
+    weights = shard.row_weights / (2 * step)
+    no_shift = np.zeros((1, shard.family.k))
     low, high = (shifted_means(shard, theta, no_shift, moved(side * step), weights) for side in (-1, 1))
     return [high.values - low.values, high.gradients - low.gradients]
 

@@ -106,7 +106,8 @@ class Fit:
     @functools.cached_property
     def null_loss(self) -> float:
         """Of the model with only the intercepts and the offset."""
-        rows, intercept = self.rows, self.model.encoder.intercept
+        rows = self.rows
+        intercept = self.model.encoder.intercept
         if intercept and not rows.has_offset:
             return Problem(rows, Penalty(np.zeros(len(self.estimate.theta))), fit_intercept=True).null_value()
         return likelihood_of(self.training, firth=False).estimate(np.empty(0, int)).loss
@@ -168,7 +169,8 @@ class Fit:
         """theta, with NaN where it is aliased and infinity where it is separated."""
         values = self.estimate.theta.copy()
         if (separation := self.estimate.separation) is not None:
-            values[separation.signs > 0], values[separation.signs < 0] = np.inf, -np.inf
+            values[separation.signs > 0] = np.inf
+            values[separation.signs < 0] = -np.inf
         values[self.estimate.aliased] = np.nan
         return values
 
@@ -207,7 +209,8 @@ class Fit:
         """Which of `places` belong to these terms. A factor's name stands for all its levels."""
         if terms is None:
             return slice(None)
-        encoder, wanted = self.model.encoder, set[str]()
+        encoder = self.model.encoder
+        wanted = set[str]()
         for term in [terms] if isinstance(terms, str) else terms:
             if term in encoder.terms:
                 wanted.update(encoder.names[column] for column in encoder.terms[term].columns)

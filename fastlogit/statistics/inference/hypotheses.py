@@ -167,7 +167,8 @@ def drop1(fit: Fit, test: str) -> pd.DataFrame:
         return _by_term(outer, tests, {"wald": [found.statistic for found in tests]})
     fit.require_likelihood("drop1()", "drop1(test='wald')")
     ratios = [likelihood_ratio(fit, columns) for columns in outer.values()]
-    tests, deviances = [found for found, _ in ratios], [2 * (loss - fit.totals.saturated_loss) for _, loss in ratios]
+    tests = [found for found, _ in ratios]
+    deviances = [2 * (loss - fit.totals.saturated_loss) for _, loss in ratios]
     return _by_term(outer, tests, {"deviance": deviances, "lr": [found.statistic for found in tests]})
 
 

@@ -26,7 +26,8 @@ def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame
     columns = index_of(_COLUMNS if has_event else _COLUMNS[:-1])
     if shard is None:
         return pd.DataFrame(np.empty((0, len(columns))), index[:0], columns)
-    values, kept = find(shard, fit.estimate.theta, fit.estimate.information.root), shard.encoded.kept
+    values = find(shard, fit.estimate.theta, fit.estimate.information.root)
+    kept = shard.encoded.kept
     if fit.weight_scale != 1:
         values[1] /= fit.weight_scale  # Cook's distance
         values[3:] /= np.sqrt(fit.weight_scale)  # the residuals that carry a weight
@@ -34,9 +35,12 @@ def influence_on(fit: Fit, shard: Shard | None, index: pd.Index) -> pd.DataFrame
 
 
 def _binomial_influence(shard: Shard, theta: np.ndarray, root: np.ndarray) -> np.ndarray:
-    terms, out = shard.terms(for_gram=True), np.empty((len(_COLUMNS), shard.n_rows))
+    terms = shard.terms(for_gram=True)
+    out = np.empty((len(_COLUMNS), shard.n_rows))
     assert isinstance(terms, BinomialTerms)
-    program, block, probabilities = terms.program, terms.block, terms.program.scratch(2)
+    program = terms.program
+    block = terms.block
+    probabilities = terms.program.scratch(2)
     shard.family.probabilities(program, block.eta, block.intercept, False, probabilities)
     inputs = block.y, block.weights, shard.read_frequencies(program), terms.loss, terms.slope, terms.information()
     found = add_leverage(terms, shard, root), probabilities, max(root.shape[1], 1)
@@ -46,7 +50,8 @@ def _binomial_influence(shard: Shard, theta: np.ndarray, root: np.ndarray) -> np
 
 
 def _class_influence(shard: Shard, theta: np.ndarray, root: np.ndarray) -> np.ndarray:
-    q, out = shard.family.n_classes - 1, np.empty((len(_COLUMNS) - 1, shard.n_rows))
+    q = shard.family.n_classes - 1
+    out = np.empty((len(_COLUMNS) - 1, shard.n_rows))
     program, *local = local_model(shard.design, shard.family, theta, root, shard.response.offset)
     inputs = read(program, shard.response.y), shard.read_weights(program), shard.read_frequencies(program)
     room = program.scratch(0, extra=q * (q + 1)), by_row(out[0]), shard.n_rows

@@ -62,9 +62,11 @@ def means_of_many_shifts(shard: Shard, design: Design, theta: np.ndarray, shifts
     """
     if shard.family.k > 1 or len(shifts) <= len(_NODES):
         return shifted_means(shard, theta, shifts, design)
-    points, middle = shifts[:, 0], np.median(shifts)
+    points = shifts[:, 0]
+    middle = np.median(shifts)
     centres = middle + 2 * np.round((points - middle) / 2)  # each stretch reaches 1 to either side
-    nodes, blocks = [], []
+    nodes = []
+    blocks = []
     for centre in np.unique(centres):
         own = np.flatnonzero(centres == centre)
         crowded = len(own) > len(_NODES)
@@ -97,7 +99,8 @@ class _Rows(NamedTuple):
 
     def finish(self, program: Program, slopes: Slot, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Run it. Return X' slopes and the slopes' sums."""
-        columns, sums = self.design.accumulate(program, slopes, width), program.sums(width)
+        columns = self.design.accumulate(program, slopes, width)
+        sums = program.sums(width)
         program.add(vectors.add_rows, slopes, predictor_stride(width), sums)
         program.run(self.shard.n_threads)
         self.shard.meter.rows_read += self.shard.n_rows
@@ -106,14 +109,16 @@ class _Rows(NamedTuple):
 
 def _cumulative_means(rows: _Rows, shifts: np.ndarray, coef: np.ndarray | None = None) -> Means:
     family = rows.family
-    sign, n_intercepts = family.intercept_sign, family.n_intercepts
+    sign = family.intercept_sign
+    n_intercepts = family.n_intercepts
     width = len(shifts) * n_intercepts
     offsets = (shifts if sign > 0 else family.split(rows.theta)[1] - shifts).ravel()
     program, eta, weights = rows.start(width)
     z = add_shifted(program, eta, sign, offsets)
     if coef is not None:
         add_product_to(program, rows.design, sign * coef.repeat(n_intercepts, axis=0).T, z)
-    (below, density), sums = add_distribution(program, family.link, z, width), program.sums(width)
+    below, density = add_distribution(program, family.link, z, width)
+    sums = program.sums(width)
     if rows.weights is not None:
         below, density = (add_scaled(program, each, width, weights) for each in (below, density))
     program.add(vectors.add_rows, below, predictor_stride(width), sums)
@@ -131,10 +136,14 @@ def _cumulative_means(rows: _Rows, shifts: np.ndarray, coef: np.ndarray | None =
 
 
 def _softmax_means(rows: _Rows, shifts: np.ndarray) -> Means:
-    k, n_shifts = rows.family.k, len(shifts)
-    width, stride = n_shifts * k * k, predictor_stride(n_shifts * k * k)
+    k = rows.family.k
+    n_shifts = len(shifts)
+    width = n_shifts * k * k
+    stride = predictor_stride(n_shifts * k * k)
     program, eta, weights = rows.start(width)
-    spare, sums, jacobians = program.scratch(0, extra=n_shifts * k), program.sums(n_shifts * k), program.scratch(stride)
+    spare = program.scratch(0, extra=n_shifts * k)
+    sums = program.sums(n_shifts * k)
+    jacobians = program.scratch(stride)
     inputs = k, predictor_stride(k), eta, np.ascontiguousarray(shifts), n_shifts, weights
     program.add(inference.shifted_softmax, *inputs, spare, sums, jacobians, stride)
     columns, slopes = rows.finish(program, jacobians, width)

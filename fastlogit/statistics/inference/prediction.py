@@ -63,14 +63,16 @@ def predict_inputs(
     else:
         found = np.empty((1 if z is None else len(_COLUMNS), 0, len(_labels(fit, scale) or [None])))
     if design.n_rows < len(kept):
-        known, found = found, np.full((len(found), len(kept), found.shape[2]), np.nan)
+        known = found
+        found = np.full((len(found), len(kept), found.shape[2]), np.nan)
         found[:, kept] = known
     return labelled(fit, found, scale, inputs.index)
 
 
 def labelled(fit: Fit, found: np.ndarray, scale: str, index: pd.Index | None) -> np.ndarray | pd.DataFrame:
     """`found` is as `predict_design` gives it. Only intervals need the rows' `index`."""
-    labels, (n_figures, n_rows, _) = _labels(fit, scale), found.shape
+    labels = _labels(fit, scale)
+    n_figures, n_rows, _ = found.shape
     if n_figures == 1:
         return found[0, :, 0] if labels is None else found[0]
     columns = index_of(_COLUMNS) if labels is None else every_pair(index_of(_COLUMNS), pd.Index(labels))
@@ -152,7 +154,8 @@ def _at_limits(fit: Fit, request: Request, found: np.ndarray, lowest: float, hig
             eta = _linear(fit, request.design, fit.estimate.theta, request.offset)
             margins = np.where(np.abs(eta) > _FAR_ALONG[fit.family.link], np.copysign(margins, eta), margins)
         found[:, np.abs(margins) > _LEAST_MARGIN] = np.nan
-        found[0, margins < -_LEAST_MARGIN], found[0, margins > _LEAST_MARGIN] = lowest, highest
+        found[0, margins < -_LEAST_MARGIN] = lowest
+        found[0, margins > _LEAST_MARGIN] = highest
     return found
 
 
@@ -180,7 +183,8 @@ def _event_probability(fit: Fit, request: Request) -> np.ndarray:
 
 def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
     """A binomial model's figures, from those of its linear predictor."""
-    link, eta = fit.family.link, linear[0]
+    link = fit.family.link
+    eta = linear[0]
     if link == "probit":
         found = scipy.special.ndtr(linear) / scipy.special.ndtr(-linear)
     else:
@@ -195,7 +199,9 @@ def _odds(fit: Fit, linear: np.ndarray) -> np.ndarray:
 def _by_class(fit: Fit, request: Request) -> np.ndarray:
     """Each class's interval is symmetric in the log-odds of that class against the rest."""
     design, offset, scale, z = request
-    family, theta, n_threads = fit.family, fit.estimate.theta, fit.model.n_threads
+    family = fit.family
+    theta = fit.estimate.theta
+    n_threads = fit.model.n_threads
     mean = Prediction(design, family, theta, n_threads, offset).probabilities()
     if scale == "probability" and z is None:
         return mean[None]
@@ -216,7 +222,8 @@ def _by_class(fit: Fit, request: Request) -> np.ndarray:
         further = Prediction(design, family, theta + fit.estimate.separation.direction, n_threads, offset)
         vanishing = further.probabilities() <= mean * (1 - _LEAST_MARGIN)
         error[vanishing | (vanishing.sum(axis=1, keepdims=True) == family.n_classes - 1)] = np.nan
-    log_odds, reach = np.log(mean / rest), z * error / (mean * rest)
+    log_odds = np.log(mean / rest)
+    reach = z * error / (mean * rest)
     if scale == "odds":
         return np.array([estimate, error / rest**2, np.exp(log_odds - reach), np.exp(log_odds + reach)])
     return np.array([estimate, error, scipy.special.expit(log_odds - reach), scipy.special.expit(log_odds + reach)])

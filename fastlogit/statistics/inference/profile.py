@@ -107,7 +107,8 @@ def _finite_limit(
     constrained, path = _one_error_path(information, place)
     heading = path = path * math.copysign(1, z)
     distance = abs(z)
-    inner, outer = 0.0, math.inf
+    inner = 0.0
+    outer = math.inf
     for _ in range(_MOST_STEPS):
         found, converged = descend(problem, theta + distance * heading, constrained, _INNER_TOL)
         rise = math.sqrt(2 * max(found.value - least, 0))

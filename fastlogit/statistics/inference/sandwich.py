@@ -25,7 +25,8 @@ from fastlogit.statistics.inputs.shard import Details, Shard
 from fastlogit.statistics.row_variances import add_leverage
 
 # The clusters' scores are held all at once up to the first size, and otherwise in windows of the second.
-_MOST_SCORES, _WINDOW_SCORES = 2**21, 2**18
+_MOST_SCORES = 2**21
+_WINDOW_SCORES = 2**18
 _NO_VARIANCE = 1e-10  # beside the largest, in units of the model's own variance
 _COPIED_VALUES = 2**21  # of a window's rows, at a time
 
@@ -157,8 +158,11 @@ def _threshold_scores(terms: OrdinalTerms) -> Slot:
 
 
 def _row_products(theta: np.ndarray, basis: Basis, hat_root: np.ndarray | None, shard: Shard) -> list[np.ndarray]:
-    terms, k = shard.terms(for_gram=True), shard.family.k
-    program, factor, n_undefined = terms.program, terms.program.scratch(), terms.program.sums()
+    terms = shard.terms(for_gram=True)
+    k = shard.family.k
+    program = terms.program
+    factor = terms.program.scratch()
+    n_undefined = terms.program.sums()
     hat = None if hat_root is None else add_leverage(terms, shard, hat_root)
     program.add(inference.score_factors, shard.read_frequencies(program), hat, factor, n_undefined)
     score = add_scaled(program, terms.slope, k, factor)
@@ -172,8 +176,11 @@ def _row_products(theta: np.ndarray, basis: Basis, hat_root: np.ndarray | None, 
 def _with_thresholds(
     terms: OrdinalTerms, design: Design, basis: Basis, score: Slot, factor: Slot, gram: Callable[[], np.ndarray]
 ) -> Callable[[], np.ndarray]:
-    program, top, p = terms.program, terms.top, design.n_columns
-    by_threshold, own = add_scaled(program, _threshold_scores(terms), top, factor), program.sums(top * top)
+    program = terms.program
+    top = terms.top
+    p = design.n_columns
+    by_threshold = add_scaled(program, _threshold_scores(terms), top, factor)
+    own = program.sums(top * top)
     program.add(inference.add_outer, by_threshold, top, predictor_stride(top), own)
     moments = design.moments(program, basis, add_scaled(program, by_threshold, top, score), top)
 
@@ -188,7 +195,8 @@ def _cluster_scores(theta: np.ndarray, basis: Basis, window: range, whole: bool,
     """The summed score of each cluster in `window`: shape (clusters, parameters)."""
     if whole:
         return [_summed_scores(theta, basis, window, shard)]
-    rows, design = shard.rows_of(window), shard.design
+    rows = shard.rows_of(window)
+    design = shard.design
     step = int(_COPIED_VALUES / (design.n_dense + design.sparse_entries + 1))
     parts = (shard.take(rows[first : first + step]) for first in range(0, len(rows), step))
     scores = (_summed_scores(theta, basis, window, part) for part in parts)
@@ -197,7 +205,8 @@ def _cluster_scores(theta: np.ndarray, basis: Basis, window: range, whole: bool,
 
 def _summed_scores(theta: np.ndarray, basis: Basis, window: range, shard: Shard) -> np.ndarray:
     assert shard.details.clusters is not None
-    terms, clusters = shard.terms(for_gram=True), shard.details.clusters
+    terms = shard.terms(for_gram=True)
+    clusters = shard.details.clusters
     groups = by_row(clusters - window.start if window.start else clusters), len(window)
     columns = sum_by_group(shard.design, terms.program, basis, terms.slope, shard.family.k, *groups)
     if not isinstance(terms, OrdinalTerms):

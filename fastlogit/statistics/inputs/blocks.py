@@ -54,7 +54,9 @@ class Block(NamedTuple):
         return [":".join(reversed(parts)) for parts in itertools.product(*backwards)]
 
     def entries(self, values: Mapping[str, Values]) -> Iterator[Entry]:
-        cells, places, dense = None, np.array([float(self.first)]), []
+        cells = None
+        places = np.array([float(self.first)])
+        dense = []
         for (factor, reduced), stride in zip(self.factors, np.cumprod([1, *self.widths])):
             own = values[factor.name]
             if isinstance(factor, Categorical) and factor.is_indicator:
@@ -107,7 +109,8 @@ def assemble(
 
 
 def _sparse_part(entries: list[Entry], columns: np.ndarray, n_rows: int, n_threads: int) -> Part:
-    only_ones, width = all(entry.values is None for entry in entries), len(entries)
+    only_ones = all(entry.values is None for entry in entries)
+    width = len(entries)
     indices = np.empty((n_rows, width), np.uint16 if only_ones else np.int32)
     program = Program(n_rows, 0.5 * width)
     for slot, entry in enumerate(entries):

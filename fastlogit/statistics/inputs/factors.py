@@ -105,7 +105,9 @@ class Factor(ABC):
     spans_intercept = False  # whether its columns add up to one, so that a term may have to leave one out
 
     def __init__(self, expression: Expression) -> None:
-        self.expression, self.name, self.variables = expression, expression.name, expression.variables
+        self.expression = expression
+        self.name = expression.name
+        self.variables = expression.variables
         self._probes = _Probes({}, {}, [])
 
     def keep_probes(self, columns: Mapping[str, pd.Series], raw: Raw) -> None:

@@ -129,9 +129,11 @@ class FormulaEncoder(Encoder):
         return Encoded(self.assemble(values, int(np.count_nonzero(kept)), n_threads), kept, variables, values)
 
     def _lay_out(self) -> None:
-        self.names, self.terms = [], {}
+        self.names = []
+        self.terms = {}
         for term, products in zip(self._terms, self._products()):
-            first, label = len(self.names), ":".join(term)
+            first = len(self.names)
+            label = ":".join(term)
             for factors in products:
                 block = Block([(self.factors[name], reduced) for name, reduced in factors], len(self.names))
                 check_size(block.columns.stop, f" with the term {label!r}")

@@ -44,7 +44,8 @@ def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def find_levels(columns: Sequence[pd.Series]) -> tuple[np.ndarray, pd.Index]:
     """Each row's code, and the labels: tuples if there are several columns. None may have a missing value."""
-    parts, labels = [], []
+    parts = []
+    labels = []
     for series in columns:
         codes, values = factorize(series)
         is_text = isinstance(values, pd.CategoricalIndex) and not is_declared(series)

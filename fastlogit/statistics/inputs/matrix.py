@@ -36,7 +36,8 @@ def is_plainly_numeric(frame: nw.DataFrame | pd.DataFrame) -> bool:
 class MatrixEncoder(Encoder):
     def __init__(self, X: Any, intercept: bool) -> None:
         frame = as_table(X)
-        self.intercept, self.by_name = intercept, frame is not None
+        self.intercept = intercept
+        self.by_name = frame is not None
         n_columns = _as_matrix(X).shape[1] if frame is None else frame.shape[1]
         check_size(n_columns)
         self.names = [f"x{j}" for j in range(n_columns)] if frame is None else column_names(frame)

@@ -117,7 +117,10 @@ class Training:
         shard: Shard | None = None,
         groups: Groups | None = None,
     ) -> None:
-        self.model, self.inputs, self._offered, self._shard = model, inputs, offered, shard
+        self.model = model
+        self.inputs = inputs
+        self._offered = offered
+        self._shard = shard
         self.groups = groups  # the matched sets, or the levels of the absorbed factors
         self._of_thread = threading.local()
         self._of_thread.rows = shard

@@ -39,7 +39,8 @@ def add_scaled(program: Program, values: Slot, width: int, factor: Slot) -> Slot
 def product(design: Design, coef: np.ndarray, n_threads: int) -> np.ndarray:
     """`X @ coef`, whether or not it is finite."""
     width = coef.shape[1]
-    out, program = np.empty((design.n_rows, width)), design.program(width, 1.0)
+    out = np.empty((design.n_rows, width))
+    program = design.program(width, 1.0)
     found = add_product(program, design, coef, np.zeros(width))
     program.add(vectors.write_rows, found, predictor_stride(width), width, by_row(out))
     program.run(n_threads)

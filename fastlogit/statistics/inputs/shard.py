@@ -31,7 +31,9 @@ class Shard(MemoryRows):
 
     def __init__(self, encoded: Encoded, family: Family, response: Response, details: Details, n_threads: int) -> None:
         super().__init__(encoded.design, family, response, n_threads)
-        self.encoded, self.details, self.known_ranges = encoded, details, encoded.ranges
+        self.encoded = encoded
+        self.details = details
+        self.known_ranges = encoded.ranges
 
     def like(self, design: Design | None = None, response: Response | None = None) -> "Shard":
         """The same rows, with programs of their own and perhaps other columns or offsets."""

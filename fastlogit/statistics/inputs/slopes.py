@@ -26,7 +26,10 @@ class Slopes:
 
     def __init__(self, factor: Factor, columns: Mapping[str, pd.Series], values: np.ndarray, variable: str) -> None:
         factor.check_row_wise()
-        self.factor, self.columns, self.values, self.variable = factor, columns, values, variable
+        self.factor = factor
+        self.columns = columns
+        self.values = values
+        self.variable = variable
         self.x = x = columns[variable].to_numpy(np.float64)
         self.steps = steps_for(x)
         self.range = x.min(), max(x.max(), x.min() + self.steps.min())  # which splines know
@@ -48,9 +51,11 @@ class Slopes:
     def _from_sides(self, rows: np.ndarray, steps: np.ndarray) -> np.ndarray:
         """At a kink, the mean of the two slopes. At a jump, that of the side to which the row belongs."""
         x, values = self._moved(np.tile(rows, _BOTH_SIDES.size), np.outer(_BOTH_SIDES, steps).ravel())
-        x, values = x.reshape(3, 2, 1, len(rows)), values.reshape(-1, 3, 2, len(rows)).transpose(1, 2, 0, 3)
+        x = x.reshape(3, 2, 1, len(rows))
+        values = values.reshape(-1, 3, 2, len(rows)).transpose(1, 2, 0, 3)
         near, middle, far = zip(x, values)  # from here on, the first axis is the side
-        inner, outer = _chord(near, middle), _chord(middle, far)
+        inner = _chord(near, middle)
+        outer = _chord(middle, far)
         sides = np.where(self._agree(inner, outer)[:, None], 2 * inner - outer, np.nan)
         joined = self._agree(sides, _chord((self.x[rows], self.values[:, rows]), near))  # it leads to the row's value
         used = np.where(joined.any(axis=0), joined, np.isfinite(sides).all(axis=1))[:, None]

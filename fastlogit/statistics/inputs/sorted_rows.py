@@ -34,7 +34,8 @@ def sort_rows(shard: Shard, codes: np.ndarray, copies: np.ndarray | None = None)
     """`codes` has a row for each factor, and the first factor's levels are the groups. Rows may have `copies`."""
     n_columns = shard.n_columns
     _check_copy_size(shard.n_rows if copies is None else copies.sum(), n_columns)
-    groups, n_threads = codes[0], shard.n_threads
+    groups = codes[0]
+    n_threads = shard.n_threads
     rows, bounds = Grouping.of(groups, int(groups.max()) + 1)
     shard.design.check_finite(n_threads)  # in a product, one bad value would spread to every column
     X = columns_of(shard.design, list(range(n_columns)), n_threads) if n_columns else np.empty((shard.n_rows, 0))

@@ -44,14 +44,17 @@ class Splines(Converted):
     def __init__(self, design: Design, columns: list[int], knots: np.ndarray) -> None:
         """`knots` has a row for each of `columns`."""
         super().__init__(np.empty((0, N_CURVES * len(columns))))
-        self.design, self.columns, self.knots = design, columns, knots
+        self.design = design
+        self.columns = columns
+        self.knots = knots
 
     def _block(self, program: Program) -> tuple[Slot, int, int]:
         if self not in program.shared:
             width = len(self.columns)
             x = add_product(program, self.design, picking(self.design, self.columns), np.zeros(width))
             knots = self.knots.T.take(np.arange(padded(width)), axis=1, mode="clip")
-            origins, scales = knots[0], 1 / (knots[-1] - knots[0])
+            origins = knots[0]
+            scales = 1 / (knots[-1] - knots[0])
             inner = (knots[:-1] - origins) * scales
             program.shared[self] = out = program.scratch(self.n_columns)
             spline = origins, scales, inner, 1 / (1 - inner), N_CURVES

@@ -249,7 +249,8 @@ def factorize(series: pd.Series) -> tuple[np.ndarray, np.ndarray | pd.Index]:
     """Each row's code, and the distinct values, in no set order. For an array, pandas makes no index."""
     if is_numeric(series) and series.dtype.kind == "i" and len(series) > _FEW_TO_HASH:
         values = readable(series.to_numpy())
-        lowest, highest = int(values.min()), int(values.max())
+        lowest = int(values.min())
+        highest = int(values.max())
         if highest - lowest < len(values) // 2:  # as most identifiers do
             return without_gaps(values, lowest, highest, np.int64)
     return pd.factorize(series.to_numpy() if is_numeric(series) else series)

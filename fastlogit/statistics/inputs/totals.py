@@ -45,7 +45,9 @@ def _count(shard: MemoryRows) -> list[float]:
 
 def _share_constants(shard: MemoryRows) -> list[float]:
     assert isinstance(shard, Shard)
-    y, weights, trials = shard.response.y.astype(np.float64, copy=False), shard.row_weights, shard.details.trials
+    y = shard.response.y.astype(np.float64, copy=False)
+    weights = shard.row_weights
+    trials = shard.details.trials
     saturated = -float(weights @ (xlogy(y, y) + xlog1py(1 - y, -y)))
     if trials is None:
         return [saturated, 0.0]

@@ -37,7 +37,8 @@ def group_by_value(values: np.ndarray, weights: np.ndarray, n_bins: int) -> np.n
     """Equal values share a group."""
     some = thinned(len(values))
     order = np.argsort(values[some])
-    ascending, below = values[some][order], weights[some][order].cumsum()
+    ascending = values[some][order]
+    below = weights[some][order].cumsum()
     if len(edges := np.unique(ascending)) > n_bins:
         edges = np.unique(ascending[np.searchsorted(below, below[-1] * np.arange(1, n_bins) / n_bins)])
     return np.searchsorted(edges, values)

@@ -73,7 +73,8 @@ class Diagnosis:
     """
 
     def __init__(self, findings: list[Finding], terms: pd.DataFrame) -> None:
-        self.findings, self.terms = findings, terms
+        self.findings = findings
+        self.terms = terms
 
     @property
     def doubtful(self) -> list[str]:
@@ -193,7 +194,9 @@ def _variance_inflation(fit: Fit) -> dict[str, float]:
     known[fit.column_places] = fit.finite[fit.column_places]
     root = fit.estimate.information.scaled_root[known]
     root = root / np.linalg.norm(root, axis=1, keepdims=True)
-    inverse_root, position, found = np.linalg.pinv(root, 1e-15).T, known.cumsum() - 1, {}
+    inverse_root = np.linalg.pinv(root, 1e-15).T
+    position = known.cumsum() - 1
+    found = {}
     for name, term in fit.model.encoder.terms.items():
         places = fit.column_places[term.columns].ravel()
         if len(own := position[places[known[places]]]):
@@ -205,7 +208,8 @@ def _variance_inflation(fit: Fit) -> dict[str, float]:
 def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
     worst_first = sorted(inflation, key=lambda name: -inflation[name])
     inflated = [name for name in worst_first if inflation[name] > _MOST_INFLATION]
-    aliased, sentences = fit.aliased_names, []
+    aliased = fit.aliased_names
+    sentences = []
     if aliased:
         sentences.append(f"Earlier terms exactly determine {listing(aliased)}.")
     if inflated:
@@ -221,7 +225,8 @@ def _collinearity(fit: Fit, inflation: dict[str, float]) -> Finding:
 
 
 def _events(fit: Fit) -> Finding:
-    shard, family = fit.shard, fit.family
+    shard = fit.shard
+    family = fit.family
     totals = shard.weights.class_totals
     if "sampling_weights" in fit.model.origins:  # they stand for people who were never seen
         found = predicted(fit, shard)

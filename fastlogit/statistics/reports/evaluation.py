@@ -186,7 +186,8 @@ def _specificity(counts: np.ndarray, label: int) -> float:
 
 def _confusion_table(fit: Fit, counts: np.ndarray) -> pd.DataFrame:
     outcome = fit.model.outcome
-    names, order = outcome.classes or [0, 1], [0, 1] if fit.family.has_event else outcome.own_order
+    names = outcome.classes or [0, 1]
+    order = [0, 1] if fit.family.has_event else outcome.own_order
     if (np.abs(counts - (whole := np.rint(counts))) <= 1e-9 + 1e-12 * whole).all():
         counts = whole.astype(np.int64)
     labels = pd.Index([names[place] for place in order])

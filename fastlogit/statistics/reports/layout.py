@@ -72,7 +72,8 @@ class Summary(str):
         """
         return self._html
 
-    __repr__, _repr_html_ = as_text, as_html
+    __repr__ = as_text
+    _repr_html_ = as_html
 
 
 def page(title: str, blocks: list[Facts | Table], notes: list[str]) -> Summary:

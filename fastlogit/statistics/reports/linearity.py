@@ -22,14 +22,18 @@ def linearity_tests(fit: Fit) -> dict[str, ChiSquared]:
 
     The p-value is NaN for a term that could be curved, but cannot be tested.
     """
-    shard, names, columns = fit.shard, fit.model.encoder.names, _numeric_columns(fit)
-    rows, (lowest, highest) = thinned(shard.n_rows), shard.ranges
+    shard = fit.shard
+    names = fit.model.encoder.names
+    columns = _numeric_columns(fit)
+    rows = thinned(shard.n_rows)
+    lowest, highest = shard.ranges
     sample = shard.design if isinstance(rows, slice) else shard.design.take(rows, shard.n_threads)
     # A read costs the square of its width, so the cost of a term is least when the curves double the width.
     step = min(padded(shard.n_columns // N_CURVES + 1, 8), _MOST_TERMS_A_READ)
     tests: dict[int, ChiSquared] = {}
     for first in range(0, len(columns), step):
-        chosen, testable = columns[first : first + step], {}
+        chosen = columns[first : first + step]
+        testable = {}
         for column, values in zip(chosen, columns_of(sample, chosen, shard.n_threads).T):
             if (knots := find_knots(values, lowest[column], highest[column])) is None:
                 continue
@@ -55,10 +59,13 @@ def _numeric_columns(fit: Fit) -> list[int]:
 
 def _score_tests(fit: Fit, splines: Splines) -> list[ChiSquared]:
     """In the wider model, the curves' parameters come before the fit's own."""
-    design, k, n_added = fit.shard.design, fit.family.k, splines.n_columns
+    design = fit.shard.design
+    k = fit.family.k
+    n_added = splines.n_columns
     order = None if design.order is None else np.append(np.arange(n_added), n_added + design.order)
     wider = fit.shard.like(Design([splines, *design.parts], design.n_rows, order))
-    theta, (centre, scale) = np.append(np.zeros(n_added * k), fit.estimate.theta), fit.estimate.information.basis
+    theta = np.append(np.zeros(n_added * k), fit.estimate.theta)
+    centre, scale = fit.estimate.information.basis
     basis = Basis(np.append(np.zeros(n_added), centre), np.append(np.ones(n_added), scale))
     _, gradient, information = shard_derivatives(theta, basis, True, wider)
     if fit.covariance.robust:
@@ -66,10 +73,13 @@ def _score_tests(fit: Fit, splines: Splines) -> list[ChiSquared]:
     else:
         spread = information * fit.weight_scale
     # Only the part of each curve that the model's own columns cannot imitate is tested.
-    root, added = fit.estimate.information.scaled_root, n_added * k
+    root = fit.estimate.information.scaled_root
+    added = n_added * k
     new = np.vstack([np.eye(added), -root @ (root.T @ information[added:, :added])])
-    scores, spreads = gradient @ fit.family.from_basis(basis, new), new.T @ spread @ new
+    scores = gradient @ fit.family.from_basis(basis, new)
+    spreads = new.T @ spread @ new
     places = np.arange(added).reshape(N_CURVES, -1, k)[:, :, fit.family.free_classes]
     by_term = (places[: count_curves(knots), term].ravel() for term, knots in enumerate(splines.knots))
-    sizes, n_clusters = spread.diagonal(), fit.covariance.n_clusters
+    sizes = spread.diagonal()
+    n_clusters = fit.covariance.n_clusters
     return [score_test(scores[own], spreads[own[:, None], own], sizes[own], n_clusters) for own in by_term]

@@ -18,7 +18,8 @@ from fastlogit.statistics.inference.hypotheses import ChiSquared, score_test
 from fastlogit.statistics.inputs.products import widened
 from fastlogit.statistics.row_variances import distribution
 
-_MOST_PARAMETERS, _MOST_VALUES = 2000, 2**26
+_MOST_PARAMETERS = 2000
+_MOST_VALUES = 2**26
 _LEAST_CHANCE = 1e-15
 
 
@@ -30,17 +31,20 @@ def is_affordable(fit: Fit) -> bool:
 
 
 def proportionality_tests(fit: Fit) -> dict[str, ChiSquared]:
-    terms, n_cuts = fit.model.encoder.terms, fit.family.n_intercepts
+    terms = fit.model.encoder.terms
+    n_cuts = fit.family.n_intercepts
     if fit.estimate.separation is not None:
         return dict.fromkeys(terms, ChiSquared(np.nan, 0, np.nan))
     slopes, own, shared = _by_row(fit)
     information = _information(fit, own, shared)
     score, spread = _score_and_spread(fit, slopes, information)
-    places, known = np.arange(len(score)).reshape(-1, n_cuts), fit.finite[fit.column_places[:, 0]]
+    places = np.arange(len(score)).reshape(-1, n_cuts)
+    known = fit.finite[fit.column_places[:, 0]]
     unit = np.eye(len(score))
     fitted = np.vstack([unit[places[np.flatnonzero(known)]].sum(axis=1), unit[places[-1]]])
     axes, kept = whiten(products := fitted @ information @ fitted.T, 1e-13 * products.diagonal())
-    fitted, tests = axes[kept] @ fitted, {}
+    fitted = axes[kept] @ fitted
+    tests = {}
     for name, term in terms.items():
         added = places[[column for column in term.columns if known[column]], 1:].ravel()
         new = unit[:, added] - fitted.T @ (fitted @ information[:, added])
@@ -50,7 +54,9 @@ def proportionality_tests(fit: Fit) -> dict[str, ChiSquared]:
 
 def _by_row(fit: Fit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """In each threshold: a row's score, its expected information, and minus that shared with the next threshold."""
-    shard, family, theta = fit.shard, fit.family, fit.estimate.theta
+    shard = fit.shard
+    family = fit.family
+    theta = fit.estimate.theta
     eta = Prediction(shard.design, family, theta, shard.n_threads, shard.response.offset).linear()
     below, density = distribution(family.link, family.split(theta)[1] - eta[:, None], shard.n_threads)
     inverse = shard.row_weights[:, None] / np.maximum(np.diff(below, axis=1, prepend=0, append=1), _LEAST_CHANCE)
@@ -70,7 +76,9 @@ def _information(fit: Fit, own: np.ndarray, shared: np.ndarray) -> np.ndarray:
 
 
 def _score_and_spread(fit: Fit, slopes: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    shard, basis, n_clusters = fit.shard, fit.estimate.information.basis, fit.covariance.n_clusters
+    shard = fit.shard
+    basis = fit.estimate.information.basis
+    n_clusters = fit.covariance.n_clusters
     frequencies, _, clusters = shard.details
     groups = by_row(np.zeros(shard.n_rows, np.int64) if clusters is None else clusters), n_clusters or 1
     scores = _sum(fit, slopes, lambda program, slot, k: sum_by_group(shard.design, program, basis, slot, k, *groups))
@@ -90,7 +98,8 @@ def _gram(fit: Fit, factors: np.ndarray) -> np.ndarray:
 def _sum(fit: Fit, factors: np.ndarray, add: Callable[[Program, Slot, int], Callable[[], np.ndarray]]) -> np.ndarray:
     """Run the stages that `add` makes for these values of each row."""
     k = factors.shape[1]
-    program, stride = fit.shard.design.gram_program(k, 0.0), predictor_stride(k)
+    program = fit.shard.design.gram_program(k, 0.0)
+    stride = predictor_stride(k)
     program.add(vectors.write_rows, by_row(widened(factors, stride)), stride, stride, slot := program.scratch(stride))
     result = add(program, slot, k)
     program.run(fit.shard.n_threads)

@@ -60,7 +60,8 @@ def odds_label(fit: Fit) -> str:
 
 
 def _about_outcome(fit: Fit) -> tuple[str, str]:
-    (name, classes, fractional, _), totals = fit.model.outcome, fit.rows.weights.class_totals
+    name, classes, fractional, _ = fit.model.outcome
+    totals = fit.rows.weights.class_totals
     if fit.family.has_reference_class:
         return "Reference class", f"{name} = {classes[0]}"
     if fit.family.has_thresholds:
@@ -95,7 +96,8 @@ def _about_data(fit: Fit) -> Facts:
 
 
 def _about_rows(fit: Fit) -> str:
-    training, n_used = fit.training, fit.rows.n_rows
+    training = fit.training
+    n_used = fit.rows.n_rows
     n_constant = 0 if training.groups is None else training.groups.n_left_out
     others = {
         "outside the subset": training.n_outside,
@@ -180,12 +182,14 @@ def _row(
 ) -> list[str]:
     low, high = map(text.number, np.exp(limits) if has_odds else limits)
     test = ["" if math.isnan(statistic) else f"{statistic:.2f}", text.p_value(p_value)]
-    ratio, interval = [text.number(np.exp(value))] * has_odds, f"{low} to {high}" if low and high else ""
+    ratio = [text.number(np.exp(value))] * has_odds
+    interval = f"{low} to {high}" if low and high else ""
     return [term, text.number(value) or "aliased", text.number(error), *test, *ratio, interval]
 
 
 def _about_fit(fit: Fit, scores: dict[str, float]) -> Facts:
-    (name, test), facts = model_test(fit), []
+    name, test = model_test(fit)
+    facts = []
     if not math.isnan(test.p_value):
         statistic = f"chi-squared = {test.statistic:,.2f} on {test.df}"
         if fit.covariance.design_df is not None:

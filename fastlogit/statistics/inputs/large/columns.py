@@ -44,7 +44,8 @@ def _levels(series: pd.Series, name: str) -> list[Any]:
 def check_one_order(first: pd.Series, second: pd.Series) -> None:
     """For a Dask response. pandas would have sorted its categories, and Dask joins them as they appear."""
     if is_declared(first) and is_declared(second):
-        own, later = first.cat.categories.tolist(), second.cat.categories.tolist()
+        own = first.cat.categories.tolist()
+        later = second.cat.categories.tolist()
         if not first.cat.ordered and joint_levels(own, later, "The response")[0] != own[0]:
             raise ValueError(
                 f"The response's categories are {own[:10]} in one partition and {later[:10]} in a later one, so the "

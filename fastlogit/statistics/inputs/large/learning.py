@@ -32,7 +32,8 @@ from fastlogit.statistics.inputs.reading import Inputs
 from fastlogit.statistics.inputs.selection import warn_undefined
 from fastlogit.statistics.inputs.tables import is_numeric, plain, read_table, text_levels
 
-_PROBES_A_BATCH, _MOST_PROBES = 4, 24
+_PROBES_A_BATCH = 4
+_MOST_PROBES = 24
 
 
 class Seen(NamedTuple):
@@ -198,7 +199,8 @@ def _check_probes(expression: Expression, moments: Mapping[str, Moments], seen: 
     """They come from many batches. Within each, a variable may be constant, and then `x - x.mean()` looks harmless."""
     if expression.is_variable:
         return
-    raw, types = _evaluate(knowing(expression, moments), seen.probes), {k: v.dtype for k, v in seen.probes.items()}
+    raw = _evaluate(knowing(expression, moments), seen.probes)
+    types = {k: v.dtype for k, v in seen.probes.items()}
     for row in range(len(raw.first)):
         for rows in [row], [row, row]:  # code that counts rows notices a repeat
             check_alone(expression, moments, seen.probes, raw, rows)

@@ -55,8 +55,13 @@ class ShardedTraining:
         counts: Counts,
         variables: dict[str, pd.Series],
     ) -> None:
-        self.model, self.source, self.read, self.variables = model, source, read, variables
-        self._survey, self._counts, self._of_thread = survey, counts, threading.local()
+        self.model = model
+        self.source = source
+        self.read = read
+        self.variables = variables
+        self._survey = survey
+        self._counts = counts
+        self._of_thread = threading.local()
         self.n_given = counts.n_given
         self.n_dropped = counts.n_dropped
         self.n_outside = counts.n_outside
@@ -64,7 +69,8 @@ class ShardedTraining:
         self.totals = Totals(*(getattr(counts, name) for name in Totals._fields))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        survey, source = self._survey.without_sample(), Detached()
+        survey = self._survey.without_sample()
+        source = Detached()
         return ShardedTraining, (self.model, source, self.read, survey, self._counts, self.variables)
 
     @property
@@ -91,7 +97,8 @@ def learn_sharded(
     """Two reads: the design's columns must be known before its sample and its ranges can be."""
     read = Reader.of(source, encoder, given)
     given = {**vectors_of(source.example(), read.role), **read.constant}
-    learn_outcome, y = outcome_learner(given, family, reference, source.n_threads), given["y"]
+    learn_outcome = outcome_learner(given, family, reference, source.n_threads)
+    y = given["y"]
     response = y if isinstance(y, Expression) and y.is_code else None
     needs_one_order = reference is None and source.n_partitions is not None
     learner = Learner(encoder, response, read, read.constant, learn_outcome, source.n_threads, needs_one_order)

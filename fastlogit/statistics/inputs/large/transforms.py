@@ -21,7 +21,8 @@ class Moments(NamedTuple):
     squares: np.ndarray  # about the mean
 
     def merged(self, other: "Moments") -> "Moments":
-        n, gap = self.n + other.n, other.mean - self.mean
+        n = self.n + other.n
+        gap = other.mean - self.mean
         squares = self.squares + other.squares + gap * gap * (self.n * other.n / n)
         return Moments(n, self.mean + gap * (other.n / n), squares)
 
@@ -99,7 +100,8 @@ def check_promotion(
     drifted = [name for name in expression.in_code if is_numeric(rows[name]) and rows[name].dtype != types[name]]
     if not drifted:
         return
-    name, promoted = drifted[0], {each: rows[each].astype(types[each]) for each in drifted}
+    name = drifted[0]
+    promoted = {each: rows[each].astype(types[each]) for each in drifted}
     own, joint = (
         evaluate(knowing(expression, moments), each, len(rows[name])) for each in (rows, {**rows, **promoted})
     )
