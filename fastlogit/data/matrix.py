@@ -7,11 +7,13 @@ import scipy.sparse
 
 from fastlogit.data.dense import ColumnMajor, RowMajor, is_plain
 from fastlogit.data.design import Basis, Design
-from fastlogit.data.sparse import Codes, Csr
-from fastlogit.kernels import vectors
-from fastlogit.kernels.program import ONES, Program, by_row
+from fastlogit.data.part import Part
+from fastlogit.data.sparse import Codes, Csr, SparsePart
+from fastlogit.kernels import copying
+from fastlogit.kernels.program import MAX_BLOCK_ROWS, ONES, Program, by_row
+from fastlogit.kernels.simd import padded
 
-_BLOCK_ROWS = 16  # so that even a wide block is still in cache when it is written out
+_BLOCK_VALUES = 4096  # so that a block is still in the first-level cache when it is written out
 
 
 def stored_array(design: Design) -> np.ndarray | None:
@@ -31,10 +33,21 @@ def as_matrix(
     """The `stored_array` if it will do, or else a copy of this `dtype`. Only dense columns can be put in a `basis`."""
     if basis is None and (stored := stored_array(design)) is not None:
         return stored
-    matrix = _dense_columns(design, n_threads, basis, dtype)
-    if design.n_dense < design.n_columns:
-        matrix = np.hstack([matrix, _sparse_columns(design).toarray()], dtype=dtype)
-    return matrix if design.order is None else matrix.take(np.argsort(design.order), axis=1)
+    width = design.n_columns
+    has_entries = design.n_dense < width
+    matrix = (np.zeros if has_entries else np.empty)((design.n_rows, width), dtype)
+    if not matrix.size:
+        return matrix
+    block_rows = min(padded(_BLOCK_VALUES // width + 1, 16), MAX_BLOCK_ROWS)
+    program = Program(design.n_rows, design.row_cost + width, block_rows)
+    target = design.order, width, by_row(matrix)
+    if design.n_dense:
+        tile = design.tile(program, basis or Basis(np.zeros(width), np.ones(width)), ONES, dtype)
+        program.add(copying.write_columns, *tile, design.n_dense, *target)
+    if isinstance(last := design.parts[-1], SparsePart):
+        program.add(copying.add_entries, *last.block(), design.n_dense, *target)
+    program.run(n_threads)
+    return matrix
 
 
 def copy_rows(design: Design, rows: np.ndarray, n_threads: int) -> Any:
@@ -42,24 +55,13 @@ def copy_rows(design: Design, rows: np.ndarray, n_threads: int) -> Any:
     taken = design.take(rows, n_threads)
     if taken.n_dense == taken.n_columns:
         return np.ascontiguousarray(as_matrix(taken, n_threads, dtype=taken.result_type))
-    dense = scipy.sparse.csr_array(_dense_columns(taken, n_threads, None, np.float64))
-    matrix = scipy.sparse.hstack([dense, _sparse_columns(taken)], format="csr", dtype=np.float64)
+    *dense_parts, last = taken.parts
+    dense = scipy.sparse.csr_array(as_matrix(Design(dense_parts, len(rows)), n_threads), dtype=np.float64)
+    matrix = scipy.sparse.hstack([dense, _as_csr(last)], format="csr", dtype=np.float64)
     return matrix if taken.order is None else matrix[:, np.argsort(taken.order)]
 
 
-def _dense_columns(design: Design, n_threads: int, basis: Basis | None, dtype: type[np.floating]) -> np.ndarray:
-    """In the parts' order."""
-    values = np.empty((design.n_rows, design.n_dense), dtype)
-    if values.size:
-        basis = basis or Basis(np.zeros(design.n_columns), np.ones(design.n_columns))
-        program = Program(design.n_rows, design.row_cost, _BLOCK_ROWS)
-        program.add(vectors.write_rows, *design.tile(program, basis, ONES, dtype), design.n_dense, by_row(values))
-        program.run(n_threads)
-    return values
-
-
-def _sparse_columns(design: Design) -> scipy.sparse.csr_array:
-    part = design.parts[-1]
+def _as_csr(part: Part) -> scipy.sparse.csr_array:
     if isinstance(part, Codes):
         codes = part.codes.ravel()
         is_seen = codes < part.n_columns

@@ -20,8 +20,8 @@ _LEAST_ROWS = 2**14
 _MOST_ROWS = 2**18
 _MOST_VALUES = 2**22
 _MOST_PIECES = 256
-_LEAST_SENT = 32
-_ROWS_FOR_EACH_SENT = 50  # by each partition on a cluster
+_LEAST_SENT = 32  # by each partition on a cluster
+_ROWS_FOR_EACH_SENT = 50
 
 
 class Piece(NamedTuple):

@@ -101,7 +101,7 @@ def regress(
         The number of threads. It changes no bit of the result.
     verbose : int, default 0
         1 shows a progress bar for each read of data that are not in memory.
-    **unknown
+    **unknown : any
         Refused, with advice. `weights` is among them, since each kind of weight gives other standard errors.
 
     Returns

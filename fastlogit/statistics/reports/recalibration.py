@@ -13,6 +13,7 @@ from fastlogit.statistics.fitting.estimate import estimate, fitting_context
 
 _LEAST_PROBABILITY = np.finfo(np.float64).tiny
 _LOGISTIC = make_family("binomial", "logit", 2)
+_SETTINGS = Settings(tol=1e-6)  # with the last step, that leaves a slope right to about eight digits
 
 
 def log_odds_of(probabilities: np.ndarray, label: int) -> np.ndarray:
@@ -48,7 +49,7 @@ def many_slopes(log_odds: np.ndarray, y: np.ndarray, weights: np.ndarray, n_thre
 
     Refits are nearly calibrated, so the compiled loop starts them all from an intercept of 0 and a slope of 1.
     """
-    loop = small.Loop(_LOGISTIC, np.zeros(2), True, Settings())
+    loop = small.Loop(_LOGISTIC, np.zeros(2), True, _SETTINGS)
     vectors = y, weights.T, None, np.array([0.0, 1.0])
     results = batches.fit_sharing(loop, None, len(log_odds), vectors, n_threads, own_column=log_odds.T)
     is_constant = np.isnan(results.errors[:, 1])
