@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from fastlogit.data.row_copies import copy_rows
+from fastlogit.data.matrix import copy_rows
 from fastlogit.data.sampling import Drawn, draw
 from fastlogit.objective.layout import Layout
 from fastlogit.objective.memory_rows import MemoryRows
 
 # Newton's method on all the rows then needs about three steps, and no fewer with ten times the sample.
 _ROWS_PER_COLUMN = 400
-_LEAST_ROWS, _MOST_ROWS = 2**14, 2**18
+_LEAST_ROWS = 2**14
+_MOST_ROWS = 2**18
 _MOST_VALUES = 2**22
 _MOST_PIECES = 256
-_LEAST_SENT, _ROWS_FOR_EACH_SENT = 32, 50  # by each partition on a cluster
+_LEAST_SENT = 32  # by each partition on a cluster
+_ROWS_FOR_EACH_SENT = 50
 
 
 class Piece(NamedTuple):
@@ -36,7 +38,8 @@ class Piece(NamedTuple):
         return Piece(self.layout, self.X[rows], self.y[rows], self.weights[rows], offset)
 
     def in_layout(self, layout: Layout) -> "Piece":
-        X, y = self.X, self.y
+        X = self.X
+        y = self.y
         if scipy.sparse.issparse(X) and self.layout.schema is not layout.schema:
             arrays = X.data, self.layout.columns_in(layout)[X.indices], X.indptr
             X = scipy.sparse.csr_array(arrays, shape=(len(y), layout.n_columns))

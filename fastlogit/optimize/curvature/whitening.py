@@ -47,7 +47,9 @@ def whiten(matrix: np.ndarray, noise: np.ndarray, n_threads: int = 1) -> Whiteni
     return found
 
 
-def _eliminate(schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: np.ndarray, n_threads: int) -> np.ndarray:
+def _eliminate(
+    schur: np.ndarray, noise: np.ndarray, vectors: np.ndarray, kept: np.ndarray, n_threads: int
+) -> np.ndarray:
     """Whiten, in place, some `vectors` whose products are `schur`. Return the transform that did it.
 
     A block that is singular is split in two, so that LAPACK does nearly all the work.

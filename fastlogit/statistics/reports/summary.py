@@ -14,9 +14,14 @@ from fastlogit.statistics.inputs.groups import Levels
 from fastlogit.statistics.inputs.lost_rows import describe_missing
 from fastlogit.statistics.inputs.reading import cluster_keys
 from fastlogit.statistics.reports import text
+from fastlogit.statistics.reports.labels import basis_terms
 from fastlogit.statistics.reports.layout import Facts, Summary, Table, page
 
 _ENOUGH_FOR_AN_EFFECT = 30  # observations, from which the bias is about 3% or less
+_NO_ODDS_FOR_A_BASIS = (
+    "A column of a spline or polynomial cannot change alone, so it has no odds ratio. Test the whole curve with "
+    "drop1(), and see it with plot.odds_ratio_curve()."
+)
 _LINK_NAMES = {"logit": "logistic", "probit": "probit", "cloglog": "complementary log-log"}
 
 
@@ -55,7 +60,8 @@ def odds_label(fit: Fit) -> str:
 
 
 def _about_outcome(fit: Fit) -> tuple[str, str]:
-    (name, classes, fractional, _), totals = fit.model.outcome, fit.rows.weights.class_totals
+    name, classes, fractional, _ = fit.model.outcome
+    totals = fit.rows.weights.class_totals
     if fit.family.has_reference_class:
         return "Reference class", f"{name} = {classes[0]}"
     if fit.family.has_thresholds:
@@ -90,7 +96,8 @@ def _about_data(fit: Fit) -> Facts:
 
 
 def _about_rows(fit: Fit) -> str:
-    training, n_used = fit.training, fit.rows.n_rows
+    training = fit.training
+    n_used = fit.rows.n_rows
     n_constant = 0 if training.groups is None else training.groups.n_left_out
     others = {
         "outside the subset": training.n_outside,
@@ -146,6 +153,7 @@ def _coefficient_tables(fit: Fit, inference: Inference, statistic: str, interval
     has_odds = fit.family.link == "logit"
     header = ["", "Estimate", "Std. error", statistic, "p", *["Odds ratio"] * has_odds, interval]
     outcome = fit.model.outcome
+    without_odds = _without_odds(fit)
     tables = []
     for number, places in enumerate(fit.places_by_class):
         caption = ""
@@ -153,11 +161,20 @@ def _coefficient_tables(fit: Fit, inference: Inference, statistic: str, interval
             caption = f"{outcome.name} = {outcome.classes[number + 1]}, against {outcome.classes[0]}"
         own = (part[number * len(places) : (number + 1) * len(places)] for part in inference)
         figures = zip(fit.names, fit.values[places], fit.test_errors[places], *own)
-        tables.append(Table(caption, header, [_row(has_odds, *each) for each in figures]))
+        rows = [_row(has_odds, *each) for each in figures]
+        for row in rows:
+            if row[0] in without_odds:
+                row[-2:] = "", ""
+        tables.append(Table(caption, header, rows))
     if fit.threshold_names:
         cuts = zip(fit.threshold_names, fit.values[fit.threshold_places], fit.errors[fit.threshold_places])
         tables.append(Table("Thresholds", header[:3], [[label, *map(text.number, both)] for label, *both in cuts]))
     return tables
+
+
+def _without_odds(fit: Fit) -> set[str]:
+    """The terms whose odds ratio and its interval are left blank."""
+    return basis_terms(fit) if fit.family.link == "logit" else set()
 
 
 def _row(
@@ -165,12 +182,14 @@ def _row(
 ) -> list[str]:
     low, high = map(text.number, np.exp(limits) if has_odds else limits)
     test = ["" if math.isnan(statistic) else f"{statistic:.2f}", text.p_value(p_value)]
-    ratio, interval = [text.number(np.exp(value))] * has_odds, f"{low} to {high}" if low and high else ""
+    ratio = [text.number(np.exp(value))] * has_odds
+    interval = f"{low} to {high}" if low and high else ""
     return [term, text.number(value) or "aliased", text.number(error), *test, *ratio, interval]
 
 
 def _about_fit(fit: Fit, scores: dict[str, float]) -> Facts:
-    (name, test), facts = model_test(fit), []
+    name, test = model_test(fit)
+    facts = []
     if not math.isnan(test.p_value):
         statistic = f"chi-squared = {test.statistic:,.2f} on {test.df}"
         if fit.covariance.design_df is not None:
@@ -214,6 +233,8 @@ def _notes(fit: Fit) -> list[str]:
         notes.append(clusters_message(fit))
     if untestable := fit.names_where(fit.covariance.unknown_parameters & fit.finite):
         notes.append(f"{UNTESTABLE} So there is no test or interval for {text.listing(untestable)}.")
+    if _without_odds(fit):
+        notes.append(_NO_ODDS_FOR_A_BASIS)
     if fit.model.effects is not None:
         notes += _notes_on_effects(fit, fit.model.effects)
     return notes + variance_messages(fit)
