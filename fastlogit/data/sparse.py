@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fastlogit.data.dense import is_plain, take_rows
 from fastlogit.data.part import MAX_COEFFICIENTS, Part, Ranges
@@ -31,10 +30,6 @@ class SparsePart(Part):
     @property
     @abstractmethod
     def longest_row(self) -> int: ...
-
-    @abstractmethod
-    def as_scipy(self) -> scipy.sparse.csr_array:
-        """It may share this part's arrays."""
 
     def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
         if k_stride == 1:
@@ -71,12 +66,13 @@ class SparsePart(Part):
         self.accumulate(program, weights, second, k_stride, squared=1)
 
         def centred() -> np.ndarray:
-            shift, stretch = centre[:, None], scale[:, None]
-            raw, raw_squares = (program[slot].reshape(-1, k_stride) for slot in (first, second))
-            linear = raw - shift * program[total]
-            # Centring after the fact cancels, so the result is kept above its own rounding error.
-            squares = np.maximum(raw_squares - shift * (raw + linear), 1e-14 * raw_squares)
-            return np.stack([linear * stretch, squares * stretch**2])
+            both = np.empty((2, self.n_columns, k_stride))
+            raw = [by_row(program[slot].reshape(-1, k_stride)) for slot in (first, second)]
+            basis = by_row(centre), by_row(scale)
+            centring = Program(self.n_columns, 2 * k_stride)
+            centring.add(sparse.centre_moments, k_stride, *basis, program[total], *raw, *map(by_row, both))
+            centring.run(program.n_threads)
+            return both
 
         return centred
 
@@ -96,10 +92,6 @@ class Csr(SparsePart):
     @functools.cached_property
     def longest_row(self) -> int:
         return int(np.diff(self.starts).max(initial=0))
-
-    def as_scipy(self) -> scipy.sparse.csr_array:
-        size = self.starts[-1]
-        return _csr_array(self.values[:size], self.indices[:size], self.starts, self.n_columns)
 
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         p = self.n_columns
@@ -162,21 +154,11 @@ class Codes(SparsePart):
     def longest_row(self) -> int:
         return self.codes.shape[1]
 
-    def as_scipy(self) -> scipy.sparse.csr_array:
-        starts = np.arange(self.n_rows + 1) * self.longest_row
-        return _csr_array(np.ones(self.codes.size, self.value_type), self.codes.ravel(), starts, self.n_columns)
-
     def ranges(self, program: Program) -> Callable[[], Ranges]:
         return lambda: Ranges(np.zeros(self.n_columns), np.ones(self.n_columns))
 
     def take(self, rows: np.ndarray, n_threads: int) -> Part:
         return Codes(take_rows(self.codes, rows, n_threads), self.n_columns)
-
-
-def _csr_array(values: np.ndarray, indices: np.ndarray, starts: np.ndarray, n_columns: int) -> scipy.sparse.csr_array:
-    index_type = np.int32 if len(values) < 2**31 else np.int64
-    structure = indices.astype(index_type, copy=False), starts.astype(index_type, copy=False)
-    return scipy.sparse.csr_array((values, *structure), shape=(len(starts) - 1, n_columns))
 
 
 def sparse_part(matrix: Any, n_threads: int, may_repeat: bool = False) -> Csr:

@@ -103,7 +103,9 @@ def block(
 ) -> None:
     """The model's matrix, for a few coordinates. `zeros` has one for each row, before and after."""
     for a in range(len(firsts)):
-        _add(firsts[a], ends[a], start_of(rows), start_of(values), table[STRETCH, a], start_of(weights), start_of(zeros))
+        _add(
+            firsts[a], ends[a], start_of(rows), start_of(values), table[STRETCH, a], start_of(weights), start_of(zeros)
+        )
         for b in range(a):
             product = table[STRETCH, b] * _dot(firsts[b], ends[b], start_of(rows), start_of(values), start_of(zeros))
             matrix[a, b] = matrix[b, a] = product - table[MEAN, a] * table[MEAN, b]

@@ -172,7 +172,7 @@ class Shape(NamedTuple):
         if not self.in_memory:
             return False
         if kind is Kind.BY_COLUMN:
-            return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row
+            return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row and self.n_rows < 2**31
         if kind is Kind.BORDERED:
             return self.is_smooth and self.n_predictors == 1 and self.n_dense < min(self.n_columns, COSTS.border_width)
         memory = max(COSTS.least_memory, 4 * self.n_rows * self.n_columns)

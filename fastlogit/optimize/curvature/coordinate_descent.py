@@ -117,7 +117,9 @@ class CoordinateDescent:
             self._spare_moves[:] = 0
             return change
 
-        step, _, _ = minimize_in_box(product, slopes + l1_slopes, lower - start, upper - start, _TURN_ACCURACY, most_steps)
+        step, _, _ = minimize_in_box(
+            product, slopes + l1_slopes, lower - start, upper - start, _TURN_ACCURACY, most_steps
+        )
         self._move_to(chosen, np.clip(start + step, lower, upper))
 
 

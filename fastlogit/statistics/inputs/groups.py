@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from fastlogit.data.levels import check_spellings
+from fastlogit.data.vectors import without_gaps
 from fastlogit.kernels.levels import drop_constant_levels
 from fastlogit.objective.links import outcome_bits
 from fastlogit.statistics.inputs.reading import ABSORBED, Inputs
-from fastlogit.statistics.inputs.tables import factorize, is_declared, without_gaps
+from fastlogit.statistics.inputs.tables import factorize, is_declared
 
 # For each factor, under its name: the keys in `Inputs.vectors` whose combinations are its levels.
 Keys = Mapping[str, Sequence[str]]
@@ -43,7 +44,8 @@ def combine(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 def find_levels(columns: Sequence[pd.Series]) -> tuple[np.ndarray, pd.Index]:
     """Each row's code, and the labels: tuples if there are several columns. None may have a missing value."""
-    parts, labels = [], []
+    parts = []
+    labels = []
     for series in columns:
         codes, values = factorize(series)
         is_text = isinstance(values, pd.CategoricalIndex) and not is_declared(series)
