@@ -29,12 +29,11 @@ from fastlogit.objective.problem import Problem
 _INTERCEPT_SHARE = 0.005
 _INTERCEPT_STIFFNESS = 0.2
 _MILD_STIFFNESS = 100  # more would magnify the rounding of single precision, and the clashes within a batch
-_MOST_STIFFNESS = 1e7
+_MOST_STIFFNESS = 1e6
 _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
 _FIRST_SWEEPS = 3  # after which the loss shows the share of the rows that no fit will predict well
 _MOST_MISSED = 0.1
 _QUICK_SWEEPS = 16  # what an easy problem takes. Momentum would only disturb those
-_PATIENCE = 100  # sweeps in which the residual must halve
 _FINEST_TOL = 1e-5  # in single precision
 
 
@@ -78,7 +77,7 @@ class _Ascent:
         self.duals = _aligned_zeros(rows.n_rows, k_stride, dtype)
         if k > 1:
             self.duals[np.arange(rows.n_rows), y.astype(np.intp)] = 1
-        self.intercept = np.zeros(k_stride, dtype if k > 1 else np.float64)
+        self.intercept: np.ndarray = np.zeros(k_stride, dtype if k > 1 else np.float64)
         self.intercept[:k] = problem.null_theta()[problem.n_coef :]
         self.anchor = self.intercept.copy()
         self.ridge = problem.penalty.l2[0]
@@ -168,8 +167,10 @@ def _converge(ascent: _Ascent, tol: float) -> None:
     visits = np.arange(n_rows)
     priorities = np.zeros(n_rows)
     slow_rows = _SlowRows(ascent)
-    least_residuals = collections.deque([math.inf], maxlen=_PATIENCE)
-    while len(least_residuals) < _PATIENCE or least_residuals[-1] < 0.5 * least_residuals[0]:
+    # The residual must halve in this many sweeps. A step moves q by 1 / stiffness, and momentum takes the root of that.
+    patience = 2 * (_QUICK_SWEEPS + int(math.sqrt(ascent.stiffness)))
+    least_residuals = collections.deque([math.inf], maxlen=patience)
+    while least_residuals[-1] < 0.5 * least_residuals[0]:
         if len(least_residuals) > _QUICK_SWEEPS and not ascent.is_mild:
             slow_rows.push(priorities)
         dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)

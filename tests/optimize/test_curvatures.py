@@ -85,7 +85,7 @@ def test_a_cheap_product_resembles_the_true_one(kind, fit_intercept):
 def test_coordinate_descent_finds_the_step_that_the_matrix_gives(fit_intercept, is_table, monkeypatch):
     monkeypatch.setattr(by_column, "proximal_forcing", lambda *_: 1e-6)
     table, X, y = support.nested_factors()
-    problem = support.make_problem(table if is_table else sp.csr_array(X), y, 0.5, 0.3, fit_intercept=fit_intercept)
+    problem = support.make_problem(table if is_table else sp.csr_array(X), y, 0.5, 0.01, fit_intercept=fit_intercept)
     point = problem.evaluate(problem.null_theta())
     curvature = by_column.ColumnCurvature(problem, point, problem.first_basis, decrement=0.0, tol=1e-9)
     step = curvature.step(point, Secants())
