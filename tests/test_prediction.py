@@ -114,7 +114,7 @@ def test_a_categorical_is_matched_by_value_whatever_it_lists(categories, values)
     assert_allclose(model.decision_function(rows), model.intercept_ + model.coef_[0, places])
 
 
-@pytest.mark.parametrize("k", [3, 4, 5, 8, 9, 17, 70])
+@pytest.mark.parametrize("k", [3, 9, 24, 48, 49, 70])
 def test_any_class_may_be_far_ahead_or_tied(k):
     model = LogisticRegression()
     model.classes_ = np.arange(k)

@@ -7,6 +7,8 @@ from fastlogit.kernels.elementary import exp_nonpositive, log1p_nonnegative
 from fastlogit.kernels.pointers import advance
 from fastlogit.kernels.simd import LANES, load, maximum, store, total, zeros
 
+_LONG_ROW = 6 * LANES  # the CPU overlaps the searches of shorter rows by itself
+
 
 @inline
 def _best(row: Pointer, k: int) -> int:
@@ -22,12 +24,14 @@ def _best(row: Pointer, k: int) -> int:
 @inline
 def _any_best(row: Pointer, k: int, k_stride: int, padding: Pointer, spare: Pointer) -> int:
     """The place of a largest value. Whole vectors find its lane, so that only that lane is searched."""
+    if k < _LONG_ROW:
+        return _best(row, k)
     zero = zeros(row, 1)
     highest = load(zero, row, 0, None)
     for j in range(LANES, k_stride, LANES):
         highest = maximum(highest, load(zero, row, j, None) + load(zero, padding, j, None))
     store(spare, 0, highest)
-    lane = _best(spare, min(k, LANES))
+    lane = _best(spare, LANES)
     best = lane
     for c in range(lane + LANES, k, LANES):
         best = c if row[c] == spare[lane] else best
