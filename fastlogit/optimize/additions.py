@@ -14,7 +14,6 @@ from fastlogit.optimize import batches, small
 from fastlogit.optimize.exact import EXACT, ExactFit
 
 _FLOAT = np.dtype(np.float64)
-_SPARE_TOTALS = 4  # the room that `columns.accumulate` needs
 _MOST_PARAMETERS = 400  # each step factors the matrix, which LAPACK does faster beyond this
 
 
@@ -91,7 +90,7 @@ class Additions:
         column = program.scratch(0, extra=length)
         own_weights = program.scratch(0, extra=length)
         spare = program.scratch(0, extra=length)
-        products = program.scratch(0, extra=2 * size + _SPARE_TOTALS)
+        products = program.scratch(0, extra=2 * size + small.SPILL)
         start = program.scratch(0, extra=size + 1)
         rule = program.scratch(0, extra=newton.RULE_SIZE)
 

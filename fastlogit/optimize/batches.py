@@ -65,9 +65,10 @@ def _fit_some_groups(
     tasks[:, newton.COLUMN_BYTES] = X.strides[1]
     tasks[:, newton.X] = address(X) + firsts * X.strides[0]
     tasks[:, newton.START] = 0 if start is None else address(start)
+    y, weights, offset, _ = rows.response
     vectors = {
         field: _taken(Design([dense_part(vector[:, None])], len(vector)), order, n_threads).astype(float, copy=False)
-        for field, vector in zip((newton.Y, newton.WEIGHTS, newton.OFFSET), rows.response[:3])
+        for field, vector in ((newton.Y, y), (newton.WEIGHTS, weights), (newton.OFFSET, offset))
         if vector is not None
     }
     for field, vector in vectors.items():

@@ -17,14 +17,12 @@ from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 from fastlogit.optimize.separation import Separation
 
-_MOST_ITERATIONS = 300  # a separated row moves by about 1 a step, and must lose all its curvature
 _APPROACH_TOL = 3e-8  # so close that one exact Hessian, which costs several passes, is usually the only one
 ALIASING_MARGIN = 10  # so that a column near the limit is called aliased, and never separated
-_FAINT = 1e-11  # curvature, in units of a row's weight
-_TRACE = 1e-18  # the same, of rows whose probabilities are within rounding error of 0 or 1
+_FAINT = 1e-11  # curvature that may be on its way to none, in units of a row's weight
 _MOST_PUSHES = 6  # each doubles the distance along the separating directions
 _LEAST_CHI_SQUARED = 0.01  # of an estimate that is measurably not zero: a tenth of its standard error
-EXACT = Settings(max_iter=_MOST_ITERATIONS, exact=True)
+EXACT = Settings(max_iter=separation.MOST_STEPS, exact=True)
 
 
 class ExactFit(NamedTuple):
@@ -72,7 +70,7 @@ def descend(problem: Problem, theta: np.ndarray, information: Information, tol: 
     point = problem.evaluate(theta)
     if point.value == math.inf:
         return point, False
-    settings = Settings(tol=tol / math.sqrt(problem.magnitude(point)), max_iter=_MOST_ITERATIONS, rough=True)
+    settings = Settings(tol=tol / math.sqrt(problem.magnitude(point)), max_iter=separation.MOST_STEPS, rough=True)
     plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.INFORMATION, renews=False)
     state = Search(problem, plan, History(problem.rows)).run(point, InformationCurvature(problem, point, information))
     return state.result, state.status is Status.CONVERGED
@@ -151,7 +149,7 @@ def _polish(problem: Problem, theta: np.ndarray, basis: Basis) -> ExactFit:
     problem.rows.expect_hessians(None)
     information = cast(InformationCurvature, state.curvature).information
     if separation.is_endless(EXACT, state.progress):  # rounding stopped it before separated rows lost all curvature
-        information = Information.of(problem, information.basis, information.matrix, floor=_TRACE)
+        information = Information.of(problem, information.basis, information.matrix, floor=separation.LOST_CURVATURE)
     theta, loss, _ = state.result
     converged = state.status is Status.CONVERGED
     return ExactFit(theta, loss, information, problem.free, converged, np.empty(0, int), np.empty((problem.size, 0)))
@@ -195,7 +193,8 @@ def _pushed(problem: Problem, fit: ExactFit, design: Information) -> np.ndarray 
     flats = _nearly_flat(problem, fit.information), fit.information.flat
     for limit, flat in itertools.product((separation.limit, separation.harmless_limit), flats):
         further = fit.theta + limit(problem, fit.theta, flat, design).direction
-        if problem.evaluate(further).value <= fit.loss * (1 + max(_FAINT, problem.rounding_level(further) ** 2)):
+        allowance = max(separation.SAME_LOSS, problem.rounding_level(further) ** 2)
+        if problem.evaluate(further).value <= fit.loss * (1 + allowance):
             return further
     return None
 

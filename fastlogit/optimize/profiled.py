@@ -23,10 +23,10 @@ from fastlogit.optimize.exact import EXACT
 from fastlogit.optimize.plan import Kind, Plan, Shape, Start
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
+from fastlogit.optimize.separation import LOST_CURVATURE
 
 _LAST_STEP = 1e-4  # in standard errors. It is taken too, and leaves about its square
-_NO_CURVATURE_LEFT = 1e-18  # in all the rows together, which are then completely separated
-_MOST_DOUBLINGS = 20  # of a point that separates them, on the way to no loss at all
+_MOST_DOUBLINGS = 20  # of a point that separates the rows, on the way to no loss at all
 _SLIGHT_CHANGE = 1e-7  # of a row's predictor. The effects' response is then linear, to rounding error
 _NO_CHANGE = 1e-11  # the same. The effects then stay as they are
 _APPROACH_ITERATIONS = 30  # more are a sign of separation, which the exact search follows better
@@ -108,7 +108,7 @@ class ProfiledRows(MemoryRows):
         self.is_settled &= is_solved
         mean_weight = self.weights.class_totals.sum() / self.n_rows
         matrix = clear_faint_columns(self.panel.residual_gram(effects, weights), mean_weight * squares)
-        if matrix[-1, -1] < _NO_CURVATURE_LEFT * mean_weight:
+        if matrix[-1, -1] < LOST_CURVATURE * mean_weight:  # the rows are completely separated
             matrix[:] = 0
         factors = np.append(basis.scale / self.panel.columns.scale, 1.0)
         return matrix * factors * factors[:, None]
@@ -132,7 +132,7 @@ def _at_limit(problem: Problem, point: Point) -> tuple[Point, bool]:
     """For a point that puts every row on its own side: a multiple of it that leaves no loss, if there is one."""
     further = point
     for _ in range(_MOST_DOUBLINGS):
-        if further.value < _NO_CURVATURE_LEFT**2 * problem.mean_weight:
+        if further.value < LOST_CURVATURE**2 * problem.mean_weight:
             return further, True
         further = problem.evaluate(2 * further.theta)
     return point, False

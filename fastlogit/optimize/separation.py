@@ -36,11 +36,12 @@ _FURTHEST_MOVE = 1e5  # beyond it, `_SLIGHT_HARM` would start to fit the other r
 
 _NO_LOSS = 1e-22  # in units of a row's weight
 _LEAST_CURVATURE = 1e-6  # of a row that is still in sight, in the same units
-_SAME_LOSS = 1e-12  # a relative rise that is rounding error
+LOST_CURVATURE = 1e-18  # of rows whose probabilities are within rounding error of 0 or 1, in the same units
+SAME_LOSS = 1e-11  # a relative rise that is rounding error
 _LONGEST_STEP = 64  # in Newton steps
 _MOST_DRIFTS = {False: 18, True: 80}  # by `Settings.exact`
 _MOST_LEAPS = 6  # of the first drifts, at which rows may be sent out of sight. Each leap forms the curvature again
-_MOST_FLAT_STEPS = 300
+MOST_STEPS = 300  # of an exact search. A separated row moves by about 1 a step, and must lose all its curvature
 _WIDEST_RANGE = 1e100  # of a column. Beyond it, the squares of its ordinary values underflow once it is scaled
 
 
@@ -81,7 +82,7 @@ def examine_drift(
         is_early = progress.n_drifts <= _MOST_LEAPS
         if is_early and moves.harmful < _NEARLY_HARMLESS * moves.largest:
             beyond = problem.evaluate(problem.penalty.clip(point.theta + direction * (_OUT_OF_SIGHT / moves.largest)))
-            if beyond.value <= point.value * (1 + _SAME_LOSS):
+            if beyond.value <= point.value * (1 + SAME_LOSS):
                 return Drift(beyond=beyond)
     # A Newton step gains only a factor of e on such rows. Go as far as moves no other row by more than a half.
     moves = problem.rows.moves(point.theta, step)
@@ -218,7 +219,7 @@ def harmless_limit(problem: Problem, theta: np.ndarray, flat: np.ndarray, design
         point = move.point
         n_steps += 1
         moves = problem.rows.moves(neutral, point.theta - neutral)
-        return moves.harmful > _SLIGHT_HARM and moves.largest < _FURTHEST_MOVE and n_steps < _MOST_FLAT_STEPS
+        return moves.harmful > _SLIGHT_HARM and moves.largest < _FURTHEST_MOVE and n_steps < MOST_STEPS
 
     methods.lbfgs(problem, point, InformationCurvature(problem, point, along_flat), goes_on)
     return limit(problem, point.theta - neutral, flat, design) if n_steps else found

@@ -24,8 +24,8 @@ from fastlogit.optimize.records import History, Outcome, Settings, Status
 
 # Rough nanoseconds for a step. The search has a dear start, but then uses threads, samples and fewer matrices.
 MOST_STEP_COST = 2e5
-_TYPICAL_STEPS = 5
-_SPILL = 4  # values that `panels.add_derivatives` may write past the end of a row
+_TYPICAL_STEPS = 5  # of a fit, to share the fits out among threads
+SPILL = 4  # values that a stage may write past the end of a row of sums, since it finds four at a time
 
 _KINDS = {"i": int, "F": np.float64, "I": np.int64}
 _FIT_KINDS = "IIFFiiiFiFF"
@@ -89,7 +89,7 @@ def _rule(steepest: float, tol: float, max_iter: int, exact: bool) -> np.ndarray
 
 
 def _stride(size: int) -> int:
-    return padded(size + _SPILL, CACHE_LINE // np.dtype(np.float64).itemsize)
+    return padded(size + SPILL, CACHE_LINE // np.dtype(np.float64).itemsize)
 
 
 def _work_size(size: int, n_rows: int, n_copied: int) -> int:
