@@ -12,7 +12,7 @@ their last residuals (Csiba, Qu and Richtarik, "Stochastic dual coordinate ascen
 The intercept has no penalty. It is given a ridge about its last value, which moves after each sweep.
 """
 
-import collections
+import itertools
 import math
 from typing import cast
 
@@ -169,19 +169,21 @@ def _converge(ascent: _Ascent, tol: float) -> None:
     slow_rows = _SlowRows(ascent)
     # The residual must halve in this many sweeps. A step moves q by 1 / stiffness, and momentum takes the root of that.
     patience = 2 * (_QUICK_SWEEPS + int(math.sqrt(ascent.stiffness)))
-    least_residuals = collections.deque([math.inf], maxlen=patience)
-    while least_residuals[-1] < 0.5 * least_residuals[0]:
-        if len(least_residuals) > _QUICK_SWEEPS and not ascent.is_mild:
+    last_halved = 0
+    halved_to = math.inf
+    for n_sweeps in itertools.count(1):
+        if n_sweeps > _QUICK_SWEEPS and not ascent.is_mild:
             slow_rows.push(priorities)
         dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)
         ascent.sweep()
         # The residual estimates g' g / l2, which the stopping rule will ask about.
         residual, loss = dual.prioritize(ascent.findings, priorities, random.random(), visits)
-        if not residual > tol**2 * loss:
+        if residual < halved_to / 2:
+            last_halved = n_sweeps
+            halved_to = residual
+        is_slow = n_sweeps - last_halved > patience or (n_sweeps > _FIRST_SWEEPS and ascent.is_outmatched(loss))
+        if is_slow or not residual > tol**2 * loss:
             return
-        if len(least_residuals) > _FIRST_SWEEPS and ascent.is_outmatched(loss):
-            return
-        least_residuals.append(min(residual, least_residuals[-1]))
 
 
 def _aligned_zeros(n_rows: int, width: int, dtype: type[np.floating]) -> np.ndarray:

@@ -25,7 +25,9 @@ class BorderedCurvature(DiagonalCurvature):
         super().__init__(problem, point, basis, sums)
         stretch = self.stretch[: problem.n_coef]
         held_by_rows = sums.squares[:, 0] * (stretch > 0)
-        ranked = np.argsort(-np.where(problem.rows.is_dense, np.inf, held_by_rows), kind="stable")[:height]
+        ranks = -np.where(problem.rows.is_dense, np.inf, held_by_rows)
+        ranked = np.flatnonzero(ranks <= np.partition(ranks, height - 1)[height - 1])  # sorting them all is slow
+        ranked = ranked[np.argsort(ranks[ranked], kind="stable")[:height]]
         self._border = ranked[:width]
         self._others = ranked[width:]
         # The products are of uncentred columns in the basis. Centring is a correction of rank one.
