@@ -234,6 +234,29 @@ class Design:
 
         return assembled
 
+    def factors(self, most: int, n_threads: int) -> np.ndarray:
+        """For each column, the number of its factor, which is a run of sparse columns of which no row has two.
+
+        They count from 1. Dense columns get 0, and so do all if there are more than `most` factors.
+        """
+        part = self.parts[-1]
+        numbers = np.zeros(self.n_columns, np.intp)
+        if not isinstance(part, SparsePart) or part.entries_per_row > most:
+            return numbers
+        program = Program(self.n_rows, part.row_cost)
+        latest = program.maxima(part.n_columns)
+        unsorted = program.sums()
+        program.add(sparse.predecessors, *part.block()[:2], latest, unsorted)
+        program.run(n_threads)
+        first = 0
+        for number in range(0 if program[unsorted][0] else most):
+            numbers[self.n_dense + first :] = number + 1
+            clashes = program[latest] >= first
+            if not clashes.any():
+                return self._to_user(numbers)
+            first = int(clashes.argmax())
+        return 0 * numbers
+
     def _gram_tile(self, program: Program, basis: Basis, factor: Slot, k: int, precise: bool) -> tuple[Slot, int]:
         dtype = np.float64 if precise else np.float32
         tile, stride = self.tile(program, basis, factor if k == 1 else ONES, dtype if k == 1 else np.float64)

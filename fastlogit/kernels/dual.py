@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from fastlogit.kernels.compiler import Matrix, Places, Pointer, Routine, Stage, Values, inline
+from fastlogit.kernels.compiler import Indices, Matrix, Pointer, Routine, Stage, Values, inline
 from fastlogit.kernels.elementary import exp_nonpositive, sigmoid_pair
 from fastlogit.kernels.pointers import CACHE_LINE, advance, prefetch
 from fastlogit.kernels.simd import add_to, length, load, maximum, store, total, zeros
@@ -23,15 +23,16 @@ _EVEN_SHARE = 0.4  # of the visits
 
 
 @Routine
-def prioritize(findings: Matrix, priorities: Values, phase: float, visits: Places) -> tuple[float, float]:
+def prioritize(findings: Matrix, priorities: Values, phase: float, visits: Indices) -> tuple[float, float]:
     """Share out the next sweep's `visits` by systematic sampling. Return the totals of the two findings."""
     n = len(priorities)
     residual = loss = all_priority = 0.0
     for i in range(n):
         residual += findings[i, 0]
         loss += findings[i, 1]
+    inverse = 1 / (residual + 1e-300)
     for i in range(n):
-        priorities[i] = max(math.sqrt(findings[i, 0] / (residual + 1e-300)), _MEMORY * priorities[i])
+        priorities[i] = max(math.sqrt(findings[i, 0] * inverse), _MEMORY * priorities[i])
         all_priority += priorities[i]
     if not all_priority > 0:
         return residual, loss
@@ -48,7 +49,7 @@ def prioritize(findings: Matrix, priorities: Values, phase: float, visits: Place
 
 
 @Routine
-def shuffle(visits: Places, permutation: Places, stride: int, order: Places) -> None:
+def shuffle(visits: Indices, permutation: Indices, stride: int, order: Indices) -> None:
     """Striding through one permutation is far faster than drawing another. `stride` is coprime to its length."""
     place = 0
     for i in range(len(order)):
@@ -65,7 +66,7 @@ def _fetch_rows(
     row = order[AHEAD // 2]
     prefetch(advance(y, row), 0, 1)
     for place in range(0, k_stride, CACHE_LINE // 4):
-        prefetch(advance(duals, row * k_stride + place), 0, 1)
+        prefetch(advance(duals, int(row) * k_stride + place), 0, 1)
     for line in range(3):
         prefetch(advance(indices, starts[row]), line * CACHE_LINE // 2, 1)
         prefetch(advance(values, starts[row]), line * CACHE_LINE, 1)
@@ -149,7 +150,7 @@ def multinomial_ascent(
                 prefetch(advance(coef, int(indices[e]) * k_stride + c), 0, 1)
         row = order[i]
         label = int(y[row])
-        own = advance(duals, row * k_stride)
+        own = advance(duals, int(row) * k_stride)
         norm = settings[1]
         weight = 1.0 if weights is None else weights[row]
         for e in range(starts[row], starts[row + 1]):

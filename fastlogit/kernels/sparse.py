@@ -167,6 +167,15 @@ def extremes(
 
 
 @Stage
+def predecessors(n: int, starts: Pointer, indices: Pointer, latest: Pointer, unsorted: Pointer) -> None:
+    """Raise `latest` to the last column before each that shares a row with it. Count entries that are out of order."""
+    for i in range(n):
+        for e in range(starts[i] + 1, starts[i + 1]):
+            latest[indices[e]] = max(latest[indices[e]], indices[e - 1])
+            unsorted[0] += indices[e] <= indices[e - 1]
+
+
+@Stage
 def gram(
     n: int,
     starts: Pointer,

@@ -14,6 +14,7 @@ The intercept has no penalty. It is given a ridge about its last value, which mo
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import cast
 
 import numpy as np
@@ -23,7 +24,7 @@ from fastlogit.kernels import dual
 from fastlogit.kernels.program import Program, aligned_empty, by_row, whole
 from fastlogit.kernels.simd import REGISTER_BYTES, padded
 from fastlogit.objective.memory_rows import MemoryRows
-from fastlogit.objective.problem import Problem
+from fastlogit.objective.problem import Point, Problem
 
 # The intercept's column adds this share to a row's stiffness, and this much more. Its ridge is then slight.
 _INTERCEPT_SHARE = 0.005
@@ -34,6 +35,7 @@ _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
 _FIRST_SWEEPS = 3  # after which the loss shows the share of the rows that no fit will predict well
 _MOST_MISSED = 0.1
 _QUICK_SWEEPS = 16  # what an easy problem takes. Momentum would only disturb those
+_MOST_CHECKS = 4
 _FINEST_TOL = 1e-5  # in single precision
 
 
@@ -45,7 +47,13 @@ def mean_stiffness(problem: Problem) -> float:
     ridge = problem.penalty.l2[: problem.n_coef]
     is_logit = problem.family.link == "logit" and not problem.family.has_thresholds
     has_one_ridge = problem.penalty.smooth and ridge[0] > 0 and (ridge == ridge[0]).all()
-    if not (is_logit and has_one_ridge) or rows.has_offset or problem.has_empty_class:
+    if (
+        not (is_logit and has_one_ridge)
+        or rows.has_offset
+        or problem.has_empty_class
+        or problem.held is not None
+        or rows.n_rows >= 2**31
+    ):
         return 0.0
     part = cast(Csr, rows.design.parts[0])
     some = part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
@@ -53,11 +61,20 @@ def mean_stiffness(problem: Problem) -> float:
     return stiffness if stiffness <= _MOST_STIFFNESS else 0.0
 
 
-def dual_ascent(problem: Problem, stiffness: float, tol: float) -> np.ndarray:
+def dual_ascent(problem: Problem, stiffness: float, tol: float) -> Point:
     """A point that is near the optimum, unless the method proves slow. `stiffness` is `mean_stiffness`, above zero."""
     ascent = _Ascent(problem, stiffness)
-    _converge(ascent, max(tol, _FINEST_TOL))
-    return ascent.theta
+    tol = max(tol, _FINEST_TOL)
+    n_checks = 0
+    for residual, loss in _sweeps(ascent):
+        # The residual estimates g' g / l2, which the stopping rule will ask about. A sweep costs less than its steps.
+        if not residual > tol**2 * loss:
+            point = problem.evaluate(problem.feasible(ascent.theta))
+            gradient = point.gradient[: problem.n_coef]
+            n_checks += 1
+            if not gradient @ gradient > tol**2 * point.value * ascent.ridge or n_checks == _MOST_CHECKS:
+                return point
+    return problem.evaluate(problem.feasible(ascent.theta))
 
 
 class _Ascent:
@@ -83,7 +100,7 @@ class _Ascent:
         self.ridge = problem.penalty.l2[0]
         intercept_stiffness = problem.fit_intercept * (_INTERCEPT_SHARE * stiffness + _INTERCEPT_STIFFNESS)
         self.intercept_square = intercept_stiffness * self.ridge / problem.mean_weight
-        self.order = np.empty(rows.n_rows + dual.AHEAD, np.int64)
+        self.order = np.empty(rows.n_rows + dual.AHEAD, np.int32)
         self.findings = np.empty((rows.n_rows, 2))
 
         self._sweep = Program(rows.n_rows, rows.pass_cost / rows.n_rows)
@@ -160,11 +177,12 @@ class _SlowRows:
         self.pushed = pushed
 
 
-def _converge(ascent: _Ascent, tol: float) -> None:
+def _sweeps(ascent: _Ascent) -> Iterator[tuple[float, float]]:
+    """The totals of each sweep's findings, for as long as the method makes headway."""
     n_rows = ascent.rows.n_rows
     random = np.random.default_rng(0)
-    permutation = random.permutation(n_rows)
-    visits = np.arange(n_rows)
+    permutation = random.permutation(n_rows).astype(np.int32)
+    visits = np.arange(n_rows, dtype=np.int32)
     priorities = np.zeros(n_rows)
     slow_rows = _SlowRows(ascent)
     # The residual must halve in this many sweeps. A step moves q by 1 / stiffness, and momentum takes the root of that.
@@ -176,13 +194,12 @@ def _converge(ascent: _Ascent, tol: float) -> None:
             slow_rows.push(priorities)
         dual.shuffle(visits, permutation, _coprime_to(n_rows, random), ascent.order)
         ascent.sweep()
-        # The residual estimates g' g / l2, which the stopping rule will ask about.
         residual, loss = dual.prioritize(ascent.findings, priorities, random.random(), visits)
+        yield residual, loss
         if residual < halved_to / 2:
             last_halved = n_sweeps
             halved_to = residual
-        is_slow = n_sweeps - last_halved > patience or (n_sweeps > _FIRST_SWEEPS and ascent.is_outmatched(loss))
-        if is_slow or not residual > tol**2 * loss:
+        if n_sweeps - last_halved > patience or (n_sweeps > _FIRST_SWEEPS and ascent.is_outmatched(loss)):
             return
 
 

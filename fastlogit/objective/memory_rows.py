@@ -22,6 +22,7 @@ from fastlogit.objective.response import Response
 from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
+_MOST_FACTORS = 64
 _STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
 
 # It adds stages to the program of some terms, and returns what to call once they have run.
@@ -244,6 +245,10 @@ class MemoryRows(Rows):
             if self._class_pairs.set_next_rate() > _STALEST_RATE:
                 self.evaluate(theta)
         return self._class_pairs
+
+    @functools.cached_property
+    def factors(self) -> np.ndarray:
+        return self.design.factors(_MOST_FACTORS, self.n_threads)
 
     def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
         terms = self.terms()

@@ -111,6 +111,11 @@ class Rows(ABC):
         """
         raise NotImplementedError
 
+    @functools.cached_property
+    def factors(self) -> np.ndarray:
+        """As `Design.factors`. Only for rows in memory."""
+        raise NotImplementedError
+
     def border(self, theta: np.ndarray, basis: Basis, columns: np.ndarray, width: int) -> np.ndarray:
         """Part of the Hessian, as `Design.border` describes it. Only for one predictor on sparse rows in memory."""
         raise NotImplementedError

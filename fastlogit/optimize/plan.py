@@ -37,7 +37,8 @@ class Costs:
 
     # Curvatures for problems that are too large for a matrix.
     least_memory: int = 2**28  # bytes that one may take, or as much as X if that is more
-    border_width: int = 128
+    border_width: int = 128  # or up to twice that, to take in whole factors
+    large_factors: int = 4  # the most that are each solved together with the border
     block_rows_per_column: int = 5
     rows_for_a_variance: int = 40
     class_pairs: float = 6e6  # their programs, and the work in Python of the steps that use them
@@ -160,12 +161,10 @@ class Shape(NamedTuple):
         factoring = self.size**2 * (COSTS.matrix_per_entry + COSTS.factor_per_cube * self.size)
         return self.hessian_cost * n_rows / self.n_rows + factoring
 
-    @property
-    def border(self) -> tuple[int, int]:
-        """The width and height of a bordered curvature's products. Applying them costs less than a pass."""
+    def border_height(self, width: int) -> int:
+        """The columns whose products with a border are kept. Applying them costs less than a pass."""
         n_products = int(min(self.pass_cost / 2, COSTS.least_memory / 32))  # threads hold copies
-        width = min(COSTS.border_width, self.n_columns)
-        return width, min(max(n_products // width, width), self.n_columns)
+        return min(max(n_products // width, width), self.n_columns)
 
     def suits(self, kind: Kind) -> bool:
         """Whether a curvature that is neither a matrix nor the diagonal is for such a problem, and fits in memory."""
@@ -187,7 +186,7 @@ class Shape(NamedTuple):
                 return self.pass_cost
             case Kind.BORDERED if self.suits(kind):
                 products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
-                return 2 * self.pass_cost + products + 4 * math.prod(self.border)
+                return 2 * self.pass_cost + products + 4 * COSTS.border_width * self.border_height(COSTS.border_width)
             case Kind.EIGENBASIS if self.suits(kind):
                 once = 0 if again else COSTS.class_pairs + COSTS.eigenvectors_per_cube * self.n_columns**3
                 return once + 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
@@ -291,7 +290,7 @@ class Plan(NamedTuple):
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
-        due = max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
+        due = max(COSTS.slow / 3 if is_damped else COSTS.slow, 3 * self.passes_for(kind))
         # Rare columns can lose their curvature over a short distance, so in the end it is formed again regardless.
         if progress.distance < COSTS.far or progress.decrement <= self.settings.tol:
             due *= 3

@@ -104,7 +104,8 @@ def _from_cheaper_problem(
         case Start.SINGLE_PRECISION:
             found = _from_single_precision(problem, plan.settings, history, given)
         case Start.DUAL_ASCENT:
-            found = dual_ascent(problem, plan.shape.stiffness, plan.settings.tol)
+            point = dual_ascent(problem, plan.shape.stiffness, plan.settings.tol)
+            found = Beginning(problem.with_idle_at_rest(point)) if point.value <= problem.null_value() else None
     return given if found is None else found
 
 

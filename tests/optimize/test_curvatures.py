@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 from fastlogit.optimize.bfgs import Secants
 from fastlogit.optimize.curvature import by_column
+from fastlogit.optimize.curvature.bordered import BorderedCurvature, FactorCurvature
 from fastlogit.optimize.curvature.forming import form
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.optimize.minimize import minimize
@@ -33,7 +34,7 @@ def as_matrix(function, size):
 def spectrum(curvature, X):
     """Of the whitened Hessian, without the directions that the gauge rules out."""
     problem = curvature.problem
-    root = as_matrix(curvature.unwhiten, problem.size)
+    root = as_matrix(curvature.whiten, problem.size).T
     values = np.linalg.eigvalsh(root.T @ support.hessian(problem, X, curvature.point.theta) @ root)
     return values[values > 1e-9]
 
@@ -50,8 +51,8 @@ def case(kind):
 def test_whitening_is_the_transpose_of_unwhitening(kind):
     problem, _ = case(kind)
     curvature = formed(kind, problem)
-    gradient, whitened = np.random.default_rng(0).standard_normal((2, problem.size))
-    gradient = problem.project(gradient)
+    gradient = problem.project(np.random.default_rng(0).standard_normal(problem.size))
+    whitened = np.random.default_rng(1).standard_normal(len(curvature.whiten(gradient)))
     assert curvature.whiten(gradient) @ whitened == pytest.approx(gradient @ curvature.unwhiten(whitened), rel=1e-6)
 
 
@@ -65,6 +66,34 @@ def test_it_conditions_its_problems_far_better_than_the_diagonal(kind):
     problem, X = case(kind)
     own, diagonal = (spectrum(formed(each, problem), X) for each in (kind, Kind.DIAGONAL))
     assert own.max() / own.min() < 0.25 * diagonal.max() / diagonal.min()
+
+
+@pytest.mark.parametrize("is_table", [True, False])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_one_large_factor_and_a_border_are_inverted_exactly(is_table, fit_intercept):
+    table, X, y = support.nested_factors()
+    problem = support.make_problem(table if is_table else sp.csr_array(X), y, fit_intercept=fit_intercept)
+    curvature = formed(Kind.BORDERED, problem)
+    assert isinstance(curvature, FactorCurvature)
+    np.testing.assert_allclose(spectrum(curvature, X), 1, atol=1e-3)
+
+
+def test_columns_that_are_not_factors_are_bordered_by_the_commonest():
+    X, y = support.texts(p=400)
+    problem = support.make_problem(X, y, l2=0.1)
+    curvature = formed(Kind.BORDERED, problem)
+    assert isinstance(curvature, BorderedCurvature)
+    gradient, whitened = np.random.default_rng(0).standard_normal((2, problem.size))
+    assert curvature.whiten(gradient) @ whitened == pytest.approx(gradient @ curvature.unwhiten(whitened))
+    assert spectrum(curvature, X).max() < spectrum(formed(Kind.DIAGONAL, problem), X).max()
+
+
+def test_factors_are_runs_of_columns_that_share_no_row():
+    rows = np.array([[1, 0, 0, 1, 0, 5], [0, 1, 1, 0, 0, 6], [0, 0, 0, 0, 1, 7], [1, 0, 1, 0, 0, 0]])
+    matrix = sp.csr_array(rows)
+    assert support.make_problem(matrix, np.arange(4) % 2).rows.factors.tolist() == [1, 1, 2, 2, 2, 3]
+    matrix.indices[:2] = 3, 0
+    assert not support.make_problem(matrix, np.arange(4) % 2).rows.factors.any()
 
 
 @pytest.mark.parametrize("kind", [Kind.EIGENBASIS, Kind.PER_CLASS])
@@ -86,7 +115,7 @@ def test_coordinate_descent_finds_the_step_that_the_matrix_gives(fit_intercept, 
     monkeypatch.setattr(by_column, "proximal_forcing", lambda *_: 1e-6)
     table, X, y = support.nested_factors()
     problem = support.make_problem(table if is_table else sp.csr_array(X), y, 0.5, 0.01, fit_intercept=fit_intercept)
-    point = problem.evaluate(problem.null_theta())
+    point = problem.evaluate(problem.null_theta() + np.append(np.full(X.shape[1], 0.01), 0))
     curvature = by_column.ColumnCurvature(problem, point, problem.first_basis, decrement=0.0, tol=1e-9)
     step = curvature.step(point, Secants())
     hessian = support.hessian(problem, X, point.theta)

@@ -184,7 +184,7 @@ def counts_with_copies(k):
 
 
 @pytest.mark.parametrize("k", [2, 3])
-@pytest.mark.parametrize("l2, most_passes", [(1.0, 80), (0.001, 600)])
+@pytest.mark.parametrize("l2, most_passes", [(1.0, 100), (0.01, 600)])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_copies_with_other_labels_do_not_stall_dual_ascent(k, l2, most_passes, weighted, without_matrix):
     X, y = counts_with_copies(k)

@@ -3,7 +3,7 @@
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.curvature.base import Curvature
-from fastlogit.optimize.curvature.bordered import BorderedCurvature
+from fastlogit.optimize.curvature.bordered import bordered_curvature
 from fastlogit.optimize.curvature.by_class import PerClass, SharedEigenbasis
 from fastlogit.optimize.curvature.by_column import ColumnCurvature
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
@@ -32,7 +32,7 @@ def form(
         case Kind.DIAGONAL:
             return (DiagonalCurvature if is_smooth else ProximalDiagonal)(problem, point, basis)
         case Kind.BORDERED:
-            return BorderedCurvature(problem, point, basis, *plan.shape.border)
+            return bordered_curvature(problem, point, basis, plan.shape)
         case Kind.BY_COLUMN:
             return ColumnCurvature(problem, point, basis, decrement, plan.settings.tol)
         case Kind.EIGENBASIS:
