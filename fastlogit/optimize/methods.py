@@ -187,7 +187,8 @@ def line_search(
 
     while longest > 1:
         trial = probe(longest)
-        if trial.rise <= problem.rounding_level(trial.point.theta) ** 2 * magnitude:
+        # Separated rows have no gain left to show. Any others could swing to and fro for ever within that margin.
+        if trial.rise <= problem.may_separate * problem.rounding_level(trial.point.theta) ** 2 * magnitude:
             return Move(trial.point, longest * step.whitened)
         longest /= 4
     start = _Probe(0.0, 0.0, -(step.gain + 0.5 * step.squared_norm), origin)

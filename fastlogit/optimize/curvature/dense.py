@@ -23,6 +23,7 @@ from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, STALE_MOVE, T
 # With ones on the diagonal, the least curvature that a direction needs for a factor to be safe, by `is_precise`.
 _SAFE_CURVATURE = {False: 3e-6, True: 1e-11}
 _ATTEMPTS = 5
+_MOST_EXCESS = 4  # the factor by which a matrix may overstate the curvature, and still be believed
 
 
 class DenseCurvature(ScaledCurvature):
@@ -142,13 +143,28 @@ class DenseCurvature(ScaledCurvature):
         """Whether some row may have lost much of the curvature that it had when the matrix was formed."""
         source = self.source
         travelled = point.theta - self.point.theta
-        if point is self.point or source.move_bound(travelled) <= STALE_MOVE:
+        if point is self.point:
+            return False
+        if progress.n_drifts:
+            return True  # a drifting row loses its curvature at every step, and the secants would hide its next move
+        if source.move_bound(travelled) <= STALE_MOVE:
             return False
         # Two or three products with the source's Hessian can check the step, if they cost less than forming it.
         products = 2.5 * source.rows.n_rows / self.problem.rows.n_rows
         if plan.passes_for(self.kind) > max(products, 0.3) and source.penalty.smooth and not source.may_separate:
-            return conjugate_step(self, source, point, accuracy=0.2).squared_norm > 4 * step.squared_norm
+            checked = conjugate_step(self, source, point, accuracy=0.2)
+            return checked.squared_norm > _MOST_EXCESS * step.squared_norm or self._has_lost_a_column(point)
         return progress.distance > COSTS.far or source.largest_move(self.point.theta, travelled) > STALE_MOVE
+
+    def _has_lost_a_column(self, point: Point) -> bool:
+        """An outlier on its way out of sight takes its columns' curvature with it, and leaves too little gradient for
+        a few products to notice.
+        """
+        split = self.problem.family.split
+        ridge = split(self.problem.penalty.l2)[0] * np.square(self.basis.scale)[:, None]
+        then = split(self._hessian.diagonal())[0]
+        now = self.source.rows.diagonal(point.theta, self.basis).squares
+        return bool((then + ridge > _MOST_EXCESS * (now + ridge)).any())
 
     def _sample_is_enough(self, point: Point, step: Step, progress: Progress, tol: float) -> bool:
         """Whether a sample's error in the curvature leaves the step good.
