@@ -66,3 +66,26 @@ def test_a_constant_offset_leaves_the_coefficients_alone(link, family, shift):
     shifted = solve(X, y, family, link, offset=np.full(len(y), shift))
     assert shifted.converged
     np.testing.assert_allclose(shifted.coef, solve(X, y, family, link).coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("value", [-2e5, 9e7, 1e9, -4e10, 1e12])
+@pytest.mark.parametrize("place", [np.s_[7, 3], np.s_[7], np.s_[1:30:6, 3]])
+@pytest.mark.parametrize("k, p", [(2, 150), (3, 50), (6, 24)])
+def test_an_outlier_that_has_lost_its_curvature_does_not_end_the_fit(value, place, k, p):
+    """Matrices this large are not formed at every step, and an old one still has the outlier's curvature."""
+    X, y = support.clusters(p=p, k=k)
+    X[place] = value
+    options = {"family": "binomial" if k == 2 else "multinomial", "l2": 1.0}
+    found = solve(X, y, **options)
+    assert found.converged
+    assert found.objective <= solve(X, y, tol=1e-9, max_iter=300, **options).objective * (1 + 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_lasso_gets_past_a_row_of_outliers(seed):
+    X, y = support.clusters(p=200, k=2, seed=seed)
+    clean = solve(np.delete(X, 7, axis=0), np.delete(y, 7), l1=0.1)
+    X[7] = 7e7 * np.sign(clean.coef.sum()) * (2 * y[7] - 1)  # on its own side, so that it costs nothing
+    found = solve(X, y, l1=0.1)
+    assert found.converged
+    assert found.objective == pytest.approx(clean.objective, rel=1e-8)

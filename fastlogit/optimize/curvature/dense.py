@@ -232,4 +232,9 @@ class ProximalDense(ProximalCurvature, DenseCurvature):
             added, removed = secants.correction(matrix.dot, len(start))
             matrix = matrix + np.vstack([added, removed]).T @ np.vstack([added, -removed])
         end = minimize_quadratic(matrix, gradient, start, penalty)
+        # Rounding can leave a singular matrix with a direction in which the model falls for ever.
+        if (end - start) @ matrix @ (end - start) < -self.point.value:
+            self.is_damped = True
+            matrix = matrix + _SAFE_CURVATURE[True] * np.eye(len(matrix))
+            end = minimize_quadratic(matrix, gradient, start, penalty)
         return end, abs(float((end - start) @ matrix @ (end - start)))
