@@ -209,7 +209,7 @@ class Program:
         if cost > 2 * _LEAST_CHUNK_COST + _COST_PER_RESULT / 5 * n_results:
             most = max(most, 2)  # a second chunk saves half the time, so it can afford more
             if not self._has_bands:  # and so can the next few, if the work can be shared in no other way
-                affordable = cost / max(_LEAST_CHUNK_COST / 4, _LEAST_COST_PER_RESULT * n_results)
+                affordable = cost / max(_LEAST_CHUNK_COST, _LEAST_COST_PER_RESULT * n_results)
                 most = max(most, min(affordable, _FEW_CHUNKS))
         n_chunks = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
         if n_chunks * self.block_rows < self.n_rows:  # or else each block is a chunk

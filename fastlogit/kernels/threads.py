@@ -24,7 +24,6 @@ from fastlogit.kernels.host_limits import allowed_threads, settings_lock, single
 __all__ = ["count_threads", "for_each", "keeping_start_method", "run_plan", "single_threaded_blas"]
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC among the flags in /proc/self/stat
-_SPARE_THREAD_COST = 1e5  # nanoseconds of work that pay for waking an ordinary thread
 
 
 def count_threads(n_jobs: int | None) -> int:
@@ -84,8 +83,7 @@ def run_plan(plan: int, n_workers: int, cost: float) -> None:
         if seconds > 2e-3 + 2e-9 * cost:
             process.spare_until = time.monotonic() + min(20 * seconds, 0.2)
     else:
-        worth_starting = 2 + int(cost / _SPARE_THREAD_COST)
-        _run_on_spare_threads(functools.partial(_serial_call(), plan), min(n_workers, worth_starting))
+        _run_on_spare_threads(functools.partial(_serial_call(), plan), n_workers)
 
 
 def for_each(task: Callable[[int], None], count: int, n_threads: int) -> None:
