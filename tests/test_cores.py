@@ -10,7 +10,7 @@ from fastlogit.data.design import Basis, Design
 from fastlogit.data.sparse import sparse_part
 from fastlogit.kernels import program as programs
 from fastlogit.kernels import threads, vectors
-from fastlogit.kernels.cholesky import inverse_factor
+from fastlogit.kernels.cholesky import inverse_factor_in_blocks
 from fastlogit.kernels.products import TallMatrix
 from fastlogit.kernels.program import ONES, by_row
 from fastlogit.optimize.curvature.whitening import whiten
@@ -68,29 +68,29 @@ def test_a_sum_outside_the_bands_is_added_once(most_workers):
     assert program[count][0] == len(X)
 
 
-@pytest.mark.parametrize("size", [1, 256, 257, 384, 1100])
+@pytest.mark.parametrize("size", [1, 127, 128, 129, 384, 700])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_factor_in_blocks(size, dtype):
     Z = np.random.default_rng(size).standard_normal((2 * size, size))
     matrix = (Z.T @ Z / len(Z)).astype(dtype)
     before = matrix.copy()
-    root = inverse_factor(matrix, 1)
+    root = inverse_factor_in_blocks(matrix, 1)
     expected = np.linalg.inv(scipy.linalg.cholesky(matrix.astype(float), lower=True))
     assert root.dtype == dtype and not np.triu(root, 1).any()
     np.testing.assert_allclose(root, expected, atol=500 * np.finfo(dtype).eps)
-    assert np.array_equal(inverse_factor(matrix, 5), root)
+    assert np.array_equal(inverse_factor_in_blocks(matrix, 5), root)
     assert np.array_equal(matrix, before)
     matrix[-1, -1] = 0
-    assert inverse_factor(matrix, 5) is None
+    assert inverse_factor_in_blocks(matrix, 5) is None
 
 
 def test_aliased_columns_are_found_across_blocks_that_are_nearly_singular():
-    Z = np.random.default_rng(0).standard_normal((900, 600))
+    Z = np.random.default_rng(0).standard_normal((1500, 1100))
     Z[:, 1:100:2] = Z[:, :100:2] + 1e-4 * Z[:, 1:100:2]
     Z[:, 300] = Z[:, 1] + Z[:, 130]
-    Z[:, 599] = Z[:, 300] - Z[:, 450]
+    Z[:, 1099] = Z[:, 300] - Z[:, 450]
     Z /= np.linalg.norm(Z, axis=0)
-    assert np.flatnonzero(~whiten(Z.T @ Z, np.full(600, 1e-13), 2).kept).tolist() == [300, 599]
+    assert np.flatnonzero(~whiten(Z.T @ Z, np.full(1100, 1e-13), 2).kept).tolist() == [300, 1099]
 
 
 @pytest.mark.parametrize("shape", [(0, 5), (3, 1), (37, 13), (9001, 128)])

@@ -15,17 +15,21 @@ from scipy.linalg import lapack
 from fastlogit.kernels.threads import for_each
 
 _BLOCK = 128
-_LEAST_SHARED = 1000  # a smaller matrix is done before ordinary threads have taken over the cores from Numba's
+_LEAST_SHARED = 1000  # a smaller matrix is done before ordinary threads have taken the cores over from Numba's
 
 
 def inverse_factor(matrix: np.ndarray, n_threads: int) -> np.ndarray | None:
     """The lower triangular R, in Fortran order, with R matrix R' = I; or None if it is not positive definite."""
+    if len(matrix) >= _LEAST_SHARED:
+        return inverse_factor_in_blocks(matrix, n_threads)
     factor, invert = lapack.get_lapack_funcs(("potrf", "trtri"), (matrix,))
-    if len(matrix) <= 2 * _BLOCK:
-        root, failed = factor(matrix.T, lower=True)
-        return None if failed else invert(root, lower=True, overwrite_c=True)[0]
-    if len(matrix) < _LEAST_SHARED:
-        n_threads = 1
+    root, failed = factor(matrix.T, lower=True)
+    return None if failed else invert(root, lower=True, overwrite_c=True)[0]
+
+
+def inverse_factor_in_blocks(matrix: np.ndarray, n_threads: int) -> np.ndarray | None:
+    """The same. Unlike SciPy's wrappers of LAPACK it releases the GIL, so threads can also take a matrix each."""
+    factor = lapack.get_lapack_funcs("potrf", (matrix,))
     root = np.array(matrix.T, order="F")
     for left in range(0, len(root), _BLOCK):
         own = slice(left, left + _BLOCK)

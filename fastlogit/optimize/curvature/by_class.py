@@ -12,6 +12,7 @@ import scipy.linalg
 
 from fastlogit.data.design import Basis
 from fastlogit.kernels import pairs
+from fastlogit.kernels.cholesky import inverse_factor_in_blocks
 from fastlogit.kernels.products import LeftFactor, padded_copy
 from fastlogit.kernels.program import Program, by_row
 from fastlogit.kernels.threads import for_each
@@ -20,7 +21,6 @@ from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.bfgs import Product, Secants
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.scaled import ScaledCurvature
-from fastlogit.optimize.curvature.whitening import whiten_regular
 from fastlogit.optimize.plan import COSTS, Kind
 from fastlogit.optimize.stopping import FAST_RATE
 
@@ -214,8 +214,9 @@ class PerClass(_ByClass):
             block = self._roots[c, :n_columns, :n_columns] * units
             block *= units[:, None]
             np.fill_diagonal(block, 1 + 10 * _SINGLE_NOISE)
-            root = whiten_regular(block, np.zeros(n_columns))
-            self._roots[c, :n_columns, :n_columns] = np.eye(n_columns) if root is None else root
+            root = inverse_factor_in_blocks(block, 1)
+            is_usable = root is not None and np.isfinite(root).all()
+            self._roots[c, :n_columns, :n_columns] = root if is_usable else np.eye(n_columns)
 
         for_each(factor, k, self._pairs.n_threads)
 
