@@ -17,9 +17,9 @@ MAX_BLOCK_ROWS = 1024
 # Costs are rough nanoseconds on one core. They decide only how work is cut up.
 _LEAST_CHUNK_COST = 5e4
 _COST_PER_RESULT = 20  # a chunk must do this much work for each number that it hands back,
-_LEAST_COST_PER_RESULT = 7  # or this much, while they fit in its cache or the chunks are few
+_COST_PER_CACHED_RESULT = 7  # or this much, while they fit in its cache
 _WAVE_COST = 2e8  # control returns to Python this often, so that Ctrl-C works
-_FEW_CHUNKS = 16  # enough for most machines
+_FEW_CHUNKS = 16  # any fewer leave cores idle, so without bands they may do half the work for each result
 _CHUNKS = 512
 _CACHED_PARTIALS = 2**18
 _MOST_PARTIALS = 2**27
@@ -204,13 +204,13 @@ class Program:
 
     def _chunk_rows(self, n_results: int) -> int:
         cost = self.n_rows * self.row_cost
-        per_result = _LEAST_COST_PER_RESULT if n_results < _CACHED_PARTIALS / 3 else _COST_PER_RESULT
+        per_result = _COST_PER_CACHED_RESULT if n_results < _CACHED_PARTIALS / 3 else _COST_PER_RESULT
         most = cost / max(_LEAST_CHUNK_COST, per_result * n_results)
         if cost > 2 * _LEAST_CHUNK_COST + _COST_PER_RESULT / 5 * n_results:
             most = max(most, 2)  # a second chunk saves half the time, so it can afford more
-            if not self._has_bands:  # and so can the next few, if the work can be shared in no other way
-                affordable = cost / max(_LEAST_CHUNK_COST, _LEAST_COST_PER_RESULT * n_results)
-                most = max(most, min(affordable, _FEW_CHUNKS))
+        if not self._has_bands:
+            affordable = cost / max(_LEAST_CHUNK_COST, _COST_PER_RESULT / 2 * n_results)
+            most = max(most, min(affordable, _FEW_CHUNKS))
         n_chunks = int(max(1, min(most, max(_CHUNKS, cost / _WAVE_COST * 8))))
         if n_chunks * self.block_rows < self.n_rows:  # or else each block is a chunk
             n_chunks = 1 << (n_chunks.bit_length() - 1)  # a power of two shares out evenly on most machines
