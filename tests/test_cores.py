@@ -11,7 +11,6 @@ from fastlogit.data.sparse import sparse_part
 from fastlogit.kernels import program as programs
 from fastlogit.kernels import threads, vectors
 from fastlogit.kernels.cholesky import inverse_factor_in_blocks
-from fastlogit.kernels.products import TallMatrix
 from fastlogit.kernels.program import ONES, by_row
 from fastlogit.optimize.curvature.whitening import whiten
 from tests.test_guest import run
@@ -91,17 +90,6 @@ def test_aliased_columns_are_found_across_blocks_that_are_nearly_singular():
     Z[:, 1099] = Z[:, 300] - Z[:, 450]
     Z /= np.linalg.norm(Z, axis=0)
     assert np.flatnonzero(~whiten(Z.T @ Z, np.full(1100, 1e-13), 2).kept).tolist() == [300, 1099]
-
-
-@pytest.mark.parametrize("shape", [(0, 5), (3, 1), (37, 13), (9001, 128)])
-def test_a_tall_matrix_multiplies_on_either_side(shape):
-    rng = np.random.default_rng(0)
-    matrix = rng.standard_normal(shape)
-    tall = TallMatrix(matrix, threads.count_threads(None))
-    for _ in range(2):
-        long, short = (rng.standard_normal(size) for size in shape)
-        np.testing.assert_allclose(tall.times(short), matrix @ short, atol=1e-11)
-        np.testing.assert_allclose(tall.transpose_times(long), long @ matrix, atol=1e-11)
 
 
 def test_wide_fits_give_the_same_bits_on_sixteen_threads():

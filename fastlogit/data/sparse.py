@@ -70,13 +70,12 @@ class SparsePart(Part):
         self.accumulate(program, weights, second, k_stride, squared=1)
 
         def centred() -> np.ndarray:
-            both = np.empty((2, self.n_columns, k_stride))
-            raw = [by_row(program[slot].reshape(-1, k_stride)) for slot in (first, second)]
-            basis = by_row(centre), by_row(scale)
-            centring = Program(self.n_columns, 2 * k_stride)
-            centring.add(sparse.centre_moments, k_stride, *basis, program[total], *raw, *map(by_row, both))
-            centring.run(program.n_threads)
-            return both
+            shift, stretch = centre[:, None], scale[:, None]
+            raw, raw_squares = (program[slot].reshape(-1, k_stride) for slot in (first, second))
+            linear = raw - shift * program[total]
+            # Centring after the fact cancels, so the result is kept above its own rounding error.
+            squares = np.maximum(raw_squares - shift * (raw + linear), 1e-14 * raw_squares)
+            return np.stack([linear * stretch, squares * stretch**2])
 
         return centred
 

@@ -142,31 +142,6 @@ def accumulate_many(
 
 
 @Stage
-def centre_moments(
-    n: int,
-    k_stride: int,
-    centre: Pointer,
-    scale: Pointer,
-    weight: Pointer,
-    raw: Pointer,
-    raw_squares: Pointer,
-    linear: Pointer,
-    squares: Pointer,
-) -> None:
-    """From the weighted sums of n columns and of their squares, find those of (x - centre) * scale."""
-    for j in range(n):
-        shift = centre[j]
-        stretch = scale[j]
-        for c in range(k_stride):
-            place = j * k_stride + c
-            centred = raw[place] - shift * weight[c]
-            # Centring after the fact cancels, so the result is kept above its own rounding error.
-            spread = max(raw_squares[place] - shift * (raw[place] + centred), 1e-14 * raw_squares[place])
-            linear[place] = centred * stretch
-            squares[place] = spread * (stretch * stretch)
-
-
-@Stage
 def extremes(
     n: int, starts: Pointer, indices: Pointer, values: Pointer, highest: Pointer, negated_lowest: Pointer
 ) -> None:

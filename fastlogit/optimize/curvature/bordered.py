@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastlogit.data.design import Basis
-from fastlogit.kernels.products import TallMatrix
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature
 from fastlogit.optimize.curvature.whitening import relative_noise, whiten
@@ -37,20 +36,20 @@ class BorderedCurvature(DiagonalCurvature):
         np.fill_diagonal(block, 1 + 1e-8)  # it is only a preconditioner, so aliased columns may share a little ridge
         root, kept = whiten(block, relative_noise(problem)[self._border])
         self._root = root * kept[:, None]
-        self._coupling = TallMatrix(products[width:].copy(), problem.rows.n_threads)
+        self._coupling = products[width:].copy()
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
         width = len(self._border)
         gradient[self._border] = whitened = self._root @ gradient[self._border]
         step = whitened @ self._root * self._units[:width]
-        pull = self._coupling.times(step) - self._sums[width:] * (self._sums[:width] @ step)
+        pull = self._coupling @ step - self._sums[width:] * (self._sums[:width] @ step)
         gradient[self._others] -= pull * self._units[width:]
         return gradient
 
     def _unwhiten_scaled(self, whitened: np.ndarray) -> np.ndarray:
         width = len(self._border)
         others = whitened[self._others] * self._units[width:]
-        pull = self._coupling.transpose_times(others) - self._sums[:width] * (self._sums[width:] @ others)
+        pull = others @ self._coupling - self._sums[:width] * (self._sums[width:] @ others)
         step = whitened.copy()
         step[self._border] = (whitened[self._border] - self._root @ (pull * self._units[:width])) @ self._root
         return step
