@@ -234,6 +234,29 @@ class Design:
 
         return assembled
 
+    def factors(self, most: int, n_threads: int) -> np.ndarray:
+        """For each column, the number of its factor, which is a run of sparse columns of which no row has two.
+
+        They count from 1. Dense columns get 0, and so do all if there are more than `most` factors.
+        """
+        part = self.parts[-1]
+        numbers = np.zeros(self.n_columns, np.intp)
+        if not isinstance(part, SparsePart) or part.entries_per_row > most:
+            return numbers
+        program = Program(self.n_rows, part.row_cost)
+        latest = program.maxima(part.n_columns)
+        unsorted = program.sums()
+        program.add(sparse.predecessors, *part.block()[:2], latest, unsorted)
+        program.run(n_threads)
+        first = 0
+        for number in range(0 if program[unsorted][0] else most):
+            numbers[self.n_dense + first :] = number + 1
+            clashes = program[latest] >= first
+            if not clashes.any():
+                return self._to_user(numbers)
+            first = int(clashes.argmax())
+        return 0 * numbers
+
     def _gram_tile(self, program: Program, basis: Basis, factor: Slot, k: int, precise: bool) -> tuple[Slot, int]:
         dtype = np.float64 if precise else np.float32
         tile, stride = self.tile(program, basis, factor if k == 1 else ONES, dtype if k == 1 else np.float64)
@@ -247,16 +270,12 @@ class Design:
     def take(self, rows: np.ndarray, n_threads: int) -> "Design":
         return Design([part.take(rows, n_threads) for part in self.parts], len(rows), self.order, self.name_of)
 
-    def select(self, columns: np.ndarray, n_threads: int, sparse_type: type | None = None) -> "Design":
-        """Only the columns in this mask. Sparse floats are rounded to `sparse_type`, if that is given."""
+    def select(self, columns: np.ndarray, n_threads: int) -> "Design":
+        """Only the columns in this mask."""
         mask = self.to_parts(columns)
         kept = [(part, np.flatnonzero(mask[first : first + part.n_columns])) for part, first in self.spans]
         order = None if self.order is None else np.argsort(np.argsort(self.order[mask]))
-        parts = [
-            part.select(own, n_threads, sparse_type) if isinstance(part, SparsePart) else part.select(own, n_threads)
-            for part, own in kept
-            if len(own)
-        ]
+        parts = [part.select(own, n_threads) for part, own in kept if len(own)]
         name_of = self.name_of  # not `self`, whose parts may then be freed
         return Design(parts, self.n_rows, order, lambda column: name_of(int(np.flatnonzero(columns)[column])))
 

@@ -55,10 +55,26 @@ def copy_rows(design: Design, rows: np.ndarray, n_threads: int) -> Any:
     taken = design.take(rows, n_threads)
     if taken.n_dense == taken.n_columns:
         return np.ascontiguousarray(as_matrix(taken, n_threads, dtype=taken.result_type))
-    *dense_parts, last = taken.parts
-    dense = scipy.sparse.csr_array(as_matrix(Design(dense_parts, len(rows)), n_threads), dtype=np.float64)
-    matrix = scipy.sparse.hstack([dense, _as_csr(last)], format="csr", dtype=np.float64)
-    return matrix if taken.order is None else matrix[:, np.argsort(taken.order)]
+    return _compressed_rows(taken, n_threads)
+
+
+def compressed_columns(design: Design, centre: np.ndarray, n_threads: int) -> scipy.sparse.csc_array:
+    """A copy, less `centre`, of a design that has sparse columns. Its rows have 32-bit numbers."""
+    columns = _compressed_rows(design, n_threads).tocsc()
+    if centre.any():
+        columns = columns - scipy.sparse.csc_array(np.ones((design.n_rows, 1))) @ scipy.sparse.csc_array(centre[None])
+    columns.indices = columns.indices.astype(np.int32, copy=False)
+    return columns
+
+
+def _compressed_rows(design: Design, n_threads: int) -> scipy.sparse.csr_array:
+    """In float64. It may share the design's arrays."""
+    *dense_parts, last = design.parts
+    matrix = _as_csr(last).astype(np.float64, copy=False)
+    if dense_parts:
+        dense = scipy.sparse.csr_array(as_matrix(Design(dense_parts, design.n_rows), n_threads), dtype=np.float64)
+        matrix = scipy.sparse.hstack([dense, matrix], format="csr")
+    return matrix if design.order is None else matrix[:, np.argsort(design.order)]
 
 
 def _as_csr(part: Part) -> scipy.sparse.csr_array:

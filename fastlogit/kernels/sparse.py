@@ -79,16 +79,6 @@ def multiply(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: P
 
 
 @Stage
-def multiply_squares(n: int, starts: Pointer, indices: Pointer, values: Pointer, coef: Pointer, out: Pointer) -> None:
-    """out = X coef, with the entries of X squared."""
-    for i in range(n):
-        result = 0.0
-        for e in range(starts[i], starts[i + 1]):
-            result += _entry(values, e) ** 2 * coef[indices[e]]
-        out[i] = result
-
-
-@Stage
 def accumulate(
     n: int,
     starts: Pointer,
@@ -149,6 +139,15 @@ def extremes(
     for e in range(starts[0], starts[n]):
         j, x = indices[e], _entry(values, e)
         highest[j], negated_lowest[j] = max(highest[j], x), max(negated_lowest[j], -x)
+
+
+@Stage
+def predecessors(n: int, starts: Pointer, indices: Pointer, latest: Pointer, unsorted: Pointer) -> None:
+    """Raise `latest` to the last column before each that shares a row with it. Count entries that are out of order."""
+    for i in range(n):
+        for e in range(starts[i] + 1, starts[i + 1]):
+            latest[indices[e]] = max(latest[indices[e]], indices[e - 1])
+            unsorted[0] += indices[e] <= indices[e - 1]
 
 
 @Stage

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastlogit.objective.dual_ascent import mean_stiffness
 from fastlogit.objective.problem import Problem
 from fastlogit.optimize.records import Progress, Settings
 from fastlogit.optimize.stopping import FAST_RATE
@@ -36,7 +37,8 @@ class Costs:
 
     # Curvatures for problems that are too large for a matrix.
     least_memory: int = 2**28  # bytes that one may take, or as much as X if that is more
-    border_width: int = 128
+    border_width: int = 128  # or up to twice that, to take in whole factors
+    large_factors: int = 4  # the most that are each solved together with the border
     block_rows_per_column: int = 5
     rows_for_a_variance: int = 40
     class_pairs: float = 6e6  # their programs, and the work in Python of the steps that use them
@@ -44,9 +46,7 @@ class Costs:
     most_importance: float = 1e4  # a longer row is a wall, which stops one Newton step after another
     block_per_product: float = 0.012  # in single precision
     pair_product: float = 0.5  # for each value of X
-    least_leverage: float = 1e-3  # of a row that thinning keeps
-    sample_accuracy: float = 0.1  # about how closely a thinned or sampled Hessian resembles the whole
-    most_stiffness: float = 1e4  # of a row, for dual ascent
+    sample_accuracy: float = 0.1  # about how closely a sampled Hessian resembles the whole
 
     # A sample of the rows.
     least_sample: int = 4000
@@ -87,7 +87,7 @@ class Kind(enum.Enum):
 
     DIAGONAL = enum.auto()
     BORDERED = enum.auto()
-    THINNED = enum.auto()  # the rows that have most curvature
+    BY_COLUMN = enum.auto()  # X's own columns, for coordinate descent
     EIGENBASIS = enum.auto()
     PER_CLASS = enum.auto()
     SAMPLE_MATRIX = enum.auto()
@@ -122,6 +122,7 @@ class Shape(NamedTuple):
     hessian_cost: float
     n_dense: int  # columns
     entries_per_row: float = 0.0  # in sparse columns
+    stiffness: float = 0.0  # of a row in dual ascent, or zero if that does not apply
     is_binomial: bool = True
     is_smooth: bool = True
     has_l1: bool = False
@@ -141,6 +142,7 @@ class Shape(NamedTuple):
             hessian_cost=rows.hessian_cost,
             n_dense=int(np.count_nonzero(rows.is_dense)),
             entries_per_row=rows.entries_per_row,
+            stiffness=mean_stiffness(problem),
             is_binomial=problem.family.n_intercepts == 1 and not problem.family.has_thresholds,
             is_smooth=problem.penalty.smooth,
             has_l1=not problem.penalty.smooth and bool(problem.penalty.l1.any()),
@@ -159,19 +161,17 @@ class Shape(NamedTuple):
         factoring = self.size**2 * (COSTS.matrix_per_entry + COSTS.factor_per_cube * self.size)
         return self.hessian_cost * n_rows / self.n_rows + factoring
 
-    @property
-    def border(self) -> tuple[int, int]:
-        """The width and height of a bordered curvature's products. Applying them costs less than a pass."""
+    def border_height(self, width: int) -> int:
+        """The columns whose products with a border are kept. Applying them costs less than a pass."""
         n_products = int(min(self.pass_cost / 2, COSTS.least_memory / 32))  # threads hold copies
-        width = min(COSTS.border_width, self.n_columns)
-        return width, min(max(n_products // width, width), self.n_columns)
+        return min(max(n_products // width, width), self.n_columns)
 
     def suits(self, kind: Kind) -> bool:
         """Whether a curvature that is neither a matrix nor the diagonal is for such a problem, and fits in memory."""
         if not self.in_memory:
             return False
-        if kind is Kind.THINNED:
-            return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row
+        if kind is Kind.BY_COLUMN:
+            return self.has_l1 and self.is_binomial and self.n_dense < self.entries_per_row and self.n_rows < 2**31
         if kind is Kind.BORDERED:
             return self.is_smooth and self.n_predictors == 1 and self.n_dense < min(self.n_columns, COSTS.border_width)
         memory = max(COSTS.least_memory, 4 * self.n_rows * self.n_columns)
@@ -184,11 +184,9 @@ class Shape(NamedTuple):
         match kind:
             case Kind.DIAGONAL:
                 return self.pass_cost
-            case Kind.THINNED if self.suits(kind):
-                return 4 * self.pass_cost
             case Kind.BORDERED if self.suits(kind):
                 products = self.n_rows * (self.n_dense + self.entries_per_row) ** 2 / 2
-                return 2 * self.pass_cost + products + 4 * math.prod(self.border)
+                return 2 * self.pass_cost + products + 4 * COSTS.border_width * self.border_height(COSTS.border_width)
             case Kind.EIGENBASIS if self.suits(kind):
                 once = 0 if again else COSTS.class_pairs + COSTS.eigenvectors_per_cube * self.n_columns**3
                 return once + 3 * self.n_predictors * COSTS.rows_for_a_variance * block_row
@@ -242,6 +240,8 @@ class Plan(NamedTuple):
         # SciPy's methods take neither L1 nor bounds, and judge a step by the objective, which rounding can blur.
         suits_scipy = self.shape.is_smooth and not progress.at_rounding
         solver = self.settings.solver
+        if kind is Kind.BY_COLUMN:
+            return Method.LINE_SEARCH
         if progress.is_late and self.shape.is_smooth and self.renews is None:
             return Method.NEWTON_CG  # a trust region shrinks at each wall that an outlier makes, and is slow to grow
         if kind.is_matrix:
@@ -266,8 +266,6 @@ class Plan(NamedTuple):
         """
         decrement = max(progress.decrement, 1e-300)
         loosest = 0.3 if 3 * progress.n_iterations < self.settings.max_iter else 0.01
-        if kind is Kind.THINNED:
-            return COSTS.sample_accuracy
         if kind.is_by_class and not progress.is_late:
             return min(max(math.sqrt(decrement), COSTS.sample_accuracy), 0.5)
         if self.shape.is_smooth:
@@ -283,10 +281,8 @@ class Plan(NamedTuple):
             return self._renewal_of_matrix(kind, progress, is_damped)
         if kind.is_by_class:
             return self._renewal_by_class(kind, progress)
-        if kind is Kind.THINNED:
-            return kind if progress.distance > COSTS.near / 2 else None
-        if self.shape.cost(Kind.THINNED) < math.inf and not self._diagonal_suffices(progress):
-            return Kind.THINNED
+        if self.shape.suits(Kind.BY_COLUMN) and not self._diagonal_suffices(progress):
+            return Kind.BY_COLUMN
         # Once as much has been spent without a better curvature as it costs, buying it at most doubles the best time.
         for better in Kind.SAMPLE_MATRIX if self.sample_size else Kind.MATRIX, Kind.BORDERED, Kind.EIGENBASIS:
             if better.is_by_class and self.shape.has_outliers and not progress.is_late:
@@ -294,7 +290,7 @@ class Plan(NamedTuple):
             if better is not kind and self._is_slow(progress) and progress.n_passes > self.passes_for(better):
                 return better
         # Forming it again restarts L-BFGS, so that waits until progress is slow.
-        due = max(COSTS.slow / 3 if is_damped else COSTS.slow, self.passes_for(kind))
+        due = max(COSTS.slow / 3 if is_damped else COSTS.slow, 3 * self.passes_for(kind))
         # Rare columns can lose their curvature over a short distance, so in the end it is formed again regardless.
         if progress.distance < COSTS.far or progress.decrement <= self.settings.tol:
             due *= 3
@@ -383,10 +379,15 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     ):
         start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
-    # Dual ascent runs on one thread, so it pays only where the work on the parameters, which does too, is heavy.
-    if shape.is_smooth and not shape.n_dense and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 2:
+    # Dual ascent runs on one thread. It pays where the work on the parameters, which does too, is heavy.
+    if shape.stiffness and COSTS.iteration_per_parameter * shape.size > shape.pass_cost / 3:
         return plan._replace(start=Start.DUAL_ASCENT)
     return plan._replace(curvature=Kind.BORDERED) if plan.passes_for(Kind.BORDERED) < COSTS.slow else plan
+
+
+def proximal_forcing(decrement: float, gap: float) -> float:
+    """As `Plan.forcing`, for coordinate descent. It need only close the duality `gap`, which is in allowed gaps."""
+    return max(min(max(10 * decrement, 0.02), 0.3), 0.3 / max(gap, 1e-300))
 
 
 def uses_working_sets(shape: Shape) -> bool:
