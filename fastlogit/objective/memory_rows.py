@@ -23,6 +23,7 @@ from fastlogit.objective.rows import Diagonal, Meter, Moves, Rows
 
 _LARGEST_KEPT_HESSIAN = 1024  # a larger program would hold much memory
 _MOST_FACTORS = 64
+_MOMENTS_COST = 0.5  # rough nanoseconds to copy a dense value to a tile, and square it
 _STALEST_RATE = 10  # class pairs are drawn again if they came out this many times too few
 
 # It adds stages to the program of some terms, and returns what to call once they have run.
@@ -224,6 +225,7 @@ class MemoryRows(Rows):
     def _diagonal(self, theta: np.ndarray, basis: Basis, terms: Terms, curvature: Slot, intercepts: Slot) -> Diagonal:
         program = terms.program
         total = terms.column_sums(curvature)
+        program.row_cost += _MOMENTS_COST * self.design.n_dense
         moments = self.design.moments(program, basis, curvature, self.family.k)
         self.run(program, theta)
         linear, squares = moments()
