@@ -253,9 +253,12 @@ class Plan(NamedTuple):
             prefers_lbfgs = not kind.is_by_class  # their products cost a small part of a pass
         else:
             # Proximal gradient steps cost one pass each. Once the zeros have settled, conjugate gradients are faster.
+            # A search on a sample of dense rows ends before they have.
             is_early = progress.decrement > COSTS.near and not progress.is_late and not self.shape.is_smooth
             is_fast = progress.rate < COSTS.slowest_rate or progress.rate == math.inf
-            is_cheap = is_early and is_fast and kind is Kind.DIAGONAL and self._diagonal_suffices(progress)
+            ends_early = self.settings.rough and self.settings.tol > COSTS.near and self.shape.is_dense
+            is_enough = ends_early or (is_fast and self._diagonal_suffices(progress))
+            is_cheap = is_early and is_enough and kind is Kind.DIAGONAL
             return Method.LINE_SEARCH if is_cheap else Method.NEWTON_CG
         return Method.LBFGS if solver == "lbfgs" or (solver == "auto" and prefers_lbfgs) else Method.TRUST_REGION
 
