@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import fastlogit
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.costs import COSTS
 from tests import oracle, storage
 
 MODELS = [

@@ -9,7 +9,7 @@ import fastlogit
 from fastlogit import Status
 from fastlogit.objective import leverage
 from fastlogit.optimize import plan
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.costs import COSTS
 from tests import oracle
 
 N = 120_000

@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold
 
 import fastlogit
 from fastlogit import LogisticRegression
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.costs import COSTS
 from tests import oracle, storage
 
 rng = np.random.default_rng(5)

@@ -10,9 +10,10 @@ from fastlogit.data.design import Basis
 from fastlogit.objective.derivatives import design_hessian
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize import separation, small
+from fastlogit.optimize.costs import Kind, Shape
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
 from fastlogit.optimize.minimize import Trail, minimize
-from fastlogit.optimize.plan import Kind, Plan, Shape, Start, make_plan
+from fastlogit.optimize.plan import Plan, Renewal, Start, make_plan
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 from fastlogit.optimize.separation import Separation
@@ -71,7 +72,7 @@ def descend(problem: Problem, theta: np.ndarray, information: Information, tol: 
     if point.value == math.inf:
         return point, False
     settings = Settings(tol=tol / math.sqrt(problem.magnitude(point)), max_iter=separation.MOST_STEPS, rough=True)
-    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.INFORMATION, renews=False)
+    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.INFORMATION, renewal=Renewal.NEVER)
     state = Search(problem, plan, History(problem.rows)).run(point, InformationCurvature(problem, point, information))
     return state.result, state.status is Status.CONVERGED
 

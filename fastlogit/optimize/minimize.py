@@ -6,7 +6,8 @@ import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.reductions import reduced
-from fastlogit.optimize.plan import Shape, uses_working_sets
+from fastlogit.optimize.costs import Kind, Shape
+from fastlogit.optimize.plan import uses_working_sets
 from fastlogit.optimize.records import History, Outcome, Settings, Status
 from fastlogit.optimize.search import State
 from fastlogit.optimize.small import minimize_small
@@ -22,6 +23,7 @@ class Trail:
     problem: Problem | None = None
     point: Point | None = None
     state: State | None = None  # None after working sets, whose searches see only some of the columns
+    kind: Kind | None = None  # the curvature that those needed
     theta: np.ndarray | None = None  # all that the compiled loop leaves
 
     def beginning_for(self, problem: Problem) -> Beginning | None:
@@ -34,7 +36,7 @@ class Trail:
         ):
             return None
         if self.state is None:
-            return Beginning(problem.repenalised(self.point, last.penalty))
+            return Beginning(problem.repenalised(self.point, last.penalty), kind=self.kind)
         return continued(self.state, problem)
 
 
@@ -60,9 +62,10 @@ def minimize(
     beginning = trail.beginning_for(problem)
     trail.problem = problem
     if uses_working_sets(Shape.of(problem)):
-        point = beginning.point if beginning else first_point(problem, start)
-        point, status = minimize_by_working_sets(problem, settings, point, history)
-        trail.point = point
+        beginning = beginning or Beginning(first_point(problem, start))
+        end, status = minimize_by_working_sets(problem, settings, beginning, history)
+        trail.point = point = end.point
+        trail.kind = end.kind
         trail.state = None
     else:
         trail.state = state = search(problem, settings, history, beginning or start)

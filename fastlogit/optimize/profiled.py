@@ -18,9 +18,10 @@ from fastlogit.objective.panel import Panel, PanelRows
 from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Meter
+from fastlogit.optimize.costs import Kind, Shape
 from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.exact import EXACT
-from fastlogit.optimize.plan import Kind, Plan, Shape, Start
+from fastlogit.optimize.plan import Plan, Renewal, Start
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search
 from fastlogit.optimize.separation import LOST_CURVATURE
@@ -120,7 +121,7 @@ def _search(rows: PanelRows, theta: np.ndarray, held: np.ndarray | None, max_ite
     if point.value == math.inf:
         return point, False
     settings = Settings(tol=_LAST_STEP / math.sqrt(rows.n_rows), max_iter=max_iter, rough=True)
-    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renews=True)
+    plan = Plan(Shape.of(problem), settings, Start.NULL_MODEL, Kind.ABSORBING, renewal=Renewal.EVERY_STEP)
     state = Search(problem, plan, History(rows)).run(point, AbsorbingCurvature(problem, point))
     if state.status is Status.SEPARATED:
         return _at_limit(problem, state.point)

@@ -8,10 +8,11 @@ from fastlogit.objective.rows import Rows
 from fastlogit.optimize import methods, separation, stopping
 from fastlogit.optimize.bfgs import Product, Secants
 from fastlogit.optimize.conjugate import conjugate_step, true_step
+from fastlogit.optimize.costs import COSTS, Kind
 from fastlogit.optimize.curvature.base import Curvature, Step
 from fastlogit.optimize.curvature.forming import form
 from fastlogit.optimize.methods import Move
-from fastlogit.optimize.plan import COSTS, Kind, Method, Plan
+from fastlogit.optimize.plan import Method, Plan, Renewal
 from fastlogit.optimize.records import History, Progress, Status
 from fastlogit.optimize.stopping import Evidence, Trust, Verdict
 
@@ -83,7 +84,7 @@ class Search:
             forcing = self.plan.forcing(curvature.kind, progress)
             step = conjugate_step(curvature, problem, point, forcing, self._product(state))
         # Trying a longer step pays where it costs less than the curvature, or where that was stiffened.
-        may_extend = self.plan.shape.in_memory and (self.plan.renews is not None or curvature.is_damped)
+        may_extend = self.plan.shape.in_memory and (curvature.is_damped or not self.plan.is_adaptive)
         return self._after(state, methods.line_search(problem, step, may_extend=may_extend))
 
     def _product(self, state: State) -> Product:
@@ -115,8 +116,7 @@ class Search:
         self.history.record(point.value, state.progress.decrement)
         if status := self._interruption():
             return state._replace(point=point, status=status)
-        renews = self.plan.renews or curvature.kind is Kind.BY_COLUMN
-        if renews:
+        if self.plan.renews_every_step(curvature.kind):
             curvature = form(curvature.kind, self.plan, self.problem, point, curvature, None, state.progress.decrement)
             secants = Secants()
         else:
@@ -126,7 +126,7 @@ class Search:
         progress = state.progress.after_step(decrement, rounding, self.history, move.radius)
         progress = progress._replace(is_late=progress.is_late or self.plan.is_running_late(progress))
         state = State(point, curvature, secants, step, progress)
-        if not renews and (kind := self.plan.renewal(curvature.kind, progress, curvature.is_damped)):
+        if kind := self.plan.next_curvature(curvature.kind, progress, curvature.is_damped):
             state = self._renewed(state, kind)
         return self._judged(state)
 
@@ -185,19 +185,13 @@ class Search:
         return math.sqrt(step.squared_norm / self.problem.magnitude(point)), self.problem.rounding_level(point.theta)
 
     def _judged(self, state: State) -> State:
-        if (
-            not self.settings.exact
-            and self.plan.renews is not False
-            and separation.is_complete(self.problem, state.point)
-        ):
+        settings = self.settings
+        is_fixed = self.plan.renewal is Renewal.NEVER
+        if not (settings.exact or is_fixed) and separation.is_complete(self.problem, state.point):
             return state._replace(status=Status.SEPARATED)
-        evidence = (
-            self._evidence(state) if stopping.is_close(state.progress, self.settings, self._may_separate) else None
-        )
-        is_best = state.step.is_true or state.curvature.is_exact_at(state.point) or self.plan.renews is False
-        return state._replace(
-            evidence=evidence, verdict=stopping.verdict(state.progress, self.settings, evidence, is_best)
-        )
+        evidence = self._evidence(state) if stopping.is_close(state.progress, settings, self._may_separate) else None
+        is_best = is_fixed or state.step.is_true or state.curvature.is_exact_at(state.point)
+        return state._replace(evidence=evidence, verdict=stopping.verdict(state.progress, settings, evidence, is_best))
 
     @property
     def _may_separate(self) -> bool:

@@ -12,9 +12,10 @@ from fastlogit.objective.rounded_rows import in_single_precision, rounded_copy
 from fastlogit.objective.row_space import in_row_space
 from fastlogit.objective.rows import Rows
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.costs import COSTS, Kind, Shape
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.forming import form
-from fastlogit.optimize.plan import COSTS, Kind, Plan, Shape, Start, make_plan
+from fastlogit.optimize.plan import Plan, Renewal, Start, make_plan
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.search import Search, State
 
@@ -51,7 +52,7 @@ def search(problem: Problem, settings: Settings, history: History, start: np.nda
     if start is None and rows is not None:
         start = _from_sample(problem, plan, problem.on(rows))
     elif not isinstance(start, Beginning):
-        problem.rows.expect_hessians(problem.first_basis if plan.renews else None)
+        problem.rows.expect_hessians(problem.first_basis if plan.renewal is Renewal.EVERY_STEP else None)
         start = Beginning(first_point(problem, start), rows)
     rows = start.sample or rows
     sample = None if rows is None else problem.on(rows)
@@ -131,7 +132,9 @@ def _from_sample(problem: Problem, plan: Plan, sample: Problem) -> Beginning:
     state = rough_search(sample, plan.settings.solver, math.sqrt(0.4 * sample.size / sample.rows.n_rows))
     if plan.draws_by_leverage and (beginning := _from_leverage_sample(problem, state)) is not None:
         return beginning
-    problem.rows.expect_hessians(problem.basis_like(state.curvature.basis) if plan.renews else None)
+    problem.rows.expect_hessians(
+        problem.basis_like(state.curvature.basis) if plan.renewal is Renewal.EVERY_STEP else None
+    )
     return Beginning(first_point(problem, state.result.theta), sample.rows, state.curvature)
 
 

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from fastlogit.objective.problem import Point, Problem
-from fastlogit.optimize.plan import COSTS, Kind
+from fastlogit.optimize.costs import COSTS, Kind
 from fastlogit.optimize.records import History, Settings, Status
 from fastlogit.optimize.start import Beginning, search
 
@@ -22,12 +22,13 @@ _ROUGH_TOL = 5e-2
 
 
 def minimize_by_working_sets(
-    problem: Problem, settings: Settings, point: Point, history: History
-) -> tuple[Point, Status]:
+    problem: Problem, settings: Settings, beginning: Beginning, history: History
+) -> tuple[Beginning, Status]:
     """Each working set is one iteration. A set that leaves out columns that want to enter is solved only roughly."""
     kept = np.zeros(problem.rows.n_columns, bool)
     leeway = np.zeros(problem.size)
-    kind = None  # once one set has needed more than the diagonal, so will the next
+    point = beginning.point
+    kind = beginning.kind  # once one set has needed more than the diagonal, so will the next
     while not history.is_spent(settings.max_iter):
         wanted, is_complete = _choose(problem, point, leeway)
         is_complete |= len(history.records) >= COSTS.slow
@@ -54,10 +55,10 @@ def minimize_by_working_sets(
         has_more_to_enter = state.status is Status.CONVERGED and (excess[~inside] > 0).any()
         if is_complete and not (has_more_to_enter or state.status is Status.ITERATION_LIMIT):
             assert state.status is not None
-            return point, state.status
+            return Beginning(point, kind=kind), state.status
         if not goes_on:
-            return point, Status.STOPPED
-    return point, Status.ITERATION_LIMIT
+            return Beginning(point), Status.STOPPED
+    return Beginning(point), Status.ITERATION_LIMIT
 
 
 def _choose(problem: Problem, point: Point, leeway: np.ndarray) -> tuple[np.ndarray, bool]:

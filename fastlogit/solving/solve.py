@@ -11,8 +11,8 @@ from fastlogit.data.schema import Schema
 from fastlogit.exceptions import ConvergenceWarning, SeparationWarning, warn
 from fastlogit.objective.penalty import make_penalty
 from fastlogit.objective.problem import Problem
+from fastlogit.optimize.costs import Shape
 from fastlogit.optimize.minimize import Trail, minimize
-from fastlogit.optimize.plan import Shape
 from fastlogit.optimize.records import Iteration, Settings, Status
 from fastlogit.solving.columns import searched_columns
 from fastlogit.solving.setup import (

@@ -5,12 +5,13 @@ import pytest
 import scipy.sparse as sp
 
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.costs import Kind, Shape
 from fastlogit.optimize.curvature import by_column
 from fastlogit.optimize.curvature.bordered import BorderedCurvature, FactorCurvature
 from fastlogit.optimize.curvature.forming import form
 from fastlogit.optimize.curvature.whitening import whiten
 from fastlogit.optimize.minimize import minimize
-from fastlogit.optimize.plan import Kind, Shape, make_plan
+from fastlogit.optimize.plan import make_plan
 from fastlogit.optimize.records import Settings
 from fastlogit.solving.setup import engine_context
 from tests.optimize import support

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 from fastlogit import Status, solve
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.costs import COSTS
 from tests import oracle
 from tests.optimize import support
 

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from fastlogit.optimize.plan import COSTS, Kind, Method, Shape, Start, make_plan, uses_working_sets
+from fastlogit.optimize.costs import COSTS, Kind, Shape
+from fastlogit.optimize.plan import Method, Start, make_plan, uses_working_sets
 from fastlogit.optimize.records import Progress, Settings
 
 
@@ -39,7 +40,8 @@ def test_each_kind_of_problem_gets_its_route(shape, start, curvature):
 
 def test_an_exact_fit_forms_the_information_at_every_step():
     plan = make_plan(dense(2_000_000, 50), Settings(exact=True))
-    assert plan.renewal(plan.curvature, Progress(), is_damped=False) is Kind.INFORMATION
+    assert plan.curvature is Kind.INFORMATION
+    assert plan.renews_every_step(plan.curvature)
 
 
 def test_a_curvature_takes_no_more_memory_than_x_or_the_floor():
@@ -67,13 +69,13 @@ def test_l1_leaves_the_diagonal_when_its_steps_are_slow():
     assert uses_working_sets(plan.shape)
     quick = Progress(decrement=0.1, first_decrement=0.5, rate=0.4)
     assert plan.method(Kind.DIAGONAL, quick) is Method.LINE_SEARCH
-    assert plan.renewal(Kind.DIAGONAL, quick, is_damped=False) is None
+    assert plan.next_curvature(Kind.DIAGONAL, quick, is_damped=False) is None
     assert plan.method(Kind.DIAGONAL, quick._replace(rate=0.9)) is Method.NEWTON_CG
-    assert plan.renewal(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.BY_COLUMN
+    assert plan.next_curvature(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.BY_COLUMN
 
 
 def test_a_sample_that_gives_slow_steps_is_replaced_by_all_the_rows():
     plan = make_plan(dense(2_000_000, 50), Settings())
     progress = Progress(decrement=0.01, first_decrement=0.011, distance=0.02, passes_on_curvature=3)
-    assert plan.renewal(Kind.SAMPLE_MATRIX, progress._replace(rate=0.02), is_damped=False) is None
-    assert plan.renewal(Kind.SAMPLE_MATRIX, progress._replace(rate=0.9), is_damped=False) is Kind.MATRIX
+    assert plan.next_curvature(Kind.SAMPLE_MATRIX, progress._replace(rate=0.02), is_damped=False) is None
+    assert plan.next_curvature(Kind.SAMPLE_MATRIX, progress._replace(rate=0.9), is_damped=False) is Kind.MATRIX

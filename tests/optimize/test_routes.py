@@ -8,7 +8,7 @@ import scipy.sparse as sp
 import fastlogit
 from fastlogit import Status
 from fastlogit.optimize import search, start
-from fastlogit.optimize.plan import COSTS, Kind
+from fastlogit.optimize.costs import COSTS, Kind
 from tests.optimize import support
 
 

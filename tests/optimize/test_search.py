@@ -7,10 +7,11 @@ import pytest
 
 from fastlogit import Status
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.costs import Kind, Shape
 from fastlogit.optimize.curvature.base import Step
 from fastlogit.optimize.curvature.forming import form
 from fastlogit.optimize.methods import line_search
-from fastlogit.optimize.plan import Kind, Plan, Shape, Start
+from fastlogit.optimize.plan import Plan, Start
 from fastlogit.optimize.records import History, Settings
 from fastlogit.optimize.search import Search
 from tests import oracle

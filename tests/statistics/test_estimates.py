@@ -9,7 +9,7 @@ from scipy.special import expit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 from fastlogit import regress
-from fastlogit.optimize.plan import COSTS
+from fastlogit.optimize.costs import COSTS
 from tests.statistics.support import FAMILIES, close, people, same_fit
 
 LINKS = {"logit": sm.families.links.Logit, "probit": sm.families.links.Probit, "cloglog": sm.families.links.CLogLog}

@@ -7,10 +7,10 @@ import numpy as np
 from fastlogit.data.dummies import FINEST, WeightedDummies
 from fastlogit.objective.panel import PanelRows
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.costs import Kind
 from fastlogit.optimize.curvature.base import NO_CURVATURE, Curvature
 from fastlogit.optimize.curvature.scaled import damping_of
 from fastlogit.optimize.curvature.whitening import whiten
-from fastlogit.optimize.plan import Kind
 
 _LOOSEST, _CLOSEST = 0.05, 1e-3  # the accuracy of a step. Far from the optimum, more would be wasted
 

@@ -10,7 +10,8 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.bfgs import Product, Secants
-from fastlogit.optimize.plan import Kind, Plan
+from fastlogit.optimize.costs import Kind
+from fastlogit.optimize.plan import Plan
 from fastlogit.optimize.records import Progress
 from fastlogit.optimize.stopping import Trust
 

@@ -11,9 +11,9 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.kernels.products import TallMatrix
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.costs import COSTS, Kind, Shape
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature
 from fastlogit.optimize.curvature.whitening import whiten
-from fastlogit.optimize.plan import COSTS, Kind, Shape
 
 _RIDGE = 1e-8  # it is only a preconditioner, so aliased columns may share a little
 

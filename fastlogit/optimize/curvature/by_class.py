@@ -19,9 +19,9 @@ from fastlogit.kernels.threads import for_each
 from fastlogit.objective.class_pairs import ClassSample
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.bfgs import Product, Secants
+from fastlogit.optimize.costs import COSTS, Kind
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.scaled import ScaledCurvature
-from fastlogit.optimize.plan import COSTS, Kind
 from fastlogit.optimize.stopping import FAST_RATE
 
 _SINGLE_NOISE = 1e-5  # the share of a column's curvature below which single precision cannot be believed

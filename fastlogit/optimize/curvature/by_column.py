@@ -8,10 +8,11 @@ from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize import stopping
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.costs import COSTS, Kind
 from fastlogit.optimize.curvature.coordinate_descent import CoordinateDescent
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature
 from fastlogit.optimize.curvature.scaled import ProximalCurvature
-from fastlogit.optimize.plan import COSTS, Kind, proximal_forcing
+from fastlogit.optimize.plan import proximal_forcing
 
 _MOST_DAMPING = 0.6
 _GRADIENT_MARGIN = 1.1  # a zero coefficient is visited if a gradient this much larger would move it

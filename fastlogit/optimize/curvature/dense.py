@@ -12,11 +12,12 @@ from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.optimize.bfgs import Product, Secants
 from fastlogit.optimize.conjugate import conjugate_step
+from fastlogit.optimize.costs import COSTS, Kind
 from fastlogit.optimize.curvature.base import NO_CURVATURE, Step
 from fastlogit.optimize.curvature.quadratic import minimize_quadratic
 from fastlogit.optimize.curvature.scaled import ProximalCurvature, ScaledCurvature
 from fastlogit.optimize.curvature.whitening import relative_noise, whiten, whiten_regular
-from fastlogit.optimize.plan import COSTS, Kind, Plan
+from fastlogit.optimize.plan import Plan
 from fastlogit.optimize.records import Progress
 from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, STALE_MOVE, Trust
 

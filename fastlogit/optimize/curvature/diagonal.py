@@ -8,9 +8,9 @@ from fastlogit.objective.penalty import Penalty
 from fastlogit.objective.problem import Point, Problem
 from fastlogit.objective.rows import Diagonal
 from fastlogit.optimize.bfgs import Secants
+from fastlogit.optimize.costs import Kind
 from fastlogit.optimize.curvature.base import NO_CURVATURE
 from fastlogit.optimize.curvature.scaled import ProximalCurvature, ScaledCurvature
-from fastlogit.optimize.plan import Kind
 
 
 class DiagonalCurvature(ScaledCurvature):

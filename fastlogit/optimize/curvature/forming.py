@@ -1,6 +1,7 @@
 """From the plan's name for a curvature to the curvature itself."""
 
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.costs import Kind
 from fastlogit.optimize.curvature.absorbing import AbsorbingCurvature
 from fastlogit.optimize.curvature.base import Curvature
 from fastlogit.optimize.curvature.bordered import bordered_curvature
@@ -9,7 +10,7 @@ from fastlogit.optimize.curvature.by_column import ColumnCurvature
 from fastlogit.optimize.curvature.dense import DenseCurvature, ProximalDense
 from fastlogit.optimize.curvature.diagonal import DiagonalCurvature, ProximalDiagonal
 from fastlogit.optimize.curvature.information import Information, InformationCurvature
-from fastlogit.optimize.plan import Kind, Plan
+from fastlogit.optimize.plan import Plan
 
 
 def form(

@@ -7,9 +7,10 @@ import scipy.linalg
 
 from fastlogit.data.design import Basis
 from fastlogit.objective.problem import Point, Problem
+from fastlogit.optimize.costs import Kind
 from fastlogit.optimize.curvature.base import Curvature, Step
 from fastlogit.optimize.curvature.whitening import relative_noise, whiten
-from fastlogit.optimize.plan import Kind, Plan
+from fastlogit.optimize.plan import Plan
 from fastlogit.optimize.records import Progress
 from fastlogit.optimize.stopping import Trust
 
