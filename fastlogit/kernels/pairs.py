@@ -11,6 +11,7 @@ from fastlogit.kernels.sampling import uniform
 from fastlogit.kernels.simd import LANES, add_to, length, load, total, zeros
 
 _ONE = 2**32
+_ATTEMPTS = 20  # to fit a row's draws into its room, each at half the last rate
 
 
 @Stage
@@ -48,17 +49,22 @@ def draw(
         row[label] += added
         rest = others[i] * likeliest + added
         mass[0] += weight * rest
-        rate = min(settings[0] * weight * importance[i], (width - 2) / rest if width < k_stride else math.inf)
+        rate = min(settings[0] * weight * importance[i], 2.0**_ATTEMPTS / rest)
         kept[0] = best[i]
         kept_shares[0] = likeliest * math.sqrt(weight)
         row[best[i]] = 0.0
         count = 1
-        # In fixed point, so that each class waits only for an integer addition.
-        position = int((1 + uniform(int(settings[3]) + start + i)) * _ONE)
-        for c in range(k_stride):
-            kept[count] = c
-            position += int(row[c] * rate * _ONE) if row[c] * rate < 1 else _ONE
-            count = min(position >> 32, width - 1)
+        for _ in range(_ATTEMPTS):
+            # In fixed point, so that each class waits only for an integer addition.
+            position = int((1 + uniform(int(settings[3]) + start + i)) * _ONE)
+            count = 1
+            for c in range(k_stride):
+                kept[count] = c
+                position += int(row[c] * rate * _ONE) if row[c] * rate < 1 else _ONE
+                count = min(position >> 32, width - 1)
+            if position >> 32 < width:
+                break
+            rate /= 2
         for place in range(1, count):
             kept_shares[place] = max(row[kept[place]], 1 / rate) * math.sqrt(weight)
         row[best[i]] = likeliest

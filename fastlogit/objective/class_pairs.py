@@ -22,7 +22,7 @@ from fastlogit.objective.multinomial import MultinomialTerms
 _DRAWS_PER_PARAMETER = 30  # Newton's method then gains about a digit a step
 _MOST_DRAWS_PER_ROW = 24
 _NARROWEST = 8
-_WIDEST = 48
+_WIDEST = 96
 _TYPICAL_ROWS = 256
 _ORDINARY_LENGTH = 10  # squared, in those of a typical row
 _MOST_DAMPING = 0.2

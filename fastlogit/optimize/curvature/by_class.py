@@ -25,6 +25,7 @@ from fastlogit.optimize.curvature.scaled import ScaledCurvature
 from fastlogit.optimize.stopping import FAST_RATE
 
 _SINGLE_NOISE = 1e-5  # the share of a column's curvature below which single precision cannot be believed
+_LEVENBERG_RIDGES = 10
 
 
 class _ByClass(ScaledCurvature):
@@ -40,6 +41,7 @@ class _ByClass(ScaledCurvature):
             self._multiply = previous._multiply
         else:
             self._multiply = self._pairs.product(basis)
+        self._has_overshot: bool = isinstance(previous, _ByClass) and previous._has_overshot
         sums = self._multiply(None)
         self._totals = sums[-1]
         self._mean = np.divide(sums[:-1], self._totals, out=np.zeros_like(sums[:-1]), where=self._totals > 0)
@@ -85,8 +87,9 @@ class _ByClass(ScaledCurvature):
 
     def learn(self, secants: Secants, old: Point, new: Point, whitened_step: np.ndarray) -> Secants:
         """A step that gains little, and leaves much of the gradient, shows that the pairs are too few."""
-        is_slow = self._decrement(new) > FAST_RATE * self._decrement(old)
-        if is_slow and old.value - new.value < COSTS.near * new.value:
+        rate = self._decrement(new) / max(self._decrement(old), 1e-300)
+        self._has_overshot |= rate > 1
+        if rate > FAST_RATE and old.value - new.value < COSTS.near * new.value:
             self._pairs.draw_more()
         return secants
 
@@ -96,7 +99,8 @@ class _ByClass(ScaledCurvature):
     def hessian_product(self, point: Point, secants: Secants) -> Product:
         problem = self.problem
         problem.rows.class_pairs(point.theta)
-        self._pairs.set_next_damping(self._decrement(point))
+        decrement = min(self._decrement(point), 1)
+        self._pairs.set_next_damping(decrement)
         scale = self.basis.scale[:, None]
         offsets = np.ascontiguousarray(
             self._mean - (0 if problem.fit_intercept else self.basis.centre[:, None] * scale)
@@ -104,6 +108,8 @@ class _ByClass(ScaledCurvature):
         factors = self.stretch.copy()
         problem.family.split(factors)[0][...] /= scale
         ridge = np.repeat(np.append(self._ridge, 0), problem.family.k)
+        # Under a weak ridge, a step can wake classes that have no curvature yet. Levenberg's damping shortens it.
+        ridge *= 1 + self._has_overshot * _LEVENBERG_RIDGES * decrement
 
         def product(whitened: np.ndarray) -> np.ndarray:
             # As `exact_product`, but in the basis, where single precision suffices.
