@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.special import softmax
 
 from fastlogit.optimize.bfgs import Secants
 from fastlogit.optimize.costs import Kind, Shape
@@ -108,6 +109,22 @@ def test_a_cheap_product_resembles_the_true_one(kind, fit_intercept):
     expected = curvature.whiten(support.hessian(problem, X, theta) @ curvature.unwhiten(whitened))
     found = curvature.hessian_product(curvature.point, Secants())(whitened)
     assert np.linalg.norm((found - expected)[theta != 0]) < 0.15 * np.linalg.norm(expected)
+
+
+def test_rows_with_more_likely_classes_than_room_keep_their_total_probability():
+    X, y = support.clusters(p=40, k=30)
+    problem = support.make_problem(X, y, l2=30.0)
+    curvature = formed(Kind.EIGENBASIS, problem)
+    theta = curvature.point.theta
+    pairs = problem.rows.class_pairs(theta)
+    pairs.set_next_damping(0.0)
+    for _ in range(10):
+        pairs.draw_more()
+    pairs.set_next_rate()
+    problem.evaluate(theta)
+    probabilities = softmax(np.column_stack([X, np.ones(len(X))]) @ theta.reshape(-1, 30), axis=1)
+    totals = pairs.product(curvature.basis)(None)[-1]
+    np.testing.assert_allclose(totals, (probabilities * (1 - probabilities)).sum(axis=0), rtol=0.1)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
