@@ -35,6 +35,7 @@ _SLOW_PRIORITY = 2.0  # over the mean, of a row that is given momentum
 _FIRST_SWEEPS = 3  # after which the loss shows the share of the rows that no fit will predict well
 _MOST_MISSED = 0.1
 _QUICK_SWEEPS = 16  # what an easy problem takes. Momentum would only disturb those
+_OUTLIER = 200  # a value, over the length of a typical row
 _MOST_CHECKS = 4
 _FINEST_TOL = 1e-5  # in single precision
 
@@ -56,13 +57,20 @@ def mean_stiffness(problem: Problem) -> float:
     ):
         return 0.0
     part = cast(Csr, rows.design.parts[0])
-    some = part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
+    some = _some_values(part)
     stiffness = float(some @ some) / max(len(some), 1) * part.entries_per_row * problem.mean_weight / ridge[0]
     return stiffness if stiffness <= _MOST_STIFFNESS else 0.0
 
 
-def dual_ascent(problem: Problem, stiffness: float, tol: float) -> Point:
-    """A point that is near the optimum, unless the method proves slow. `stiffness` is `mean_stiffness`, above zero."""
+def dual_ascent(problem: Problem, stiffness: float, tol: float) -> Point | None:
+    """A point that is near the optimum, unless the method proves slow. `stiffness` is `mean_stiffness`, above zero.
+
+    None if X has a huge value. That row's residual would be rounding error, and would take all the visits.
+    """
+    part = cast(Csr, cast(MemoryRows, problem.rows).design.parts[0])
+    typical_length = np.median(np.abs(_some_values(part))) * math.sqrt(part.entries_per_row)
+    if max(float(part.values.max()), -float(part.values.min())) > _OUTLIER * typical_length:
+        return None
     ascent = _Ascent(problem, stiffness)
     tol = max(tol, _FINEST_TOL)
     n_checks = 0
@@ -201,6 +209,10 @@ def _sweeps(ascent: _Ascent) -> Iterator[tuple[float, float]]:
             halved_to = residual
         if n_sweeps - last_halved > patience or (n_sweeps > _FIRST_SWEEPS and ascent.is_outmatched(loss)):
             return
+
+
+def _some_values(part: Csr) -> np.ndarray:
+    return part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
 
 
 def _aligned_zeros(n_rows: int, width: int, dtype: type[np.floating]) -> np.ndarray:

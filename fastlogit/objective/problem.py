@@ -9,7 +9,7 @@ import numpy as np
 from fastlogit.data.design import Basis
 from fastlogit.kernels import parameters
 from fastlogit.objective.penalty import Penalty
-from fastlogit.objective.rows import Rows
+from fastlogit.objective.rows import Moves, Rows
 
 _EPSILON = np.finfo(np.float64).eps
 
@@ -276,22 +276,22 @@ class Problem:
     # How far a step moves the rows
 
     def move_bound(self, step: np.ndarray) -> float:
-        """A bound on `largest_move` that reads no rows."""
+        """A bound on `moves` that reads no rows."""
         lowest, highest = self.rows.ranges
         coef, intercepts = self.family.split(step)
         at_middle = np.abs(self.family.intercept_sign * intercepts + (0.5 * lowest + 0.5 * highest) @ coef)
         bound = float((at_middle + (0.5 * highest - 0.5 * lowest) @ np.abs(coef)).max())
         if self.rows.row_norm < math.inf:
             bound = min(bound, np.abs(intercepts).max() + self.rows.row_norm * np.linalg.norm(coef, axis=0).max())
-        return bound * min(self.family.k, 2) * (self.family.steepest if self.may_separate else 1.0)
+        return bound * min(self.family.k, 2) * self.family.steepest
 
-    def largest_move(self, theta: np.ndarray, step: np.ndarray, enough: float = 0.0) -> float:
-        """Of any row that has curvature; or `move_bound`, if that is at most `enough`.
+    def moves(self, theta: np.ndarray, step: np.ndarray, enough: float = 0.0) -> Moves:
+        """What a step does to the rows; or `move_bound`, if that is at most `enough`.
 
-        A Newton step moves separated rows by 1 in log-odds, which under another link can be a small move of the
-        predictor. So where rows may be separated, the move in log-odds counts too.
+        A Newton step moves a separated row or an outlier by 1 in log-odds, which under another link can be a small
+        move of the predictor. So the move in log-odds counts as `largest` too.
         """
         if (bound := self.move_bound(step)) <= enough:
-            return bound
+            return Moves(bound, bound)
         moves = self.rows.moves(theta, step)
-        return max(moves.largest, moves.in_log_odds if self.may_separate else 0.0)
+        return Moves(max(moves.largest, moves.in_log_odds), moves.harmful)

@@ -198,6 +198,8 @@ class Plan(NamedTuple):
 
     def _steps_left(self, progress: Progress, rate: float) -> float:
         """Until the decrement reaches the tolerance, if each step multiplies it by `rate`."""
+        if not math.isfinite(progress.decrement) or math.isnan(rate):
+            return math.inf
         remaining = min(self.settings.tol / max(progress.decrement, 1e-300), 1)
         return math.ceil(math.log(remaining) / math.log(min(max(rate, 1e-9), 0.95)))
 

@@ -215,7 +215,8 @@ class Search:
         evidence = Evidence(trust, gap, move=math.inf)
         if not stopping.is_believed(evidence):
             return evidence
-        return evidence._replace(move=problem.largest_move(point.theta, step.direction, stopping.LARGEST_MOVE))
+        moves = problem.moves(point.theta, step.direction, stopping.LARGEST_MOVE)
+        return evidence._replace(move=moves.largest, harm=moves.harmful)
 
     def _finished(self, state: State) -> State:
         point = state.point
@@ -225,8 +226,9 @@ class Search:
         if not (self.settings.rough or self.settings.exact):
             status = separation.final_status(self.problem, point, state.curvature)
         # The last step goes untested, and any but Newton's own might spoil a point that is already good.
+        # So might one that brings back an outlier which the curvature no longer sees.
         is_newton = state.curvature.kind.is_matrix or (step.is_true and self.problem.penalty.smooth)
-        if state.evidence.trust is Trust.SOUND and is_newton:
+        if state.evidence.trust is Trust.SOUND and is_newton and state.evidence.harm <= stopping.STALE_MOVE:
             state = state._replace(estimate=Point(step.end(), point.value - step.gain, point.gradient))
         self.history.record(state.result.value, state.progress.decrement)
         return state._replace(status=status)

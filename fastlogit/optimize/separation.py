@@ -178,8 +178,16 @@ def _check_range(problem: Problem, curvature: Curvature) -> None:
 
 
 def _is_lost_to_rounding(problem: Problem, curvature: Curvature) -> bool:
-    """Without an intercept nothing is centred, and a column far from zero can pass for a copy of another."""
-    if problem.fit_intercept or not curvature.is_singular:
+    """Whether columns pass for copies of each other only because of rounding.
+
+    They do beside a row of huge values. Without an intercept nothing is centred, so they also do if far from zero.
+    """
+    rows = problem.rows
+    if not curvature.is_singular:
+        return False
+    if not rows.is_sharded and rows.is_dense.all() and rows.importance.max() > 0.1 / NO_CURVATURE:
+        return True
+    if problem.fit_intercept:
         return False
     lowest, highest = problem.rows.ranges
     return bool(((lowest < highest) & (highest - lowest < DEFAULT_TOL * np.abs(highest))).any())

@@ -106,7 +106,8 @@ def _from_cheaper_problem(
             found = _from_single_precision(problem, plan.settings, history, given)
         case Start.DUAL_ASCENT:
             point = dual_ascent(problem, plan.shape.stiffness, plan.settings.tol)
-            found = Beginning(problem.with_idle_at_rest(point)) if point.value <= problem.null_value() else None
+            if point is not None and point.value <= problem.null_value():
+                found = Beginning(problem.with_idle_at_rest(point))
     return given if found is None else found
 
 

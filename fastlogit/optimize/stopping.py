@@ -53,6 +53,7 @@ class Evidence(NamedTuple):
     trust: Trust
     gap: float  # a bound on how far the objective is above its minimum, over `allowed_gap`
     move: float  # the most that the step moves a row, or a bound on that
+    harm: float = 0.0  # likewise toward the wrong side, among rows without curvature too
 
 
 def allowed_gap(tol: float, objective: float, mean_weight: float) -> float:

@@ -155,7 +155,7 @@ class DenseCurvature(ScaledCurvature):
         if plan.passes_for(self.kind) > max(products, 0.3) and source.penalty.smooth and not source.may_separate:
             checked = conjugate_step(self, source, point, accuracy=0.2)
             return checked.squared_norm > _MOST_EXCESS * step.squared_norm or self._has_lost_a_column(point)
-        return progress.distance > COSTS.far or source.largest_move(self.point.theta, travelled) > STALE_MOVE
+        return progress.distance > COSTS.far or source.moves(self.point.theta, travelled).largest > STALE_MOVE
 
     def _has_lost_a_column(self, point: Point) -> bool:
         """An outlier on its way out of sight takes its columns' curvature with it, and leaves too little gradient for
@@ -217,7 +217,7 @@ class ProximalDense(ProximalCurvature, DenseCurvature):
     """Coordinate descent needs no factor. One is still tried, since that shows whether the precision is enough."""
 
     def _factor_singular(self) -> None:
-        pass
+        self.is_singular = True
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
         return gradient

@@ -77,6 +77,10 @@ class ScaledCurvature(Curvature):
             (variance > 0) & (variance < edge * width), variance / edge, width
         )
         extra = damping_of(np.where(is_real, pull, 0), own)
+        if not problem.penalty.smooth:
+            # A coefficient whose rows have no curvature left would be stranded. With this much, L1 takes it to zero.
+            is_stranded = (own + extra <= 1e-300) & (theta != 0)
+            extra[is_stranded] = (problem.penalty.l1 * scale * scale)[is_stranded] / np.abs(theta[is_stranded])
         self.is_damped = bool(extra.any())
         return extra
 
