@@ -39,7 +39,8 @@ def trust_region(
     region and line search techniques", 1998).
     """
     gradient = curvature.whitened_gradient(origin)
-    if not (length := math.sqrt(gradient @ gradient)):
+    length = math.sqrt(gradient @ gradient)
+    if not length or not radius / length > 0:  # the gradient can overflow where the curvature is out of date
         return None
     unit = accuracy**2  # SciPy's accuracy is the root of the gradient's length
     trials: list[tuple[np.ndarray, Point]] = []

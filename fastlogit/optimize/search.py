@@ -66,7 +66,7 @@ class Search:
                     )
                 case Verdict.DONE:
                     state = self._finished(state)
-        return state._replace(sample=None if self.sample is None else self.sample.rows)
+        return state._replace(status=self._explained(state), sample=None if self.sample is None else self.sample.rows)
 
     # Steps
 
@@ -166,7 +166,7 @@ class Search:
         """With the exact matrix, or else with the true Newton step by conjugate gradients."""
         if kind := self.plan.confirmation(state.curvature.kind, state.progress):
             return self._renewed(state, kind)
-        if must_form or state.curvature.is_damped or state.progress.distance > COSTS.far:
+        if must_form or state.progress.is_stuck or state.curvature.is_damped or state.progress.distance > COSTS.far:
             state = self._renewed(state, state.curvature.kind)
         step = true_step(state.curvature, self.problem, state.point)
         decrement, rounding = self._decrement(state.point, step)
@@ -217,6 +217,16 @@ class Search:
             return evidence
         moves = problem.moves(point.theta, step.direction, stopping.LARGEST_MOVE)
         return evidence._replace(move=moves.largest, harm=moves.harmful)
+
+    def _explained(self, state: State) -> Status | None:
+        """Thousands of separated levels can defeat a search before it shows them."""
+        has_failed = state.status is Status.STALLED or (
+            state.status is Status.ITERATION_LIMIT and state.progress.is_late
+        )
+        may_be_separated = has_failed and self._may_separate and not self.settings.exact
+        if may_be_separated and separation.has_separating_column(self.problem, state.point):
+            return Status.SEPARATED
+        return state.status
 
     def _finished(self, state: State) -> State:
         point = state.point

@@ -2,11 +2,12 @@
 
 The classes are separated if some direction helps a row, harms none, and meets no penalty (Albert and Anderson, "On
 the existence of maximum likelihood estimates in logistic regression models", 1984). A coefficient's size is never
-taken as a sign. Such a direction shows itself in one of three ways:
+taken as a sign. Such a direction shows itself in one of four ways:
 
 - The coefficients themselves are one: `is_complete`.
 - The Newton step is one, while the rows that it helps still have curvature: `examine_drift`.
 - Once they have none, it is a flat direction that moves rows, which an aliased one does not: `final_status`, `limit`.
+- Where a search fails before any of those, one coefficient alone may be one: `has_separating_column`.
 """
 
 import math
@@ -38,6 +39,7 @@ _NO_LOSS = 1e-22  # in units of a row's weight
 _LEAST_CURVATURE = 1e-6  # of a row that is still in sight, in the same units
 LOST_CURVATURE = 1e-18  # of rows whose probabilities are within rounding error of 0 or 1, in the same units
 SAME_LOSS = 1e-11  # a relative rise that is rounding error
+_SUSPECTS = 8  # coefficients
 _LONGEST_STEP = 64  # in Newton steps
 _MOST_DRIFTS = {False: 18, True: 80}  # by `Settings.exact`
 _MOST_LEAPS = 6  # of the first drifts, at which rows may be sent out of sight. Each leap forms the curvature again
@@ -127,6 +129,20 @@ def status_without_end(problem: Problem, settings: Settings, progress: Progress)
         return Status.SEPARATED
     # At rounding error an extreme row magnifies noise into a move.
     return Status.CONVERGED if progress.at_rounding else Status.STALLED
+
+
+def has_separating_column(problem: Problem, point: Point) -> bool:
+    """Whether one of the coefficients with the largest effects helps some rows as it grows, and harms none."""
+    lowest, highest = problem.rows.ranges
+    free = np.where(problem.penalty.resists(point.theta), 0, point.theta)
+    effects = np.abs(problem.family.split(free)[0] * (highest - lowest)[:, None]).ravel()
+    for place in np.argsort(-effects)[:_SUSPECTS]:
+        direction = np.zeros(problem.size)
+        direction[place] = np.sign(free[place])
+        harm, benefit = (problem.rows.moves(point.theta, sign * direction).harmful for sign in (1, -1))
+        if harm == 0 < benefit:
+            return True
+    return False
 
 
 def final_status(problem: Problem, point: Point, curvature: Curvature) -> Status:

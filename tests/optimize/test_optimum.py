@@ -89,3 +89,63 @@ def test_a_lasso_gets_past_a_row_of_outliers(seed):
     found = solve(X, y, l1=0.1)
     assert found.converged
     assert found.objective == pytest.approx(clean.objective, rel=1e-8)
+
+
+def with_one_huge_cell(value, n=300):
+    """Row 0 is an event that column 0 predicts, so at the optimum it costs nothing."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n, 3))
+    y = (rng.logistic(size=n) < 2 * X[:, 0] + X[:, 1]).astype(int)
+    X[0, 0] = value
+    y[0] = 1
+    return X, y
+
+
+@pytest.mark.parametrize("value", [1e8, 1e11])
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+def test_a_huge_cell_on_its_own_side_changes_nothing(link, value, either_route):
+    X, y = with_one_huge_cell(value)
+    np.testing.assert_allclose(
+        solve(X, y, link=link, l2=1.0).coef, solve(X[1:], y[1:], link=link, l2=1.0).coef, atol=1e-3
+    )
+
+
+@pytest.mark.parametrize("value", [1e9, 1e12])
+def test_a_lasso_keeps_the_tiny_coefficient_that_an_outlier_needs(value):
+    X, y = with_one_huge_cell(value)
+    X[1:, 0] = np.cos(np.arange(len(y) - 1))
+    found = solve(X, y, l1=20.0)
+    assert support.objective(found, X, y, l1=20.0) == pytest.approx(solve(X[1:], y[1:], l1=20.0).objective, rel=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("value", [1e4, 1e9])
+def test_the_last_step_does_not_bring_an_outlier_back(value, seed):
+    X, y = support.texts(n=100, p=5000, seed=seed)
+    X.data[37 * seed] = value
+    found = solve(X, y, l2=1.0)
+    assert support.objective(found, X, y, l2=1.0) <= solve(X, y, l2=1.0, tol=1e-10).objective * (1 + 1e-8)
+    assert found.n_passes < 300
+
+
+@pytest.mark.parametrize("link, far", [("cloglog", 12.0), ("probit", 45.0), ("logit", 800.0)])
+def test_a_lasso_brings_back_a_coefficient_whose_rows_have_no_curvature(link, far, either_route):
+    X, y = with_one_huge_cell(0.0, n=3000)
+    X[:, 2] = np.arange(len(y)) == 0
+    best = solve(X, y, link=link, l1=0.01)
+    found = solve(X, y, link=link, l1=0.01, start=np.append(best.coef + [0, 0, far], best.intercept))
+    assert found.objective == pytest.approx(best.objective, rel=1e-8)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_rows_so_huge_that_they_hide_the_others_are_not_called_converged():
+    X, y = support.clusters(n=30_000, p=5, k=2)
+    X[:6] = 1e9  # of both classes, so they never leave
+    assert solve(X, y, l2=1.0).status is Status.STALLED
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_failed_search_still_names_separated_levels(monkeypatch):
+    monkeypatch.setattr(COSTS, "largest_matrix", 0)
+    table, _, y = support.nested_factors(n=900)
+    assert solve(table, y, link="cloglog", max_iter=12).status is Status.SEPARATED

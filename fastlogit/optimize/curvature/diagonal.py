@@ -31,7 +31,9 @@ class DiagonalCurvature(ScaledCurvature):
         own = np.append(spread if problem.fit_intercept else sums.squares, sums.intercepts)
         own += problem.penalty.l2 * scale * scale
         own += self._damping(scale, own, mean, spread / total)
-        self.stretch = scale * (own > 1e-300) / np.sqrt(np.maximum(own, 1e-300))
+        # Separated rows all but lose their curvature, and a step of its inverse would swamp the other coefficients.
+        least = NO_CURVATURE**3 * problem.mean_weight if problem.may_separate else 1e-300
+        self.stretch = scale * (own > 1e-300) / np.sqrt(np.maximum(own, least))
 
 
 class ProximalDiagonal(ProximalCurvature, DiagonalCurvature):
