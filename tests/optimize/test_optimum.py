@@ -133,7 +133,7 @@ def test_a_lasso_brings_back_a_coefficient_whose_rows_have_no_curvature(link, fa
     X, y = with_one_huge_cell(0.0, n=3000)
     X[:, 2] = np.arange(len(y)) == 0
     best = solve(X, y, link=link, l1=0.01)
-    found = solve(X, y, link=link, l1=0.01, start=np.append(best.coef + [0, 0, far], best.intercept))
+    found = solve(X, y, link=link, l1=0.01, start=np.append(best.coef + np.array([0, 0, far]), best.intercept))
     assert found.objective == pytest.approx(best.objective, rel=1e-8)
 
 
