@@ -153,7 +153,8 @@ class Plan(NamedTuple):
                 return better
         due = max(COSTS.slow / (COSTS.reluctance if is_damped else 1), COSTS.reluctance * self.passes_for(kind))
         # Rare columns can lose their curvature over a short distance, so in the end it is formed again regardless.
-        if progress.distance < COSTS.far or progress.decrement <= self.settings.tol:
+        is_nearly_done = progress.decrement <= (COSTS.near if kind is Kind.BORDERED else self.settings.tol)
+        if progress.distance < COSTS.far or is_nearly_done:
             due *= COSTS.reluctance
         return kind if progress.passes_on_curvature >= due else None
 
@@ -211,7 +212,9 @@ class Plan(NamedTuple):
 
 def _diagonal_suffices(progress: Progress) -> bool:
     """Under L1 or bounds. A decrement above 1 promises a gain that no objective has to give."""
-    return max(progress.first_decrement, progress.decrement) < 1 and progress.passes_in_step < COSTS.slow
+    digits_gained = -math.log10(max(progress.rate, 1e-300))
+    is_quick = progress.passes_in_step < COSTS.slow * max(1, digits_gained)
+    return is_quick and max(progress.first_decrement, progress.decrement) < 1
 
 
 def proximal_forcing(decrement: float, gap: float) -> float:

@@ -70,6 +70,7 @@ def test_l1_leaves_the_diagonal_when_its_steps_are_slow():
     quick = Progress(decrement=0.1, first_decrement=0.5, rate=0.4)
     assert plan.method(Kind.DIAGONAL, quick) is Method.LINE_SEARCH
     assert plan.next_curvature(Kind.DIAGONAL, quick, is_damped=False) is None
+    assert plan.next_curvature(Kind.DIAGONAL, quick._replace(rate=1e-3, passes_in_step=20), is_damped=False) is None
     assert plan.method(Kind.DIAGONAL, quick._replace(rate=0.9)) is Method.NEWTON_CG
     assert plan.next_curvature(Kind.DIAGONAL, quick._replace(passes_in_step=40), is_damped=False) is Kind.BY_COLUMN
 

@@ -109,8 +109,8 @@ class FactorCurvature(_Bordered):
 
     def _arrange(self, products: np.ndarray) -> None:
         width = len(self._border)
-        units = np.append(self._units[:width], 1)
         means = self._means[:width]
+        self._border_units = units = np.append(self._units[:width], 1)
         block = np.block([[products[:width], means[:, None]], [means, 1]])
         block[:width, :width] *= np.outer(units[:width], units[:width])
         np.fill_diagonal(block[:width], 1 + np.square(means))
@@ -118,12 +118,12 @@ class FactorCurvature(_Bordered):
         self._terms = []
         for is_level in self._large:
             places = np.flatnonzero(is_level[self._others])
+            # The border's units are left for the short vectors, which saves a sweep over this matrix.
             coupling = np.empty((len(places), width + 1))
-            coupling[:, :width] = products[width + places]
-            coupling[:, :width] *= (self._units[width + places] * self._inverse_roots[places])[:, None]
+            row_units = self._units[width + places] * self._inverse_roots[places]
+            np.multiply(products[width + places], row_units[:, None], out=coupling[:, :width])
             coupling[:, width] = self._means[width + places] * self._inverse_roots[places]
-            coupling *= units
-            root = _inverse_root(block - coupling.T @ coupling)
+            root = _inverse_root(block - coupling.T @ coupling * np.outer(units, units))
             self._terms.append((self._others[places], TallMatrix(coupling, self.problem.rows.n_threads), root))
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
@@ -131,7 +131,8 @@ class FactorCurvature(_Bordered):
         gradient[self._border] = 0
         gradient[self._others] *= self._inverse_roots
         borders = [
-            root @ (border - coupling.transpose_times(gradient[levels])) for levels, coupling, root in self._terms
+            root @ (border - coupling.transpose_times(gradient[levels]) * self._border_units)
+            for levels, coupling, root in self._terms
         ]
         return np.concatenate([gradient, *borders])
 
@@ -141,6 +142,6 @@ class FactorCurvature(_Bordered):
         for (levels, coupling, root), own in zip(self._terms, np.split(whitened[len(step) :], len(self._terms))):
             border = own @ root
             step[self._border] += border[:-1]
-            step[levels] -= coupling.times(border)
+            step[levels] -= coupling.times(border * self._border_units)
         step[self._others] *= self._inverse_roots
         return step

@@ -158,9 +158,7 @@ class DenseCurvature(ScaledCurvature):
         return progress.distance > COSTS.far or source.moves(self.point.theta, travelled).largest > STALE_MOVE
 
     def _has_lost_a_column(self, point: Point) -> bool:
-        """An outlier on its way out of sight takes its columns' curvature with it, and leaves too little gradient for
-        a few products to notice.
-        """
+        """An outlier on its way out of sight takes its columns' curvature along. A few products do not notice."""
         split = self.problem.family.split
         ridge = split(self.problem.penalty.l2)[0] * np.square(self.basis.scale)[:, None]
         then = split(self._hessian.diagonal())[0]
