@@ -48,13 +48,8 @@ def mean_stiffness(problem: Problem) -> float:
     ridge = problem.penalty.l2[: problem.n_coef]
     is_logit = problem.family.link == "logit" and not problem.family.has_thresholds
     has_one_ridge = problem.penalty.smooth and ridge[0] > 0 and (ridge == ridge[0]).all()
-    if (
-        not (is_logit and has_one_ridge)
-        or rows.has_offset
-        or problem.has_empty_class
-        or problem.held is not None
-        or rows.n_rows >= 2**31
-    ):
+    is_plain = not rows.has_offset and not problem.has_empty_class and problem.held is None
+    if not (is_logit and has_one_ridge and is_plain and rows.n_rows < 2**31):
         return 0.0
     part = cast(Csr, rows.design.parts[0])
     some = _some_values(part)

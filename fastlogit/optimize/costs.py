@@ -43,7 +43,8 @@ class Costs:
     pair_product: float = 0.5  # for each value of X
     saved_by_blocks: float = 0.6  # the share of those products that whole blocks save
     rate_by_class: float = 0.15  # what a step on those products multiplies the decrement by
-    passes_per_sweep: float = 3  # of dual ascent, which has one thread and reads the rows in random order
+    cached_sweep: float = 1.6e7  # the longest pass over sparse rows that stay in cache for dual ascent,
+    cached_sweep_gain: float = 3  # which is then this many times as worthwhile
 
     # A sample of the rows.
     least_sample: int = 4000

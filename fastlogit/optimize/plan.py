@@ -246,8 +246,11 @@ def make_plan(shape: Shape, settings: Settings, sample_size: int | None = None) 
     if classes_pay and not is_brief and not shape.has_outliers:
         start = Start.SINGLE_PRECISION if shape.pass_cost > COSTS.long_pass and not settings.rough else Start.NULL_MODEL
         return Plan(shape, settings, plan.start if plan.start is Start.ROW_SPACE else start, Kind.EIGENBASIS)
-    # Dual ascent saves the work on the parameters.
-    if shape.stiffness and COSTS.passes_per_sweep * COSTS.iteration_per_parameter * shape.size > shape.pass_cost:
+    # Dual ascent saves the work on the parameters. But it has one thread, and reads the rows in random order.
+    saved = COSTS.iteration_per_parameter * shape.size
+    if shape.stiffness and saved > shape.pass_cost / (
+        COSTS.cached_sweep_gain if shape.pass_cost < COSTS.cached_sweep else 1
+    ):
         return plan._replace(start=Start.DUAL_ASCENT)
     return plan._replace(curvature=Kind.BORDERED) if plan.passes_for(Kind.BORDERED) < COSTS.slow else plan
 

@@ -220,9 +220,8 @@ class Search:
 
     def _explained(self, state: State) -> Status | None:
         """Thousands of separated levels can defeat a search before it shows them."""
-        has_failed = state.status is Status.STALLED or (
-            state.status is Status.ITERATION_LIMIT and state.progress.is_late
-        )
+        has_run_out = state.status is Status.ITERATION_LIMIT and state.progress.is_late
+        has_failed = has_run_out or state.status is Status.STALLED
         may_be_separated = has_failed and self._may_separate and not self.settings.exact
         if may_be_separated and separation.has_separating_column(self.problem, state.point):
             return Status.SEPARATED

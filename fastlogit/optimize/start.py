@@ -130,7 +130,10 @@ def _draw_sample(problem: Problem, size: int) -> Rows | None:
 
 def _from_sample(problem: Problem, plan: Plan, sample: Problem) -> Beginning:
     # There is no use in solving a sample much more closely than it resembles the whole.
-    state = rough_search(sample, plan.settings.solver, math.sqrt(0.4 * sample.size / sample.rows.n_rows))
+    # But the diagonal understates how far there is to go.
+    has_matrix = make_plan(Shape.of(sample), _ROUNDED).curvature.is_matrix
+    tol = math.sqrt((0.4 if has_matrix else 0.1) * sample.size / sample.rows.n_rows)
+    state = rough_search(sample, plan.settings.solver, tol)
     if plan.draws_by_leverage and (beginning := _from_leverage_sample(problem, state)) is not None:
         return beginning
     problem.rows.expect_hessians(

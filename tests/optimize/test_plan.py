@@ -30,6 +30,7 @@ def sparse(n, p, entries, k=1, **options):
         (dense(100, 20_000), Start.ROW_SPACE, Kind.DIAGONAL),
         (dense(60_000, 384, 45), Start.SINGLE_PRECISION, Kind.EIGENBASIS),
         (sparse(100_000, 400_000, 15, stiffness=1.0), Start.DUAL_ASCENT, Kind.DIAGONAL),
+        (sparse(400_000, 400_000, 60, stiffness=1.0), Start.NULL_MODEL, Kind.DIAGONAL),
         (sparse(300_000, 8000, 7), Start.NULL_MODEL, Kind.BORDERED),
     ],
 )
