@@ -24,6 +24,7 @@ from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, STALE_MOVE, T
 # With ones on the diagonal, the least curvature that a direction needs for a factor to be safe, by `is_precise`.
 _SAFE_CURVATURE = {False: 3e-6, True: 1e-11}
 _ATTEMPTS = 5
+_LEAST_PLAIN_VARIANCE = 0.01  # of a column in the basis, where its values are within 1 of zero
 _MOST_EXCESS = 4  # the factor by which a matrix may overstate the curvature, and still be believed
 
 
@@ -154,8 +155,17 @@ class DenseCurvature(ScaledCurvature):
         products = 2.5 * source.rows.n_rows / self.problem.rows.n_rows
         if plan.passes_for(self.kind) > max(products, 0.3) and source.penalty.smooth and not source.may_separate:
             checked = conjugate_step(self, source, point, accuracy=0.2)
-            return checked.squared_norm > _MOST_EXCESS * step.squared_norm or self._has_lost_a_column(point)
+            if checked.squared_norm > _MOST_EXCESS * step.squared_norm:
+                return True
+            return self._may_hide_outliers(progress) and self._has_lost_a_column(point)
         return progress.distance > COSTS.far or source.moves(self.point.theta, travelled).largest > STALE_MOVE
+
+    def _may_hide_outliers(self, progress: Progress) -> bool:
+        """A few outliers leave their column's variance small beside its range. Many take many steps to leave."""
+        rows = self.source.rows
+        is_level = ~rows.is_dense & (rows.ranges.lowest == 0) & (rows.ranges.highest == 1)
+        has_long_tail = (self._moments[1][~is_level] < _LEAST_PLAIN_VARIANCE).any()
+        return bool(has_long_tail) or progress.n_iterations >= COSTS.slow or self.kind is not Kind.MATRIX
 
     def _has_lost_a_column(self, point: Point) -> bool:
         """An outlier on its way out of sight takes its columns' curvature along. A few products do not notice."""
