@@ -233,7 +233,7 @@ class Search:
         assert state.evidence is not None
         status = Status.CONVERGED
         if not (self.settings.rough or self.settings.exact):
-            status = separation.final_status(self.problem, point, state.curvature)
+            status = separation.final_status(self.problem, point, state.curvature, state.progress)
         # The last step goes untested, and any but Newton's own might spoil a point that is already good.
         # So might one that brings back an outlier which the curvature no longer sees.
         is_newton = state.curvature.kind.is_matrix or (step.is_true and self.problem.penalty.smooth)

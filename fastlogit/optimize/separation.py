@@ -145,14 +145,14 @@ def has_separating_column(problem: Problem, point: Point) -> bool:
     return False
 
 
-def final_status(problem: Problem, point: Point, curvature: Curvature) -> Status:
+def final_status(problem: Problem, point: Point, curvature: Curvature, progress: Progress) -> Status:
     """For a point that meets the stopping rule. That says nothing of the directions that have no curvature."""
     _check_range(problem, curvature)
     if problem.may_separate:
         flat = curvature.flat_direction()
         if _moves_rows(problem, point, flat) if flat is not None else _has_lost_rows(problem, point, curvature):
             return Status.SEPARATED
-    return Status.STALLED if _is_lost_to_rounding(problem, curvature) else Status.CONVERGED
+    return Status.STALLED if _is_lost_to_rounding(problem, curvature, progress) else Status.CONVERGED
 
 
 def _moves_rows(problem: Problem, point: Point, direction: np.ndarray, least: float = DEFAULT_TOL) -> bool:
@@ -193,15 +193,17 @@ def _check_range(problem: Problem, curvature: Curvature) -> None:
         )
 
 
-def _is_lost_to_rounding(problem: Problem, curvature: Curvature) -> bool:
+def _is_lost_to_rounding(problem: Problem, curvature: Curvature, progress: Progress) -> bool:
     """Whether columns pass for copies of each other only because of rounding.
 
-    They do beside a row of huge values. Without an intercept nothing is centred, so they also do if far from zero.
+    They do beside rows of huge values, unless those have drifted out of the way. Without an intercept nothing is
+    centred, so they also do if they are far from zero.
     """
     rows = problem.rows
     if not curvature.is_singular:
         return False
-    if not rows.is_sharded and rows.is_dense.all() and rows.importance.max() > 0.1 / NO_CURVATURE:
+    may_be_hidden = not progress.n_drifts and not rows.is_sharded and rows.is_dense.all()
+    if may_be_hidden and rows.importance.max() > 0.1 / NO_CURVATURE:
         return True
     if problem.fit_intercept:
         return False

@@ -71,11 +71,12 @@ def test_a_constant_offset_leaves_the_coefficients_alone(link, family, shift):
 @pytest.mark.parametrize("value", [-2e5, 9e7, 1e9, -4e10, 1e12])
 @pytest.mark.parametrize("place", [np.s_[7, 3], np.s_[7], np.s_[1:30:6, 3]])
 @pytest.mark.parametrize("k, p", [(2, 150), (3, 50), (6, 24)])
-def test_an_outlier_that_has_lost_its_curvature_does_not_end_the_fit(value, place, k, p):
+@pytest.mark.parametrize("penalty", ["l2", "l1"])
+def test_an_outlier_that_has_lost_its_curvature_does_not_end_the_fit(value, place, k, p, penalty):
     """Matrices this large are not formed at every step, and an old one still has the outlier's curvature."""
     X, y = support.clusters(p=p, k=k)
     X[place] = value
-    options = {"family": "binomial" if k == 2 else "multinomial", "l2": 1.0}
+    options = {"family": "binomial" if k == 2 else "multinomial", penalty: 1.0}
     found = solve(X, y, **options)
     assert found.converged
     assert found.objective <= solve(X, y, tol=1e-9, max_iter=300, **options).objective * (1 + 1e-8)

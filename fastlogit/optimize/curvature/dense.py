@@ -24,7 +24,7 @@ from fastlogit.optimize.stopping import DEFAULT_TOL, LARGEST_MOVE, STALE_MOVE, T
 # With ones on the diagonal, the least curvature that a direction needs for a factor to be safe, by `is_precise`.
 _SAFE_CURVATURE = {False: 3e-6, True: 1e-11}
 _ATTEMPTS = 5
-_LEAST_PLAIN_VARIANCE = 0.01  # of a column in the basis, where its values are within 1 of zero
+_LEAST_PLAIN_VARIANCE = 0.005  # of a column in the basis, where its values are within 1 of zero
 _MOST_EXCESS = 4  # the factor by which a matrix may overstate the curvature, and still be believed
 
 
@@ -225,7 +225,7 @@ class ProximalDense(ProximalCurvature, DenseCurvature):
     """Coordinate descent needs no factor. One is still tried, since that shows whether the precision is enough."""
 
     def _factor_singular(self) -> None:
-        self.is_singular = True
+        self.is_singular = self.problem.family.k == 1  # with more classes, their common shift is always flat
 
     def _whiten_scaled(self, gradient: np.ndarray) -> np.ndarray:
         return gradient
