@@ -196,14 +196,14 @@ def _check_range(problem: Problem, curvature: Curvature) -> None:
 def _is_lost_to_rounding(problem: Problem, curvature: Curvature, progress: Progress) -> bool:
     """Whether columns pass for copies of each other only because of rounding.
 
-    They do beside rows of huge values, unless those have drifted out of the way. Without an intercept nothing is
-    centred, so they also do if they are far from zero.
+    They do beside rows of huge values that hold each other in place, and so never drift. Without an intercept nothing
+    is centred, so they also do if they are far from zero.
     """
     rows = problem.rows
     if not curvature.is_singular:
         return False
     may_be_hidden = not progress.n_drifts and not rows.is_sharded and rows.is_dense.all()
-    if may_be_hidden and rows.importance.max() > 0.1 / NO_CURVATURE:
+    if may_be_hidden and np.count_nonzero(rows.importance > 0.1 / NO_CURVATURE) > 1:
         return True
     if problem.fit_intercept:
         return False

@@ -167,7 +167,7 @@ def test_text_under_a_weak_lasso(variation, bounds, without_matrix):
     X, y = support.texts(p=600)
     options = variations(X, y)[variation]
     options |= {"l1": 0.03 * np.mean(options.get("weights", 1)), "l2": 0.0, "bounds": bounds}
-    assert Kind.BY_COLUMN in assert_same_optimum(without_matrix, X, X, y, options)
+    assert Kind.BY_COLUMN in assert_same_optimum(lambda: without_matrix(slow=1), X, X, y, options)
 
 
 @pytest.mark.parametrize("l2", [0.0, 0.01])
