@@ -7,7 +7,7 @@ import numpy as np
 from fastlogit.data.dense import DensePart, tile_stride
 from fastlogit.data.part import Part, Ranges
 from fastlogit.kernels import tiles, vectors
-from fastlogit.kernels.program import ONES, Program, Slot, by_row, single_zeros, whole
+from fastlogit.kernels.program import ONES, Program, Slot, aligned_zeros, by_row, whole
 from fastlogit.kernels.simd import LANES, padded
 
 
@@ -36,7 +36,7 @@ class SinglePrecision(DensePart):
     def multiply(self, program: Program, coef: Slot, eta: Slot, k_stride: int) -> None:
         p = self.n_columns
         width = padded(k_stride, 2 * LANES)  # the padding is zero, so what spills past a row of `eta` adds nothing
-        single = single_zeros(p, width)
+        single = aligned_zeros(p, width, np.float32)
         converting = Program(p, k_stride)
         converting.add(vectors.rows_to_float, coef._replace(step=8 * k_stride), k_stride, by_row(single), width)
         program.run_first.append(converting)

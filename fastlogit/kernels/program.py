@@ -74,9 +74,10 @@ def aligned_empty(size: int) -> np.ndarray:
     return memory[start : start + size]
 
 
-def single_zeros(n_rows: int, width: int) -> np.ndarray:
-    """A float32 matrix of zeros that starts on a cache line."""
-    values = aligned_empty(n_rows * width // 2 + 1).view(np.float32)[: n_rows * width].reshape(n_rows, width)
+def aligned_zeros(n_rows: int, width: int, dtype: type[np.floating]) -> np.ndarray:
+    """A matrix of zeros that starts on a cache line."""
+    n_words = n_rows * width * np.dtype(dtype).itemsize // 8 + 1
+    values = aligned_empty(n_words).view(dtype)[: n_rows * width].reshape(n_rows, width)
     values[:] = 0
     return values
 

@@ -15,7 +15,7 @@ from fastlogit.data.design import Basis, Design
 from fastlogit.data.matrix import as_matrix
 from fastlogit.data.sampling import draw
 from fastlogit.kernels import pairs
-from fastlogit.kernels.program import ONES, START, Program, by_row, single_zeros
+from fastlogit.kernels.program import ONES, START, Program, aligned_zeros, by_row
 from fastlogit.kernels.simd import LANES, padded
 from fastlogit.objective.multinomial import MultinomialTerms
 
@@ -92,7 +92,7 @@ class ClassPairs:
 
         Given None, it returns each class's curvature-weighted sums of the columns, and of ones.
         """
-        direction = single_zeros(self.k, self.size)
+        direction = aligned_zeros(self.k, self.size, np.float32)
         programs = {True: self._program(basis, direction), False: self._program(basis, None)}
         n_columns = self.design.n_columns
         order = self.design.order

@@ -21,7 +21,7 @@ import numpy as np
 
 from fastlogit.data.sparse import Csr
 from fastlogit.kernels import dual
-from fastlogit.kernels.program import Program, aligned_empty, by_row, whole
+from fastlogit.kernels.program import Program, aligned_zeros, by_row, whole
 from fastlogit.kernels.simd import REGISTER_BYTES, padded
 from fastlogit.objective.memory_rows import MemoryRows
 from fastlogit.objective.problem import Point, Problem
@@ -93,8 +93,8 @@ class _Ascent:
         dtype = np.float32 if self.is_mild else np.float64
         k_stride = 1 if k == 1 else padded(k, REGISTER_BYTES // np.dtype(dtype).itemsize)
         y, weights, _, _ = rows.response
-        self.coef = _aligned_zeros(rows.n_columns, k_stride, dtype)
-        self.duals = _aligned_zeros(rows.n_rows, k_stride, dtype)
+        self.coef = aligned_zeros(rows.n_columns, k_stride, dtype)
+        self.duals = aligned_zeros(rows.n_rows, k_stride, dtype)
         if k > 1:
             self.duals[np.arange(rows.n_rows), y.astype(np.intp)] = 1
         self.intercept: np.ndarray = np.zeros(k_stride, dtype if k > 1 else np.float64)
@@ -208,12 +208,6 @@ def _sweeps(ascent: _Ascent) -> Iterator[tuple[float, float]]:
 
 def _some_values(part: Csr) -> np.ndarray:
     return part.values[: part.starts[-1] : 1 + part.starts[-1] // 10_000].astype(np.float64)
-
-
-def _aligned_zeros(n_rows: int, width: int, dtype: type[np.floating]) -> np.ndarray:
-    values = aligned_empty(n_rows * width).view(dtype)[: n_rows * width].reshape(n_rows, width)
-    values[:] = 0
-    return values
 
 
 def _coprime_to(count: int, random: np.random.Generator) -> int:
